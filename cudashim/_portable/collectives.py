@@ -1,0 +1,91 @@
+"""A torch.distributed backend for a device that gloo does not know: tensors are staged through the host."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import warnings
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+_c10d: Any = torch._C._distributed_c10d
+_libraries: dict[str, torch.library.Library] = {}
+
+# Every other operator writes to its first argument.
+_WRITE_NOTHING = ("send", "barrier", "monitored_barrier_")
+
+
+def register(name: str, device_type: str, dispatch_key: str) -> None:
+    """Make `name` the collective library of `device_type`."""
+
+    def create(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
+        _register_kernels(device_type, dispatch_key)
+        return _c10d.ProcessGroupGloo(store, rank, size, timeout)
+
+    dist.Backend.register_backend(name, create, devices=[device_type])
+    dist.Backend.default_device_backend_map[device_type] = name
+
+
+def _register_kernels(device_type: str, dispatch_key: str) -> None:
+    if dispatch_key in _libraries:
+        return
+    library = _libraries[dispatch_key] = torch.library.Library("c10d", "IMPL")
+    for qualified in torch._C._dispatch_get_all_op_names():
+        namespace, _, name = qualified.partition("::")
+        op = getattr(torch.ops.c10d, name).default if namespace == "c10d" else None
+        if op is not None and "ProcessGroup" in str(op._schema):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # torch has generic kernels here, and warns when they are replaced
+                library.impl(name, functools.partial(_carry, name, op, device_type), dispatch_key)
+
+
+def _host_twin(boxed_group: Any, device_type: str) -> Any:
+    """A group with the same gloo connection, registered for host tensors."""
+    group = _c10d.ProcessGroup.unbox(boxed_group)
+    twin = _c10d.ProcessGroup(group.rank(), group.size())
+    connection = group._get_backend(torch.device(device_type))
+    twin._register_backend(torch.device("cpu"), _c10d.ProcessGroup.BackendType.GLOO, connection)
+    return twin.boxed()
+
+
+def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
+    def stage(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.device.type != device_type:
+            raise RuntimeError(f"Tensors must be on {device_type}, but {name} got one on {tensor.device}")
+        return tensor.detach().cpu() if tensor.is_sparse else tensor.detach().cpu().contiguous()
+
+    staged = list(tree_map_only(torch.Tensor, stage, args))
+    position = next(i for i, argument in enumerate(op._schema.arguments) if argument.name == "process_group")
+    staged[position] = _host_twin(args[position], device_type)
+    result = op(*staged)
+    if name in _WRITE_NOTHING:
+        return result
+    work = _c10d.Work.unbox(result[-1] if isinstance(result, tuple) else result)
+    outputs = tree_leaves(args[0])
+    future: torch.futures.Future[list[torch.Tensor]] = torch.futures.Future()
+
+    def finish() -> None:
+        work.wait()
+        with torch.no_grad():
+            for output, host in zip(outputs, tree_leaves(staged[0]), strict=True):
+                (output if output.is_sparse else output.data).copy_(host)
+        future.set_result(outputs)
+
+    def finish_in_background() -> None:
+        try:
+            finish()
+        except Exception as error:
+            future.set_exception(error)
+
+    if name == "recv_":  # must not block: this rank may still have to send what the peer waits for
+        threading.Thread(target=finish_in_background, daemon=True).start()
+    else:
+        finish()
+    if name == "recv_any_source_":
+        return result  # only gloo's own work knows the sender
+    done = _c10d._create_work_from_future(future).boxed()
+    return (args[0], done) if isinstance(result, tuple) else done

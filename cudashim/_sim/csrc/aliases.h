@@ -1,0 +1,121 @@
+// Zero-copy host views of device tensors for the length of one kernel, and the way back.
+#pragma once
+
+#include <ATen/NestedTensorImpl.h>
+#include <ATen/SparseCsrTensorImpl.h>
+#include <ATen/SparseTensorImpl.h>
+#include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "sim.h"
+
+namespace sim {
+
+class Aliases {
+ public:
+  c10::Storage to_host(const c10::Storage& storage) {
+    for (const auto& [on_device, host] : storages_) {
+      if (on_device.is_alias_of(storage)) return host;
+    }
+    return storages_.emplace_back(storage, host_storage(storage)).second;
+  }
+
+  at::Tensor to_host(const at::Tensor& tensor) {
+    return rebuild(tensor, c10::Device(c10::kCPU), [&](const c10::Storage& s) { return to_host(s); });
+  }
+
+  // A result that shares memory with an input shares that input's device storage.
+  at::Tensor to_device(const at::Tensor& host, c10::DeviceIndex index) {
+    return rebuild(host, c10::Device(kType, index), [&](const c10::Storage& s) { return to_device(s, index); });
+  }
+
+  // A kernel may have resized its output, or pointed it at other memory.
+  void write_back(const at::Tensor& tensor, const at::Tensor& host) {
+    const auto index = tensor.device().index();
+    if (tensor.is_sparse()) {
+      copy_coo(tensor, host, [&](const at::Tensor& part) { return to_device(part, index); });
+    } else if (tensor.layout() != at::kStrided) {
+      copy_compressed(tensor, host, [&](const at::Tensor& part) { return to_device(part, index); });
+    } else if (!tensor.is_nested()) {
+      auto* impl = tensor.unsafeGetTensorImpl();
+      c10::Storage storage = to_device(host.storage(), index);
+      if (!storage.is_alias_of(tensor.storage())) impl->set_storage_keep_dtype(std::move(storage));
+      if (tensor.sizes() != host.sizes() || tensor.strides() != host.strides() ||
+          tensor.storage_offset() != host.storage_offset()) {
+        impl->set_sizes_and_strides(host.sizes(), host.strides(), host.storage_offset());
+      }
+      if (tensor.is_conj() != host.is_conj()) impl->_set_conj(host.is_conj());
+    }
+  }
+
+ private:
+  c10::Storage to_device(const c10::Storage& storage, c10::DeviceIndex index) {
+    for (const auto& [on_device, host] : storages_) {
+      if (!host.is_alias_of(storage)) continue;
+      follow_resize(on_device, host);
+      return on_device;
+    }
+    return storages_.emplace_back(adopt(storage, index), storage).first;
+  }
+
+  template <class Convert>
+  static void copy_coo(const at::Tensor& to, const at::Tensor& from, Convert convert) {
+    auto* target = static_cast<at::SparseTensorImpl*>(to.unsafeGetTensorImpl());
+    auto* source = static_cast<at::SparseTensorImpl*>(from.unsafeGetTensorImpl());
+    const bool was_allowed = target->allow_tensor_metadata_change();
+    target->set_allow_tensor_metadata_change(true);
+    target->raw_resize_(source->sparse_dim(), source->dense_dim(), source->sizes());
+    target->set_indices_and_values_unsafe(convert(source->indices()), convert(source->values()));
+    target->set_coalesced(source->coalesced());
+    target->set_allow_tensor_metadata_change(was_allowed);
+  }
+
+  template <class Convert>
+  static void copy_compressed(const at::Tensor& to, const at::Tensor& from, Convert convert) {
+    auto* source = static_cast<at::SparseCsrTensorImpl*>(from.unsafeGetTensorImpl());
+    static_cast<at::SparseCsrTensorImpl*>(to.unsafeGetTensorImpl())
+        ->set_member_tensors(convert(source->compressed_indices()), convert(source->plain_indices()),
+                             convert(source->values()), source->sizes());
+  }
+
+  template <class Move>
+  static at::Tensor rebuild(const at::Tensor& from, c10::Device device, Move move_storage) {
+    TORCH_CHECK_NOT_IMPLEMENTED(!from.is_quantized() && !from.is_mkldnn(), device_name(),
+                                " has no quantized or mkldnn tensors");
+    using Key = c10::DispatchKey;
+    auto keys = [&](Key functionality) {
+      return c10::DispatchKeySet(c10::toRuntimePerBackendFunctionalityKey(
+          functionality, device.is_cpu() ? c10::BackendComponent::CPUBit : c10::BackendComponent::PrivateUse1Bit));
+    };
+    auto dense = [&](const at::Tensor& part) -> at::Tensor {
+      auto to = at::detail::make_tensor_base<c10::TensorImpl>(move_storage(part.storage()), keys(Key::Dense),
+                                                              part.dtype());
+      auto* impl = to.unsafeGetTensorImpl();
+      impl->set_sizes_and_strides(part.sizes(), part.strides(), part.storage_offset());
+      if (part.is_conj()) impl->_set_conj(true);
+      if (part.is_neg()) impl->_set_neg(true);
+      if (part._is_zerotensor()) to._set_zero(true);
+      return to;
+    };
+    if (from.is_nested()) {
+      auto* source = static_cast<at::native::NestedTensorImpl*>(from.unsafeGetTensorImpl());
+      return at::detail::make_tensor<at::native::NestedTensorImpl>(
+          dense(source->get_unsafe_storage_as_tensor()), source->get_nested_sizes(), source->get_nested_strides(),
+          source->get_storage_offsets());
+    }
+    if (from.layout() == at::kStrided) return dense(from);
+    c10::DeviceGuard guard(device);
+    if (from.is_sparse()) {
+      auto to = at::detail::make_tensor<at::SparseTensorImpl>(keys(Key::Sparse), from.dtype());
+      copy_coo(to, from, dense);
+      return to;
+    }
+    auto to = at::detail::make_tensor<at::SparseCsrTensorImpl>(keys(Key::SparseCsr), device, from.layout(), from.dtype());
+    copy_compressed(to, from, dense);
+    return to;
+  }
+
+  c10::SmallVector<std::pair<c10::Storage, c10::Storage>, 6> storages_;  // on the device, on the host
+};
+
+}  // namespace sim

@@ -1,0 +1,67 @@
+// Random state as real devices keep it: 16 bytes of seed and offset.
+#pragma once
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/EmptyTensor.h>
+
+#include <cstring>
+
+#include "sim.h"
+
+namespace sim {
+
+struct Generator final : c10::GeneratorImpl {
+  explicit Generator(c10::DeviceIndex index)
+      : c10::GeneratorImpl(c10::Device(kType, index), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)) {}
+
+  void set_current_seed(uint64_t seed) override { state = {seed, 0}; }
+  uint64_t current_seed() const override { return state.seed; }
+  void set_offset(uint64_t offset) override { state.offset = offset; }
+  uint64_t get_offset() const override { return state.offset; }
+  uint64_t seed() override {
+    set_current_seed(c10::detail::getNonDeterministicRandom(true));
+    return state.seed;
+  }
+  void set_state(const c10::TensorImpl& bytes) override {
+    at::detail::check_rng_state(bytes);
+    TORCH_CHECK(bytes.numel() == sizeof(state), "RNG state is wrong size");
+    std::memcpy(&state, bytes.data(), sizeof(state));
+  }
+  c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
+    auto bytes = at::detail::empty_cpu({int64_t(sizeof(state))}, at::kByte);
+    std::memcpy(bytes.mutable_data_ptr(), &state, sizeof(state));
+    return bytes.getIntrusivePtr();
+  }
+  Generator* clone_impl() const override {
+    auto* copy = new Generator(device().index());
+    copy->state = state;
+    return copy;
+  }
+
+  // Each kernel draws from a host generator of its own, seeded by SplitMix64 of the state.
+  at::Generator next_host_generator() {
+    std::lock_guard lock(mutex_);
+    auto mix = [](uint64_t x) {
+      x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
+      x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
+      return x ^ (x >> 31);
+    };
+    state.offset += 4;
+    return at::detail::createCPUGenerator(mix(mix(state.seed) + state.offset * 0x9e3779b97f4a7c15ULL));
+  }
+
+  struct {
+    uint64_t seed = c10::default_rng_seed_val, offset = 0;
+  } state;
+};
+
+inline const at::Generator& default_generator(c10::DeviceIndex index) {
+  static const auto* generators = [] {
+    auto* all = new std::vector<at::Generator>();
+    for (int i = 0; i < kMaxDevices; ++i) all->push_back(at::make_generator<Generator>(i));
+    return all;
+  }();
+  return generators->at(index);
+}
+
+}  // namespace sim

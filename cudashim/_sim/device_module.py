@@ -1,0 +1,231 @@
+"""`torch.sim`: the module that torch expects of a device plugin."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from . import runtime
+
+_Device = torch.device | str | int | None
+_StreamBase = torch.Stream
+_EventBase = torch.Event
+
+# Activation checkpointing saves the random state only of a device that says this.
+_initialized = True
+
+
+def _index(device: _Device) -> int:
+    if isinstance(device, (str, torch.device)):
+        device = torch.device(device)
+        if device.type != runtime.name:
+            raise ValueError(f"Expected a {runtime.name} device, but got: {device}")
+        device = device.index
+    index = current_device() if device is None else device
+    if not 0 <= index < device_count():
+        raise RuntimeError(f"{runtime.name} error: invalid device ordinal {index} ({device_count()} visible)")
+    return index
+
+
+def _lazy_init() -> None:
+    runtime.start()
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def init() -> None:
+    runtime.start()
+
+
+def is_initialized() -> bool:
+    return runtime.visible is not None
+
+
+def device_count() -> int:
+    return len(runtime.start())
+
+
+def is_available() -> bool:
+    return device_count() > 0
+
+
+def current_device() -> int:
+    return int(runtime.library.sim_current_device())
+
+
+def set_device(device: _Device) -> None:
+    if not (isinstance(device, int) and device < 0):
+        torch._C._accelerator_setDeviceIndex(_index(device))
+
+
+class device:
+    def __init__(self, device: _Device) -> None:
+        self.idx = device if isinstance(device, int) else _index(device)
+        self.prev_idx = -1
+
+    def __enter__(self) -> None:
+        self.prev_idx = current_device()
+        set_device(self.idx)
+
+    def __exit__(self, *exc_info: object) -> None:
+        set_device(self.prev_idx)
+
+
+def physical_id(device: _Device = None) -> int:
+    """Which device of the machine an index means, after the visibility variable."""
+    return runtime.start()[_index(device)]
+
+
+def kernel_count(device: _Device = None) -> int:
+    """Kernels run so far on one device, or on all. Allocations, views and copies do not count."""
+    indices = range(len(runtime.visible or ())) if device is None else [_index(device)]
+    return sum(runtime.library.sim_kernel_count(index) for index in indices)
+
+
+def get_device_name(device: _Device = None) -> str:
+    return f"Simulated device {physical_id(device)}"
+
+
+def get_device_properties(device: _Device = None) -> SimpleNamespace:
+    return SimpleNamespace(name=get_device_name(device), total_memory=runtime.capacity)
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
+
+
+class Stream(_StreamBase):
+    def __new__(cls, device: _Device = None, priority: int = 0, **identity: int) -> Stream:
+        arguments: Any = identity or {"device": torch.device(runtime.name, _index(device)), "priority": priority}
+        return super().__new__(cls, **arguments)
+
+
+class Event:
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
+        # torch.Stream's methods refuse subclasses of torch.Event.
+        return _EventBase(runtime.name, enable_timing=enable_timing)
+
+
+def _as_stream(stream: torch.Stream, stream_id: int) -> Stream:
+    return Stream(stream_id=stream_id, device_index=stream.device_index, device_type=stream.device_type)
+
+
+def current_stream(device: _Device = None) -> Stream:
+    current = torch._C._accelerator_getStream(_index(device))
+    return _as_stream(current, current.stream_id)
+
+
+def default_stream(device: _Device = None) -> Stream:
+    return _as_stream(current_stream(device), 0)
+
+
+def set_stream(stream: torch.Stream) -> None:
+    torch._C._accelerator_setStream(stream)
+
+
+@contextlib.contextmanager
+def stream(stream: torch.Stream | None) -> Iterator[None]:
+    if stream is None:
+        yield
+        return
+    with device(stream.device_index):
+        previous = current_stream()
+        set_stream(stream)
+        try:
+            yield
+        finally:
+            set_stream(previous)
+
+
+def synchronize(device: _Device = None) -> None:
+    torch._C._accelerator_synchronizeDevice(_index(device))
+
+
+def is_current_stream_capturing() -> bool:
+    return False
+
+
+@functools.cache
+def _generator(index: int) -> torch.Generator:
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        generator: torch.Generator = torch.ops.sim_runtime.default_generator(index)
+    return generator
+
+
+def manual_seed(seed: int) -> None:
+    _generator(current_device()).manual_seed(int(seed))
+
+
+def manual_seed_all(seed: int) -> None:
+    # Every index that could become visible: seeding must not start the device.
+    for index in range(runtime.physical_count):
+        _generator(index).manual_seed(int(seed))
+
+
+def initial_seed() -> int:
+    return _generator(current_device()).initial_seed()
+
+
+def get_rng_state(device: _Device = None) -> torch.Tensor:
+    return _generator(_index(device)).get_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: _Device = None) -> None:
+    _generator(_index(device)).set_state(new_state)
+
+
+def __getattr__(name: str) -> tuple[torch.Generator, ...]:
+    if name == "default_generators":
+        return tuple(_generator(index) for index in range(device_count()))
+    raise AttributeError(f"module 'torch.{runtime.name}' has no attribute {name!r}")
+
+
+def memory_stats(device: _Device = None) -> dict[str, int]:
+    keys = [
+        f"{counter}.all.{field}"
+        for counter in ("allocated_bytes", "reserved_bytes", "allocation")
+        for field in ("current", "peak", "allocated", "freed")
+    ] + ["num_ooms"]
+    values = (ctypes.c_int64 * len(keys))()
+    runtime.library.sim_memory_stats(_index(device), values)
+    return dict(zip(keys, values, strict=True), num_alloc_retries=0)
+
+
+def memory_allocated(device: _Device = None) -> int:
+    return memory_stats(device)["allocated_bytes.all.current"]
+
+
+def memory_reserved(device: _Device = None) -> int:
+    return memory_stats(device)["reserved_bytes.all.current"]
+
+
+def mem_get_info(device: _Device = None) -> tuple[int, int]:
+    return runtime.capacity - memory_reserved(device), runtime.capacity
+
+
+def empty_cache() -> None:
+    runtime.library.sim_empty_cache()
+
+
+def reset_peak_memory_stats(device: _Device = None) -> None:
+    runtime.library.sim_reset_peaks(_index(device))
+
+
+def reset_accumulated_memory_stats(device: _Device = None) -> None:
+    runtime.library.sim_reset_totals(_index(device))
+
+
+def set_per_process_memory_fraction(fraction: float, device: _Device = None) -> None:
+    runtime.library.sim_set_fraction(_index(device), ctypes.c_double(fraction))
