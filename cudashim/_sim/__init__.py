@@ -6,8 +6,6 @@ import os
 from collections.abc import Callable
 from types import ModuleType
 
-MAX_DEVICES = 64
-
 
 def _read_own_variable(count: int) -> list[int]:
     """SIM_VISIBLE_DEVICES lists physical ids, and ends at the first entry that is not a new one."""
@@ -53,7 +51,7 @@ def load(
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     python_kernels.register()
     if torch.distributed.is_available():
-        from .._portable import collectives as over_gloo
+        from .. import _staged_collectives
 
-        over_gloo.register(collectives, name, "PrivateUse1")
+        _staged_collectives.register(collectives, name, "PrivateUse1")
     return module

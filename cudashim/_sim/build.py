@@ -120,13 +120,15 @@ def _build(folder: Path) -> Path:
             list(pool.map(lambda source: run(*_compile_flags(source), "-o", f"{work}/{source.stem}.o"), sources))
         built = Path(work, "sim.so")
         objects = [f"{work}/{source.stem}.o" for source in sources]
-        run("-shared", *objects, f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-o", str(built))
+        run("-shared", *objects, f"-L{_TORCH / 'lib'}", f"-L{sys.base_prefix}/lib", "-lc10", "-ltorch_cpu", "-o", str(built))
         built.chmod(0o700)
         return built.replace(folder / _name_for(built))
 
 
 def _compile_flags(source: Path) -> list[str]:
-    includes = [_TORCH / "include", _TORCH / "include/torch/csrc/api/include"]
+    # Some conda builds keep the headers and libraries in the environment's own folders.
+    root = _TORCH if (_TORCH / "include/ATen/core").is_dir() else Path(sys.base_prefix)
+    includes = [root / "include", root / "include/torch/csrc/api/include"]
     # The autocast table is hundreds of template instances that only forward their arguments.
     optimisation = "-O0" if source.stem == "autocast" else "-O1"
     return ["-c", str(source), "-std=c++20", "-fPIC", "-w", optimisation, _abi_flag(), *(f"-I{p}" for p in includes)]

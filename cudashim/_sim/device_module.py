@@ -19,6 +19,7 @@ _EventBase = torch.Event
 
 # Activation checkpointing saves the random state only of a device that says this.
 _initialized = True
+_in_use = False  # as on real devices, counting them is not yet use
 
 
 def _index(device: _Device) -> int:
@@ -34,7 +35,9 @@ def _index(device: _Device) -> int:
 
 
 def _lazy_init() -> None:
+    global _in_use
     runtime.start()
+    _in_use = True
 
 
 def _is_in_bad_fork() -> bool:
@@ -42,11 +45,11 @@ def _is_in_bad_fork() -> bool:
 
 
 def init() -> None:
-    runtime.start()
+    _lazy_init()
 
 
 def is_initialized() -> bool:
-    return runtime.visible is not None
+    return _in_use
 
 
 def device_count() -> int:
@@ -205,6 +208,10 @@ def memory_stats(device: _Device = None) -> dict[str, int]:
 
 def memory_allocated(device: _Device = None) -> int:
     return memory_stats(device)["allocated_bytes.all.current"]
+
+
+def max_memory_allocated(device: _Device = None) -> int:
+    return memory_stats(device)["allocated_bytes.all.peak"]
 
 
 def memory_reserved(device: _Device = None) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from . import batch_norm
+
 _library: torch.library.Library  # its kernels live as long as it does
 
 
@@ -61,8 +63,6 @@ def _thnn_fused_gru_cell_backward(grad_hy: Tensor, workspace: Tensor, has_bias: 
 
 
 def register() -> None:
-    from .._portable import batch_norm
-
     global _library
     _library = torch.library.Library("aten", "IMPL")
     cells = _thnn_fused_lstm_cell, _thnn_fused_lstm_cell_backward_impl, _thnn_fused_gru_cell

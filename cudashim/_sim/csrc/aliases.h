@@ -88,13 +88,12 @@ class Aliases {
           functionality, device.is_cpu() ? c10::BackendComponent::CPUBit : c10::BackendComponent::PrivateUse1Bit));
     };
     auto dense = [&](const at::Tensor& part) -> at::Tensor {
-      auto to = at::detail::make_tensor_base<c10::TensorImpl>(move_storage(part.storage()), keys(Key::Dense),
-                                                              part.dtype());
+      const auto dense_keys = part._is_zerotensor() ? keys(Key::Dense).add(Key::ZeroTensor) : keys(Key::Dense);
+      auto to = at::detail::make_tensor_base<c10::TensorImpl>(move_storage(part.storage()), dense_keys, part.dtype());
       auto* impl = to.unsafeGetTensorImpl();
       impl->set_sizes_and_strides(part.sizes(), part.strides(), part.storage_offset());
       if (part.is_conj()) impl->_set_conj(true);
       if (part.is_neg()) impl->_set_neg(true);
-      if (part._is_zerotensor()) to._set_zero(true);
       return to;
     };
     if (from.is_nested()) {

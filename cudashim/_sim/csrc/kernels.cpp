@@ -1,4 +1,5 @@
 // Operators: check devices as CUDA does, then run the CPU kernel on host aliases.
+#include <ATen/core/GeneratorForPrivateuseone.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/ops/_reshape_alias_native.h>

@@ -1,4 +1,4 @@
-"""The operators behind SyncBatchNorm."""
+"""The operators behind SyncBatchNorm, which have no CPU kernels."""
 
 from __future__ import annotations
 

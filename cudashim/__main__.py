@@ -1,0 +1,6 @@
+"""`python -m cudashim`, the same as the `cudashim` command."""
+
+from ._cli.main import main
+
+if __name__ == "__main__":
+    main()

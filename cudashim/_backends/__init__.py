@@ -1,0 +1,1 @@
+"""One generic backend, and a small file of real differences for each vendor."""

@@ -1,0 +1,275 @@
+"""The generic backend: whatever torch or a plugin registers. Vendors override data first, and methods if they must.
+
+This module loads before torch does, because visibility variables are carried over at install.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+from .._core.errors import BackendError
+from .._core.lazy import torch
+from .._visibility import selection
+
+
+class Visibility(NamedTuple):
+    variable: str
+    keeps_order: bool = True
+    empty_shows_all: bool = False
+    nothing: str = ""  # the value that hides every device
+    outranked_by: tuple[str, ...] = ()  # variables that the vendor reads first
+
+
+# Names that most device modules have. Others count as missing unless a vendor lists them under `extras`.
+_USUAL = """Stream Event default_stream default_generators empty_cache memory_allocated max_memory_allocated
+    mem_get_info set_per_process_memory_fraction reset_accumulated_memory_stats get_rng_state"""
+
+
+class Backend:
+    name = ""
+    device_type = ""
+    plugin: str | None = None  # the package whose import registers the device
+    own_packages: tuple[str, ...] = ()
+    on_host = False  # its tensors are host tensors
+    visibility: Visibility | None = None
+    collectives: str | None = None  # None: what torch has registered for the device, else gloo through the host
+    collective_variables: Mapping[str, str] = {}  # NCCL's: the vendor's
+    allocator_variable: str | None = None
+    allocator_options: tuple[str, ...] = ()
+    graph_class: str | None = None
+    profiler_activity: str | None = None
+    markers: str | None = None  # a dotted path below torch, to an object with range_push, range_pop and mark
+    switches: Mapping[str, str] = {}  # ours: the dotted path of the vendor's, below torch
+    compile_backend: str | None = None
+    plugin_extends_inductor = False  # it registers a code generator, perhaps only when Inductor first runs
+    float64: bool | None = None  # None: probe the device
+    pins_memory: bool | None = None
+    # What the vendor's module is known to have, for answering about a device that this machine lacks.
+    lacks: ClassVar[str] = ""
+    extras: ClassVar[str] = ""
+
+    def __init__(self) -> None:
+        self.device_type = self.device_type or self.name
+        self.loaded = False
+        self._count: int | None = None
+        self._devices: dict[int | None, torch.device] = {}
+
+    # Loading
+
+    def load(self) -> None:
+        """Import the plugin if need be. The runtime is not started."""
+        if self.plugin and not self._find_module():
+            try:
+                importlib.import_module(self.plugin)
+            except Exception as error:
+                raise self.unusable(f"importing {self.plugin} failed ({type(error).__name__}: {error})") from error
+        self.module: Any = self._find_module()
+        if self.module is None:
+            raise self.unusable(f"{self.plugin or 'torch'} did not register torch.{self.device_type}")
+        self.loaded = True
+
+    def _find_module(self) -> Any:
+        return vars(importlib.import_module("torch")).get(self.device_type)
+
+    def unusable(self, cause: str) -> BackendError:
+        return BackendError(
+            f"cudashim cannot use the {self.name} backend: {cause}. "
+            "Run `cudashim doctor` for details, or pass --backend cpu to run on the CPU."
+        )
+
+    def native_packages(self) -> tuple[str, ...]:
+        home = getattr(self.module, "__name__", "").partition(".")[0] if self.loaded else ""
+        return tuple(filter(None, (self.plugin, home, *self.own_packages)))
+
+    def describe(self) -> str:
+        return self.name
+
+    def declares(self, name: str) -> bool:
+        return name in f"{_USUAL} {self.extras}".split() and name not in self.lacks.split()
+
+    def offers(self, name: str) -> bool:
+        """Whether the device's module has `name`."""
+        if not self.loaded:
+            return self.declares(name)
+        return name not in self.lacks.split() and hasattr(self.module, name)
+
+    def call(self, name: str, index: int, *leading: Any) -> Any:
+        """Call a function of the device's module for one device, however that function takes it."""
+        function = getattr(self.module, name)
+        if _positional_count(function) > len(leading):
+            return function(*leading, index)
+        with self.on_device(index):
+            return function(*leading)
+
+    # Devices
+
+    @property
+    def started(self) -> bool:
+        return self._count is not None or (self.loaded and bool(getattr(self.module, "is_initialized", bool)()))
+
+    def real_count(self) -> int:
+        if hasattr(self.module, "is_available") and not self.module.is_available():
+            return 0
+        return int(getattr(self.module, "device_count", lambda: 1)())
+
+    def device_count(self) -> int:
+        """How many devices the program may use. The first call starts the runtime, and fixes the selection."""
+        if self._count is None:
+            self._count = selection.usable_count(self)
+        return self._count
+
+    def check_index(self, index: int | None) -> None:
+        count = self.device_count()
+        if count == 0:
+            raise RuntimeError("No CUDA GPUs are available")
+        if index is not None and not 0 <= index < count:
+            advice = " Pass --devices for more." if self.name in ("cpu", "sim") else ""
+            raise RuntimeError(
+                f"CUDA error: invalid device ordinal. cuda:{index} was asked for, and {self.name} shows "
+                f"{count} device{'s' * (count != 1)}.{advice}"
+            )
+
+    def device(self, index: int | None) -> torch.device:
+        if index not in self._devices:
+            self._devices[index] = torch.device(self.device_type if index is None else f"{self.device_type}:{index}")
+        return self._devices[index]
+
+    def index_of(self, device: torch.device) -> int | None:
+        return device.index
+
+    def current_device(self) -> int:
+        return int(self.module.current_device()) if hasattr(self.module, "current_device") else 0
+
+    def set_device(self, index: int) -> None:
+        if hasattr(self.module, "set_device"):
+            self.module.set_device(index)
+        elif index != self.current_device():
+            raise self.unusable(f"torch.{self.device_type} has no set_device, so only its first device can be current")
+
+    @contextlib.contextmanager
+    def on_device(self, index: int) -> Iterator[None]:
+        previous = self.current_device()
+        if index != previous:
+            self.set_device(index)
+        try:
+            yield
+        finally:
+            if index != previous:
+                self.set_device(previous)
+
+    def synchronize(self, index: int) -> None:
+        if hasattr(self.module, "synchronize"):
+            self.call("synchronize", index)
+        else:
+            torch.zeros(1, device=self.device(index)).cpu()  # a read waits for the work queued before it
+
+    def kernel_count(self) -> int | None:
+        counter = getattr(self.module, "kernel_count", None) if self.loaded else None
+        return counter() if counter else None
+
+    # Facts about a device
+
+    def properties(self, index: int) -> dict[str, Any]:
+        """What the vendor reports, under CUDA's field names. Absent fields become nominal."""
+        reported = self.call("get_device_properties", index) if self.offers("get_device_properties") else None
+        fields = ("name", "total_memory", "multi_processor_count", "L2_cache_size", "is_integrated", "uuid")
+        facts = {field: value for field in fields if (value := getattr(reported, field, None)) is not None}
+        if "name" not in facts and self.offers("get_device_name"):
+            facts["name"] = self.call("get_device_name", index)
+        if "total_memory" not in facts and self.offers("mem_get_info"):
+            facts["total_memory"] = self.mem_get_info(index)[1]
+        return facts
+
+    def supports_dtype(self, dtype: torch.dtype, index: int) -> bool:
+        """Ask the backend, or probe with zero elements: a full device must still answer."""
+        if dtype in (torch.float64, torch.complex128) and self.float64 is not None:
+            return self.float64
+        if dtype is torch.bfloat16 and self.offers("is_bf16_supported"):
+            with self.on_device(index):
+                return bool(self.module.is_bf16_supported())
+        make = torch._C._VariableFunctions.empty  # torch.empty would narrow the dtype
+        make(0, dtype=torch.uint8, device=self.device(index))  # an unreachable device raises here
+        try:
+            return make(0, dtype=dtype, device=self.device(index)).dtype is dtype
+        except torch.OutOfMemoryError:
+            return True  # it got as far as allocating
+        except (TypeError, RuntimeError):
+            return False
+
+    def has_float64(self) -> bool:
+        if self.float64 is None and self.loaded and self.device_count():
+            self.float64 = all(self.supports_dtype(torch.float64, index) for index in range(self.device_count()))
+        return self.float64 is not False
+
+    def can_pin(self) -> bool:
+        if self.pins_memory is None and self.loaded and self.device_count():
+            try:
+                torch._C._VariableFunctions.empty(1, device="cpu", pin_memory=True)
+                self.pins_memory = True
+            except RuntimeError:
+                self.pins_memory = False
+        return self.pins_memory is not False
+
+    def autocast_dtypes(self) -> list[torch.dtype]:
+        if hasattr(self.module, "get_amp_supported_dtype"):
+            return list(self.module.get_amp_supported_dtype())
+        in_tree = self.device_type != torch._C._get_privateuse1_backend_name()
+        return [torch.float16, torch.bfloat16] if in_tree and torch.amp.is_autocast_available(self.device_type) else []
+
+    # Memory
+
+    def memory_stats(self, index: int) -> dict[str, int]:
+        """The vendor's figures under CUDA's keys. A figure that it does not keep is left out."""
+        stats = dict(self.call("memory_stats", index)) if self.offers("memory_stats") else {}
+        for key, function in (
+            ("allocated_bytes.all.current", "memory_allocated"),
+            ("allocated_bytes.all.peak", "max_memory_allocated"),
+            ("reserved_bytes.all.current", "memory_reserved"),
+            ("reserved_bytes.all.peak", "max_memory_reserved"),
+        ):
+            if key not in stats and self.offers(function):
+                stats[key] = int(self.call(function, index))
+        return stats
+
+    def mem_get_info(self, index: int) -> tuple[int, int]:
+        free, total = self.call("mem_get_info", index)
+        return int(free), int(total)
+
+    def reset_peaks(self, index: int) -> None:
+        if self.offers("reset_peak_memory_stats"):
+            self.call("reset_peak_memory_stats", index)
+
+    # Random numbers
+
+    def default_generators(self) -> tuple[Any, ...]:
+        return tuple(self.module.default_generators)
+
+    def manual_seed(self, seed: int, every_device: bool) -> None:
+        name = "manual_seed_all" if every_device and hasattr(self.module, "manual_seed_all") else "manual_seed"
+        getattr(self.module, name)(seed)
+
+    def get_rng_state(self, index: int) -> torch.Tensor:
+        return self.call("get_rng_state", index)  # type: ignore[no-any-return]
+
+    def set_rng_state(self, new_state: torch.Tensor, index: int) -> None:
+        self.call("set_rng_state", index, new_state)
+
+
+@functools.cache
+def _positional_count(function: Any) -> int:
+    import inspect
+
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # defined in C; those take the device
+        return 99
+    return sum(99 if p.kind is p.VAR_POSITIONAL else p.kind < p.VAR_POSITIONAL for p in parameters)
+
+
+def below_torch(path: str) -> Any:
+    """Follow a dotted path from `torch`. None if this version of the plugin lacks it."""
+    return functools.reduce(lambda parent, name: getattr(parent, name, None), path.split("."), torch)  # type: ignore[arg-type, return-value]

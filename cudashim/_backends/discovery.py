@@ -1,0 +1,150 @@
+"""Which backends exist, and which one to use. Choosing never starts a runtime."""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from typing import Any
+
+from .._core import usage
+from .._core.errors import SettingError
+from .._core.lazy import torch
+from .base import Backend
+from .cpu import CpuBackend
+from .cuda import CudaBackend, built_for, gpu_present
+from .hpu import HpuBackend
+from .mlu import MluBackend
+from .mps import MpsBackend
+from .musa import MusaBackend
+from .npu import NpuBackend
+from .sim import SimBackend
+from .xpu import XpuBackend
+
+ENTRY_POINT_GROUP = "cudashim.backends"
+BUILT_IN = (CudaBackend, NpuBackend, MluBackend, MusaBackend, HpuBackend, XpuBackend, MpsBackend, CpuBackend, SimBackend)
+known: dict[str, type[Backend]] = {backend.name: backend for backend in BUILT_IN}
+_entry_points_loaded = False
+
+
+def define(name: str, **data: Any) -> type[Backend]:
+    return type(f"Backend[{name}]", (Backend,), {"name": name, **data})
+
+
+def _entry_points(group: str) -> Any:
+    from importlib.metadata import entry_points
+
+    return entry_points(group=group)
+
+
+def load_entry_points() -> None:
+    """Each entry point names a function that calls `register_backend`."""
+    global _entry_points_loaded
+    if _entry_points_loaded:
+        return
+    _entry_points_loaded = True
+    for entry in _entry_points(ENTRY_POINT_GROUP):
+        try:
+            entry.load()()
+        except Exception as error:
+            usage.warn_once(f"the backend entry point {entry.name} failed and was skipped: {error!r}")
+
+
+def _spec(package: str) -> ModuleSpec | None:
+    try:
+        return find_spec(package.partition(".")[0])
+    except (ImportError, ValueError):
+        return None
+
+
+def is_installed(package: str | None) -> bool:
+    spec = _spec(package) if package else None
+    # A bare folder of that name, such as a checkout, is not an installation. Habana's package is such a namespace.
+    return spec is not None and (spec.origin is not None or "." in str(package))
+
+
+def _registered_device() -> str | None:
+    name = torch._C._get_privateuse1_backend_name()
+    return name if name in vars(sys.modules["torch"]) else None
+
+
+def named(name: str) -> type[Backend]:
+    """The backend for a name: ours, a registered one, or the generic one over a plugin of that name."""
+    if name not in known:
+        load_entry_points()
+    if name in known:
+        return known[name]
+    if "torch" in sys.modules and name in (_registered_device(), torch._C._get_accelerator().type):
+        return define(name)
+    for plugin in (f"torch_{name}", f"torch{name}"):
+        if is_installed(plugin):
+            return define(name, plugin=plugin)
+    if "torch" not in sys.modules and _entry_points("torch.backends"):
+        __import__("torch")  # only loading a plugin tells what it calls its device
+        return named(name)
+    raise SettingError(f"unknown backend {name!r}. Choose from {', '.join(sorted(known))}, or install its plugin.")
+
+
+def _torch_has_xpu() -> bool:
+    spec = _spec("torch")
+    folder = os.path.dirname(spec.origin or "") if spec else ""
+    return bool(folder and glob.glob(os.path.join(glob.escape(folder), "lib", "*torch_xpu*")))
+
+
+def possible(name: str | None) -> list[type[Backend]]:
+    """The backends that may turn out to be chosen, as far as can be told without torch."""
+    if name:
+        return [known[name]] if name in known else []
+    return [b for b in known.values() if is_installed(b.plugin) or (b is XpuBackend and _torch_has_xpu())]
+
+
+def _accelerator() -> str | None:
+    """The device type that torch already has, from its build or a loaded plugin."""
+    if registered := _registered_device():
+        return registered
+    if "torch_xla" in sys.modules:
+        return "xla"
+    kind = torch._C._get_accelerator().type
+    if kind == "mps" and not torch.backends.mps.is_available():
+        return None  # every Mac build has it, with or without a GPU
+    return None if kind in ("cpu", "cuda", "privateuseone") else kind
+
+
+def automatic(final: bool) -> type[Backend] | None:
+    """The automatic choice. Unless `final`, None where a plugin could still load and change it."""
+    if gpu_present():
+        return CudaBackend
+    kind = _accelerator()
+    if kind is None and not final:
+        return None
+    load_entry_points()
+    if kind is not None:
+        return next((b for b in known.values() if (b.device_type or b.name) == kind), None) or named(kind)
+    return next((backend for backend in known.values() if is_installed(backend.plugin)), CpuBackend)
+
+
+def explain(chosen: str) -> Iterator[tuple[str, str]]:
+    """Why each other backend was not chosen."""
+    for name, backend in known.items():
+        if name == chosen:
+            continue
+        if backend is CudaBackend and not gpu_present():
+            yield name, "no GPU for this torch was found" if built_for() else "this torch is not built for it"
+        elif backend in (XpuBackend, MpsBackend) and _accelerator() != name:
+            yield name, "this torch is not built for it, or finds no such GPU"
+        elif backend.plugin and not is_installed(backend.plugin):
+            yield name, f"{backend.plugin} is not installed"
+        elif backend is SimBackend:
+            yield name, "used only when asked for"
+        else:
+            yield name, f"available, but {chosen} comes first"
+
+
+def rival_shims() -> list[str]:
+    switches = ("TORCH_TRANSFER_TO_NPU", "TORCH_MLU_GPU_MIGRATION", "PT_HPU_GPU_MIGRATION")
+    modules = ("torchada", "torch_npu.contrib.transfer_to_npu", "torch_mlu.utils.model_transfer")
+    switched_on = [name for name in switches if os.environ.get(name, "0").lower() not in ("", "0", "false", "off")]
+    return switched_on + [name for name in modules if name in sys.modules]

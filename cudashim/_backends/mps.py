@@ -1,0 +1,34 @@
+"""Apple GPUs, in torch itself: one device, with no streams and no peak counters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .base import Backend, below_torch
+
+
+class MpsBackend(Backend):
+    name = "mps"
+    float64 = False
+    pins_memory = False  # memory is unified
+    lacks = "Stream default_stream default_generators max_memory_allocated reset_accumulated_memory_stats"
+
+    def offers(self, name: str) -> bool:
+        return name in ("memory_allocated", "mem_get_info") or super().offers(name)
+
+    def properties(self, index: int) -> dict[str, Any]:
+        facts = {"name": "Apple GPU", "total_memory": self.mem_get_info(index)[1], "is_integrated": 1}
+        for field, path in (("name", "backends.mps.get_name"), ("multi_processor_count", "backends.mps.get_core_count")):
+            if (ask := below_torch(path)) and below_torch("backends.mps.is_available")():
+                facts[field] = ask()
+        return facts
+
+    def memory_stats(self, index: int) -> dict[str, int]:
+        return {
+            "allocated_bytes.all.current": self.module.current_allocated_memory(),
+            "reserved_bytes.all.current": self.module.driver_allocated_memory(),
+        }
+
+    def mem_get_info(self, index: int) -> tuple[int, int]:
+        total = int(self.module.recommended_max_memory())
+        return max(0, total - self.module.driver_allocated_memory()), total

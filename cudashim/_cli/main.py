@@ -1,0 +1,34 @@
+"""The `cudashim` command."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import NoReturn
+
+USAGE = """\
+usage: cudashim COMMAND [arguments]
+
+  run      run a CUDA-only program on this machine's device
+  scan     say what a repository needs, without running it
+  doctor   show which backend is chosen and why, and test it
+
+Each command takes --help. `cudashim --version` prints the version.
+"""
+
+
+def fail(message: str) -> NoReturn:
+    sys.stderr.write(f"cudashim: {message}\n")
+    raise SystemExit(2)
+
+
+def main() -> None:
+    command, *arguments = sys.argv[1:] or [""]
+    if command in ("run", "scan", "doctor"):
+        importlib.import_module(f"{__package__}.{command}").main(arguments)
+    elif command in ("-h", "--help"):
+        sys.stdout.write(USAGE)
+    elif command == "--version":
+        print("cudashim", sys.modules["cudashim"].__version__)
+    else:
+        fail(f"{f'unknown command {command!r}' if command else 'no command'}. Choose run, scan or doctor.")

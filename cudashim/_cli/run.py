@@ -1,0 +1,149 @@
+"""`cudashim run`: install the shim, then become the program as python itself would."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import importlib.util
+import marshal
+import os
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
+from types import ModuleType, TracebackType
+from typing import Any
+
+from .. import _lifecycle
+from .._core import settings, views
+from .._core.errors import SettingError, StrictError
+from . import flags
+from .main import fail
+
+USAGE = """\
+usage: python -m cudashim.run [settings] (SCRIPT | -m MODULE | -c CODE | -) [args]
+
+Runs a program as python would, with its CUDA work sent to this machine's device.
+"""
+
+_run_module_as_main: Any = runpy._run_module_as_main  # type: ignore[attr-defined]  # what python itself calls
+
+
+def main(arguments: list[str]) -> None:
+    given, rest = flags.parse(arguments, USAGE)
+    launcher_arguments = [given.pop("local_rank")] if "local_rank" in given else []
+    safe_path = getattr(sys.flags, "safe_path", sys.flags.isolated)
+    if not safe_path:
+        del sys.path[0]  # ours; the program gets its own
+    start, first_path = _prepare(rest, safe_path)
+    sys.argv[1:1] = launcher_arguments
+    sys.orig_argv = [sys.orig_argv[0], *rest]
+    if first_path is not None:
+        sys.path.insert(0, first_path)
+    try:
+        _lifecycle.install(settings.resolve(**given))
+    except (SettingError, StrictError) as error:
+        fail(str(error).removeprefix("cudashim: "))
+    _give_way_to_program(first_path)
+
+    # A fresh, permanent __main__: pickle and multiprocessing look classes up in it, even at exit.
+    module = ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    if sys.version_info < (3, 14):
+        module.__annotations__ = {}
+    _previous_mains.append(sys.modules["__main__"])
+    sys.modules["__main__"] = module
+    views.verdicts.clear()
+    with _plain_traceback():
+        start(vars(module))
+
+
+_previous_mains: list[ModuleType] = []  # still running, so they must stay alive
+
+
+def _prepare(rest: list[str], safe_path: bool) -> tuple[Callable[[dict[str, Any]], None], str | None]:
+    """Set argv, and return how to start the program and what python would put first on its path."""
+    target = rest[0] if rest else ""
+    if target[:2] in ("-m", "-c"):
+        if len(target) == 2 and len(rest) < 2:
+            fail(f"{target} needs a value. See --help.")
+        value, *arguments = [target[2:], *rest[1:]] if target[2:] else rest[1:]
+        sys.argv = [target[:2], *arguments]
+        if target[:2] == "-m":
+            return lambda namespace: _run_module_as_main(value), None if safe_path else os.getcwd()
+        return lambda namespace: _run_command(value, namespace), None if safe_path else ""
+    sys.argv = rest or [""]
+    if target in ("", "-"):
+        if not target and (sys.stdin is None or sys.stdin.isatty()):
+            fail("nothing to run. Give a script, -m MODULE or -c CODE.")
+        return lambda namespace: _run_file("<stdin>", sys.stdin.buffer.read(), namespace), None if safe_path else ""
+    if target.startswith("-") and not os.path.exists(target):
+        fail(f"unknown flag {target}. Python's own flags go first: python {target} -m cudashim.run ...")
+    path = os.path.join(os.getcwd(), target) if target != "." else os.getcwd()
+    if _is_importable_container(path):
+        return lambda namespace: _run_module_as_main("__main__", alter_argv=False), path
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        fail(f"cannot open {target!r}: {error.strerror}. Give the path of a Python script.")
+    folder = None if safe_path else os.path.dirname(os.path.realpath(path))
+    return lambda namespace: _run_file(path, source, namespace), folder
+
+
+def _is_importable_container(path: str) -> bool:
+    for hook in sys.path_hooks:
+        with contextlib.suppress(ImportError):
+            return hook(path) is not None
+    return False
+
+
+def _give_way_to_program(folder: str | None) -> None:
+    """Forget standard modules that only we imported, if the program has its own of that name."""
+    try:
+        names = {name.removesuffix(".py") for name in os.listdir(folder or ".") if name.endswith(".py")}
+    except OSError:
+        return
+    loaded = list(sys.modules)
+    for name in names.intersection(loaded[loaded.index("runpy") + 1 :], sys.stdlib_module_names):
+        if "torch" not in sys.modules and getattr(sys.modules[name], "__file__", None):
+            del sys.modules[name]
+
+
+def _run_command(source: str, namespace: dict[str, Any]) -> None:
+    if sys.version_info >= (3, 13):  # from which python shows the source of -c in tracebacks
+        import linecache
+
+        linecache.cache["<string>"] = (len(source), None, source.splitlines(keepends=True), "<string>")
+    exec(compile(source, "<string>", "exec", dont_inherit=True), namespace)
+
+
+def _run_file(path: str, source: bytes, namespace: dict[str, Any]) -> None:
+    compiled = source.startswith(importlib.util.MAGIC_NUMBER)
+    namespace.update(__file__=path, __cached__=None)
+    if path != "<stdin>":
+        namespace["__loader__"] = (SourcelessFileLoader if compiled else SourceFileLoader)("__main__", path)
+    # From bytes, so that a BOM or a coding line is honoured.
+    exec(marshal.loads(source[16:]) if compiled else compile(source, path, "exec", dont_inherit=True), namespace)
+
+
+@contextlib.contextmanager
+def _plain_traceback() -> Iterator[None]:
+    """Let python end the process, for its exit code and signal, but print the traceback without our frames."""
+    try:
+        yield
+    except SystemExit:
+        raise
+    except BaseException as error:
+        traceback = error.__traceback__
+        while traceback is not None and traceback.tb_frame.f_globals is globals():
+            traceback = traceback.tb_next
+        program_hook = sys.excepthook
+
+        def once(kind: type[BaseException], value: BaseException, _: TracebackType | None) -> None:
+            sys.excepthook = program_hook
+            sys.last_traceback = traceback
+            program_hook(kind, value.with_traceback(traceback), traceback)
+
+        sys.excepthook = once
+        raise

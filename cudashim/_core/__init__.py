@@ -1,0 +1,1 @@
+"""Mechanisms that know no policy. Nothing here imports torch until torch has been imported."""

@@ -1,0 +1,91 @@
+"""What each CUDA call costs the user: a row in the report, a warning, or an error."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from . import state, views
+from .errors import CudaShimWarning, StrictError, UnsupportedError
+
+if TYPE_CHECKING:
+    from .registry import Patch, Support
+
+rows: dict[tuple[str, str], dict[str, Any]] = {}  # (call, reason): a row of the report
+on_new_row: Callable[[], None] | None = None
+_warned: set[str] = set()
+_LIBRARY_FOLDERS = (os.path.dirname(os.__file__) + os.sep, "<frozen")
+
+
+def forget() -> None:
+    rows.clear()
+    _warned.clear()
+
+
+def user_frame() -> FrameType | None:
+    """The nearest frame of the user's own code, or failing that of a library's."""
+    library = None
+    frame = views.outside_caller()
+    while frame is not None:
+        path = frame.f_code.co_filename
+        if not views.within(views.module_of(frame.f_globals), views.NATIVE_PACKAGES):
+            if "-packages" + os.sep in path:
+                library = library or frame
+            elif not path.startswith(_LIBRARY_FOLDERS):
+                return frame
+        frame = frame.f_back
+    return library
+
+
+def warn_once(message: str, key: str | None = None) -> None:
+    key = key or message
+    if key in _warned:
+        return
+    _warned.add(key)
+    frame = user_frame() or sys._getframe(1)
+    module = str(frame.f_globals.get("__name__", "<unknown>"))
+    warnings.warn_explicit(f"cudashim: {message}", CudaShimWarning, frame.f_code.co_filename, frame.f_lineno, module)
+
+
+def account(patch: Patch) -> None:
+    support = patch.support
+    if not state.recording and isinstance(support, tuple) and support.fidelity.value not in ("degraded", "unsupported"):
+        return
+    note(patch.name, support if isinstance(support, tuple) else support(state.bound()))
+
+
+def note(call: str, support: Support) -> None:
+    fidelity = support.fidelity.value
+    differs = fidelity in ("degraded", "unsupported")
+    if differs or state.recording:
+        _count(call, fidelity, support.reason)
+    if not differs:
+        return
+    if fidelity == "unsupported":
+        raise UnsupportedError(refusal(call, support))
+    where = f" on {state.backend.name}" if state.backend else ""
+    message = f"{call} differs from CUDA{where}: {support.reason}."
+    if state.settings.strict:
+        raise StrictError(f"cudashim: {message} Run without strict to allow this.")
+    warn_once(message, key=support.reason)
+
+
+def refusal(call: str, support: Support) -> str:
+    return f"cudashim: {call} is unsupported on {state.bound().name}: {support.reason}. {support.advice}"
+
+
+def _count(call: str, fidelity: str, reason: str) -> None:
+    with state.lock:
+        row = rows.get((call, reason))
+        if row is not None:
+            row["count"] += 1
+            return
+        frame = user_frame()
+        first = f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else None
+        rows[call, reason] = {"call": call, "count": 1, "fidelity": fidelity, "reason": reason, "first_use": first}
+        if on_new_row:
+            on_new_row()

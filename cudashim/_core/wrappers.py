@@ -1,0 +1,259 @@
+"""Replacements that pass for their originals: equal, same hash, same signature, and picklable."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from . import ledger, usage, views
+from .registry import Patch
+
+Kwargs = dict[str, Any]
+Args = tuple[Any, ...]
+Around = Callable[[Any, Any, Args, Kwargs], Any]  # original, instance, args, kwargs
+Replace = Callable[[Any, Patch], Any]
+
+
+class _BoundWrapper(wrapt.BoundFunctionWrapper):
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        target = self._self_parent._self_patch.target
+        if self._self_instance is None:
+            return pkgutil.resolve_name, (target,)
+        return getattr, (self._self_instance, target.rpartition(".")[2])
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        import copy
+
+        if self._self_instance is None:
+            return self
+        return self._self_parent.__get__(copy.deepcopy(self._self_instance, memo), self._self_owner)
+
+
+class Wrapper(wrapt.FunctionWrapper):
+    __bound_function_wrapper__ = _BoundWrapper
+
+    def __init__(self, original: Any, around: Around, patch: Patch, legacy: Callable[..., Any] | None = None) -> None:
+        super().__init__(original, around)
+        self._self_patch = patch
+        self._self_legacy = legacy  # what legacy callers get, for compilers to consult
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        name = getattr(self, "__name__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return pkgutil.resolve_name, (self._self_patch.target,)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+
+def always(around: Around) -> Replace:
+    """For hot paths, which work out for themselves whether they are active."""
+    return lambda original, patch: Wrapper(original, around, patch)
+
+
+def request(around: Around) -> Replace:
+    """Used for every caller outside `native()`."""
+
+    def replace(original: Any, patch: Patch) -> Wrapper:
+        def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+            if not views.redirecting():
+                return wrapped(*args, **kwargs)
+            return around(wrapped, instance, args, kwargs)
+
+        return Wrapper(original, call, patch)
+
+    return replace
+
+
+def for_legacy(around: Around) -> Replace:
+    """Used for legacy callers only, and not counted as a CUDA call."""
+
+    def replace(original: Any, patch: Patch) -> Wrapper:
+        def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+            if not views.frame_is_legacy(views.caller()):
+                return wrapped(*args, **kwargs)
+            return around(wrapped, instance, args, kwargs)
+
+        return Wrapper(original, call, patch)
+
+    return replace
+
+
+def instead(function: Callable[..., Any]) -> Replace:
+    """Legacy callers get `function`, which has CUDA's signature; native callers get the original."""
+
+    def replace(original: Any, patch: Patch) -> Wrapper:
+        def legacy(*args: Any, **kwargs: Any) -> Any:
+            usage.account(patch)
+            return function(*args, **kwargs)
+
+        def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+            if not views.frame_is_legacy(views.caller()):
+                return wrapped(*args, **kwargs)
+            return legacy(*args, **kwargs) if instance is None else legacy(instance, *args, **kwargs)
+
+        return Wrapper(original, call, patch, legacy)
+
+    return replace
+
+
+def argument(args: Args, kwargs: Kwargs, position: int | None, name: str, default: Any = None) -> Any:
+    return args[position] if position is not None and position < len(args) else kwargs.get(name, default)
+
+
+def with_argument(args: Args, kwargs: Kwargs, position: int | None, name: str, value: Any) -> tuple[Args, Kwargs]:
+    if position is not None and position < len(args):
+        return (*args[:position], value, *args[position + 1 :]), kwargs
+    return args, {**kwargs, name: value}
+
+
+def parameter_of(function: Any, name: str) -> tuple[int | None, Any]:
+    """A parameter's position (None if it is keyword-only or absent) and its default."""
+    parameters = inspect.signature(function).parameters
+    parameter = parameters.get(name)
+    if parameter is None:
+        return None, None
+    position = list(parameters).index(name) if parameter.kind < parameter.VAR_POSITIONAL else None
+    return position, None if parameter.default is parameter.empty else parameter.default
+
+
+def converting(name: str, convert: Callable[[Any], Any], position: int | None = None) -> Replace:
+    """A request that needs only one argument converted. Functions written in C need its `position`."""
+
+    def replace(original: Any, patch: Patch) -> Any:
+        found: list[tuple[int | None, Any]] = [] if position is None else [(position, None)]
+
+        def around(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+            if not found:
+                found.append(parameter_of(wrapped, name))
+            place, default = found[0]
+            given = argument(args, kwargs, place, name, default)
+            converted = convert(given)
+            if converted is not given:
+                usage.account(patch)
+                args, kwargs = with_argument(args, kwargs, place, name, converted)
+            return wrapped(*args, **kwargs)
+
+        return request(around)(original, patch)
+
+    return replace
+
+
+def shown_property(show: Callable[[Any], Any]) -> Replace:
+    """A property, or a plain instance attribute, whose value legacy code reads through `show`."""
+
+    def replace(original: Any, patch: Patch) -> property:
+        name = patch.target.rpartition(".")[2]
+        stored = not hasattr(original, "__get__")
+
+        def get(self: Any) -> Any:
+            value = vars(self).get(name, original) if stored else original.__get__(self, type(self))
+            if value is ledger.MISSING:
+                raise AttributeError(name)
+            return show(value) if views.frame_is_legacy(views.caller()) else value
+
+        def set(self: Any, value: Any) -> None:
+            vars(self).__setitem__(name, value) if stored else original.__set__(self, value)
+
+        def delete(self: Any) -> None:
+            vars(self).pop(name) if stored else original.__delete__(self)
+
+        return property(get, set, delete, None if stored else original.__doc__)
+
+    replace.adds_attribute = True  # type: ignore[attr-defined]
+    return replace
+
+
+class StandInType(type):
+    """The type of a class that replaces one of torch's, and shares its instances, equality and hash."""
+
+    def _original(cls) -> Any:
+        return vars(cls).get("_stands_for")
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return super().__instancecheck__(instance) or isinstance(instance, cls._original() or ())
+
+    def __subclasscheck__(cls, subclass: Any) -> bool:
+        return super().__subclasscheck__(subclass) or issubclass(subclass, cls._original() or ())
+
+    def __eq__(cls, other: object) -> bool:
+        return cls is other or (other is not None and other is cls._original())
+
+    def __hash__(cls) -> int:
+        return type.__hash__(cls._original() or cls)
+
+
+def stand_in(original: type, base: type, patch: Patch, **members: Any) -> type:
+    """A subclass of `base` that is named and documented as `original` is."""
+    names = {name: getattr(original, name) for name in ("__qualname__", "__doc__")}
+    module = original.__module__ if original.__module__ in patch.aliases else patch.target.partition(":")[0]
+    kind = StandInType if type(base) is type else type("StandInType", (StandInType, type(base)), {})
+    return kind(original.__name__, (base,), {**names, "__module__": module, "_stands_for": original, **members})
+
+
+def class_instead(base: type) -> Replace:
+    """Legacy callers construct `base`; native callers construct the original."""
+
+    def replace(original: type, patch: Patch) -> type:
+        def __new__(cls: type, *args: Any, **kwargs: Any) -> Any:
+            if cls is replacement and not views.frame_is_legacy(views.caller()):
+                return original(*args, **kwargs)
+            usage.account(patch)
+            construct: Any = base.__new__
+            return construct(cls) if construct is object.__new__ else construct(cls, *args, **kwargs)
+
+        replacement = stand_in(original, base, patch, __new__=__new__, _patch=patch)
+        return replacement
+
+    return replace
+
+
+class ModuleValue:
+    """A module attribute that legacy code reads differently. The module's own entry is left as it is."""
+
+    def __init__(self, patch: Patch, legacy: Callable[[], Any]) -> None:
+        self.patch, self.legacy = patch, legacy
+        self.assigned: Any = ledger.MISSING
+
+    def install_on(self, module: ModuleType, name: str) -> None:
+        self.name = name
+        previous = type(module)
+        module.__class__ = type(previous.__name__, (previous,), {name: self, "__module__": previous.__module__})
+        ledger.on_undo(lambda: object.__setattr__(module, "__class__", previous))
+
+    def legacy_value(self) -> Any:
+        usage.account(self.patch)
+        return self.legacy() if self.assigned is ledger.MISSING else self.assigned
+
+    def __get__(self, module: ModuleType | None, owner: type | None = None) -> Any:
+        if module is None:
+            return self
+        return self.legacy_value() if views.frame_is_legacy(views.caller()) else vars(module)[self.name]
+
+    def __set__(self, module: ModuleType, value: Any) -> None:
+        if views.frame_is_legacy(views.caller()):
+            self.assigned = value
+        else:
+            vars(module)[self.name] = value
+
+
+def value_instead(legacy: Callable[[], Any]) -> Replace:
+    return lambda original, patch: ModuleValue(patch, legacy)
+
+
+def refuse(original: Any, patch: Patch) -> Any:
+    """For a name whose record says unsupported: accounting for the call raises."""
+    return (class_instead(object) if isinstance(original, type) else instead(original))(original, patch)

@@ -1,0 +1,218 @@
+"""Install, bind and uninstall. Patches go on when torch is imported; the backend is bound as late as it must be."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from types import ModuleType
+
+from . import _startup
+from ._backends import discovery
+from ._backends.base import Backend
+from ._core import import_hook, job, ledger, state, usage, views
+from ._core.errors import BackendError, SettingError
+from ._core.settings import Settings, as_variables
+from ._visibility import helpers, selection
+
+TESTED_TORCH = ((2, 6), (2, 16))
+
+_failure: BackendError | None = None  # why the backend could not be loaded; raised at every CUDA use
+_redirection_mark = 0
+
+
+def install(settings: Settings, inherited: bool = False) -> None:
+    if "torch" in sys.modules:
+        importlib.import_module("torch")  # waits, if another thread is still importing it
+    if settings.backend and not inherited:  # a child may register its backend later, as its parent did
+        discovery.named(settings.backend)
+    with state.lock:
+        if not state.installed:
+            _install(settings)
+        elif settings != state.settings:
+            _change(settings)
+
+
+def _install(settings: Settings) -> None:
+    global _redirection_mark
+    usage.forget()
+    with ledger.transaction():
+        ledger.on_undo(_clear_state)
+        state.installed, state.settings = True, settings
+        job.join()
+        _export_settings()
+        _startup.reach_children()
+        _redirection_mark = ledger.mark()
+        if settings.backend != "cuda":
+            selection.follow(discovery.possible(settings.backend))
+            helpers.wrap(settings.helpers)
+        was_imported = "torch" in sys.modules
+        import_hook.when_imported("torch", _patch_torch)
+        if was_imported and state.patched:
+            _warn_about_stale_references()
+
+
+def _export_settings() -> None:
+    for name, value in as_variables(state.settings).items():
+        ledger.set_variable(name, value)
+    if (state.settings.report or state.settings.report_file) and not state.recording:
+        from ._core import report
+
+        state.recording = True
+        report.start()
+
+
+def _change(settings: Settings) -> None:
+    previous, backend = state.settings, state.backend
+    if backend is not None and previous.backend is None and settings.backend == backend.name:
+        previous = previous._replace(backend=backend.name)
+    if all(getattr(settings, name) == getattr(previous, name) for name in ("backend", "devices", "device_memory")):
+        state.settings = settings
+        _export_settings()
+        helpers.wrap(settings.helpers)
+        state.reset()
+    elif backend is not None and state.patched and backend.started:
+        raise SettingError(
+            f"cudashim is already running on {backend.name}, so its backend and devices cannot change. "
+            "Call cudashim.uninstall() first."
+        )
+    else:
+        ledger.undo()
+        try:
+            _install(settings)
+        except BaseException:
+            _install(previous)
+            raise
+
+
+def uninstall() -> None:
+    with state.lock:
+        ledger.undo()
+
+
+def _clear_state() -> None:
+    state.installed = state.recording = False
+    state.settings = Settings()
+    _clear_torch_state()
+
+
+def _clear_torch_state() -> None:
+    global _failure
+    state.patched = False
+    state.backend = _failure = None
+    state.reset()
+
+
+def _choice(final: bool) -> type[Backend] | None:
+    name = state.settings.backend
+    if name is None:
+        return discovery.automatic(final)
+    try:
+        return discovery.named(name)
+    except SettingError:
+        if final:
+            raise
+        return None
+
+
+def _patch_torch(torch: ModuleType) -> None:
+    with state.lock, ledger.transaction():
+        choice = _choice(final=False)
+        if choice is not None and choice.name == "cuda":
+            _stand_aside(choice())
+            return
+        ledger.on_undo(_clear_torch_state)
+        from . import _patches
+        from ._core import patcher
+
+        _check_torch_version(torch)
+        # A plugin goes first, so that we wrap its patches. One that is not imported yet may be late on purpose.
+        early = _load(choice) if choice is not None and choice.plugin in (None, *sys.modules) else None
+        state.patched = True
+        state.reset()
+        patcher.apply(patch for patch in _patches.all_patches() if patch.only_if is None)
+        if early is not None:
+            _activate(early)
+
+
+def _stand_aside(backend: Backend) -> None:
+    ledger.undo(_redirection_mark)
+    backend.load()
+    state.backend = backend
+    job.announce("cuda", "CUDA is left as it is; nothing is patched")
+
+
+def _load(choice: type[Backend]) -> Backend | None:
+    global _failure
+    selection.follow([choice])
+    backend = choice()
+    try:
+        with views.native():
+            backend.load()
+    except BackendError as error:
+        _failure = error
+        return None
+    return backend
+
+
+def _activate(backend: Backend) -> None:
+    from . import _patches
+    from ._core import patcher
+
+    def unbind() -> None:
+        state.backend = None
+        state.reset()
+
+    ledger.on_undo(unbind)
+    state.backend = backend
+    state.reset()
+    patcher.apply(_patches.for_backend(backend))
+    _patches.on_bound(backend)
+    job.announce(backend.name, f"running CUDA code on {backend.describe()}")
+    for rival in discovery.rival_shims():
+        usage.warn_once(f"another CUDA shim is on ({rival}), and the two will conflict. Switch it off.")
+
+
+def bind() -> Backend:
+    if "torch" not in sys.modules:
+        importlib.import_module("torch")
+    with state.lock:
+        if not state.installed:
+            raise RuntimeError("cudashim is not installed. Call cudashim.install() first.")
+        if state.backend is None and _failure is None:
+            with ledger.transaction():
+                choice = _choice(final=True)
+                assert choice is not None
+                if backend := _load(choice):
+                    _activate(backend)
+        if state.backend is None:
+            assert _failure is not None
+            raise _failure.with_traceback(None)
+        return state.backend
+
+
+state.bind = bind
+
+
+def _check_torch_version(torch: ModuleType) -> None:
+    from packaging.version import Version
+
+    oldest, newest = TESTED_TORCH
+    if not oldest <= Version(str(torch.__version__)).release[:2] <= newest:
+        tested = " to ".join(".".join(map(str, version)) for version in TESTED_TORCH)
+        usage.warn_once(f"torch {torch.__version__} is outside the tested range, {tested}. Run `cudashim doctor`.")
+
+
+def _warn_about_stale_references() -> None:
+    stale = []
+    for name, module in list(sys.modules.items()):
+        # Reading a lazy module's attributes in the usual way would load it.
+        namespace = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+        if name not in ("os", "posix", "nt") and views.module_is_legacy(name):
+            held = [key for key, value in list(namespace.items()) if id(value) in ledger.replaced]
+            if held:
+                stale.append(f"{name} ({', '.join(held[:3])}{', ...' * (len(held) > 3)})")
+    if stale:
+        usage.warn_once(
+            f"these modules took names from torch before install(), and keep the unshimmed ones: {'; '.join(stale)}. "
+            "Call cudashim.install() before importing them, or use `python -m cudashim.run`."
+        )

@@ -1,0 +1,1 @@
+PATCHES: list = []

@@ -1,0 +1,198 @@
+"""Carry CUDA_VISIBLE_DEVICES over to the vendors' variables, at install and at each write."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from .._core import ledger, state, usage
+from . import cuda_variable
+
+if TYPE_CHECKING:
+    from .._backends.base import Backend, Visibility
+
+_UNSET = "unset"
+_selections: dict[str, _Selection] = {}  # by the vendor's variable
+_set_by_program: set[str] = set()  # these keep their value at uninstall
+_watching = False
+_writing = False
+
+
+def _differs(reason: str) -> None:
+    from .._core.registry import degraded
+
+    usage.note(cuda_variable.NAME, degraded(reason))
+
+
+def variable_in_force(rule: Visibility) -> str:
+    return next((name for name in rule.outranked_by if name in os.environ), rule.variable)
+
+
+def entries_of(rule: Visibility, value: str | None) -> list[str] | None:
+    """The devices that a vendor's variable lists. None means all of them."""
+    if value is None or (rule.empty_shows_all and value.strip() in ("", "default")):
+        return None
+    entries = [entry.strip() for entry in value.split(",")]
+    entries = [] if value in (rule.nothing, "", "-1") else entries
+    return entries if rule.keeps_order else _ascending(entries)
+
+
+def _ascending(entries: list[str]) -> list[str]:
+    return sorted(entries, key=lambda entry: [part.zfill(9) for part in entry.split(".")])
+
+
+def value_for(rule: Visibility, entries: list[str]) -> str:
+    ordered = entries if rule.keeps_order else _ascending(entries)
+    if ordered != entries:
+        _differs(f"{rule.variable} cannot reorder devices, so {','.join(entries)} is used as {','.join(ordered)}")
+    return ",".join(ordered) or rule.nothing
+
+
+class _Selection:
+    """One vendor's variable: what was set from outside (the allocation), and what we wrote over it."""
+
+    def __init__(self, rule: Visibility) -> None:
+        self.rule, self.variable = rule, variable_in_force(rule)
+        self.note_name = f"_CUDASHIM_{self.variable}"  # tells a child which value is ours, and what it replaced
+        self.at_install = current = os.environ.get(self.variable)
+        self.written = current
+        written, allocation, same_ids = (*os.environ.get(self.note_name, "").split("|"), "", "")[:3]
+        if self.note_name in os.environ and written == (_UNSET if current is None else current):
+            self.allocation, self.same_ids = None if allocation == _UNSET else allocation, bool(same_ids)
+        else:
+            self.allocate(current, os.environ.get(cuda_variable.NAME))
+
+    def allocate(self, value: str | None, cuda: str | None) -> None:
+        self.allocation = value
+        # A scheduler sets both to the same ids. CUDA's later values then use those ids too.
+        self.same_ids = bool(value and cuda and value.replace(" ", "") == cuda.replace(" ", ""))
+
+    def pick(self, cuda: str) -> list[str] | None:
+        wanted = cuda_variable.parse(cuda)
+        allocation = entries_of(self.rule, self.allocation)
+        if self.same_ids and allocation is not None and set(wanted) <= set(allocation):
+            return wanted
+        if any(map(cuda_variable.is_uuid, wanted)):
+            _differs(f"it lists NVIDIA UUIDs, which name no device here, so {self.variable} is left as it was")
+            return None
+        if allocation is None:
+            return wanted
+        inside = next((n for n, entry in enumerate(wanted) if int(entry) >= len(allocation)), len(wanted))
+        return [allocation[int(entry)] for entry in wanted[:inside]]
+
+    def carry(self, cuda: str | None) -> None:
+        picked = None if cuda is None else self.pick(cuda)
+        self.write(self.allocation if picked is None else value_for(self.rule, picked))
+
+    def write(self, value: str | None) -> None:
+        global _writing
+        parts = [_UNSET if part is None else part for part in (value, self.allocation)]
+        _writing = True
+        try:
+            ledger.write_variable(self.variable, value)
+            ledger.write_variable(self.note_name, "|".join([*parts, "1" * self.same_ids]))
+        finally:
+            _writing = False
+        self.written = value
+
+
+def follow(backends: Iterable[type[Backend]]) -> None:
+    """Keep these backends' variables in step with CUDA's until the ledger is undone."""
+    if not _watching:
+        _watch_writes()
+    for backend in backends:
+        if backend.visibility and variable_in_force(backend.visibility) not in _selections:
+            _follow(_Selection(backend.visibility))
+
+
+def _follow(selection: _Selection) -> None:
+    note = os.environ.get(selection.note_name)
+
+    def stop() -> None:
+        del _selections[selection.variable]
+        if os.environ.get(selection.variable) == selection.written and selection.variable not in _set_by_program:
+            ledger.write_variable(selection.variable, selection.at_install)
+        _set_by_program.discard(selection.variable)
+        ledger.write_variable(selection.note_name, note)
+
+    _selections[selection.variable] = selection
+    ledger.on_undo(stop)
+    selection.carry(os.environ.get(cuda_variable.NAME))
+
+
+def write_cuda(value: str, carry: bool) -> None:
+    global _writing
+    _writing = not carry
+    try:
+        os.environ[cuda_variable.NAME] = value
+    finally:
+        _writing = False
+
+
+def _watch_writes() -> None:
+    """os.environ calls these by name. An audit hook would see them too, but slows every frame look-up for good."""
+    global _watching
+
+    def watched(original: Callable[..., None]) -> Callable[..., None]:
+        def write(name: Any, *value: Any) -> None:
+            if _watching and not _writing:
+                _on_write(os.fsdecode(name), os.fsdecode(value[0]) if value else None)
+            original(name, *value)
+
+        return write
+
+    def stop() -> None:
+        global _watching
+        _watching = False
+
+    for name in ("putenv", "unsetenv"):
+        ledger.set_attribute(os, name, watched(getattr(os, name)))
+    _watching = True
+    ledger.on_undo(stop)
+
+
+def _warn_if_too_late(name: str, value: str | None) -> bool:
+    backend = state.backend
+    if backend is None or not state.patched or not backend.started:
+        return False
+    if value != os.environ.get(name):
+        usage.warn_once(
+            f"{name} was changed after the device was first used. As on CUDA, that affects only new processes. "
+            "Set it before the first CUDA call.",
+            key="late selection",
+        )
+    return True
+
+
+def _on_write(name: str, value: str | None) -> None:
+    if name == cuda_variable.NAME:
+        if not _warn_if_too_late(name, value):
+            for selection in list(_selections.values()):
+                selection.carry(value)
+    elif (selection := _selections.get(name)) and value != selection.written:
+        # The program set the vendor's variable itself: that is the new allocation, and the latest word.
+        _set_by_program.add(name)
+        selection.allocate(value, os.environ.get(cuda_variable.NAME))
+        selection.write(value)
+
+
+def usable_count(backend: Backend) -> int:
+    """How many devices CUDA_VISIBLE_DEVICES leaves. This starts the backend's runtime."""
+    value = os.environ.get(cuda_variable.NAME)
+    wanted = None if value is None else cuda_variable.parse(value)
+    if wanted == []:
+        return 0
+    count = backend.real_count()
+    rule = backend.visibility
+    if count == 0 and wanted is None and not (rule and variable_in_force(rule) in os.environ):
+        raise backend.unusable("it found no device. Check its driver")
+    if wanted is not None and rule is None and not any(map(cuda_variable.is_uuid, wanted)):
+        wanted = wanted[: next((n for n, entry in enumerate(wanted) if int(entry) >= count), len(wanted))]
+        count = len(wanted)
+        if wanted != [str(n) for n in range(count)] and not backend.on_host:
+            _differs(f"{backend.name} has no visibility variable, so its first devices are used in place of {value}")
+    if count == 0:
+        selected = f"{cuda_variable.NAME}={value}" if value else rule and variable_in_force(rule)
+        _differs(f"{selected} leaves no {backend.name} device, so the program sees no GPU and may run on the CPU")
+    return count
