@@ -29,11 +29,15 @@ _USUAL = """Stream Event default_stream default_generators empty_cache memory_al
     mem_get_info set_per_process_memory_fraction reset_accumulated_memory_stats get_rng_state"""
 
 
+# These have tested paths of their own for every vendor that has a file here.
+HUGGING_FACE = ("transformers", "accelerate", "diffusers")
+
+
 class Backend:
     name = ""
     device_type = ""
     plugin: str | None = None  # the package whose import registers the device
-    own_packages: tuple[str, ...] = ()
+    own_packages: tuple[str, ...] = ()  # besides the plugin, those that see the truth
     on_host = False  # its tensors are host tensors
     visibility: Visibility | None = None
     collectives: str | None = None  # None: what torch has registered for the device, else gloo through the host
@@ -101,7 +105,7 @@ class Backend:
         """Call a function of the device's module for one device, however that function takes it."""
         function = getattr(self.module, name)
         if _positional_count(function) > len(leading):
-            return function(*leading, index)
+            return function(*leading, self.device(index).index)
         with self.on_device(index):
             return function(*leading)
 
@@ -132,6 +136,10 @@ class Backend:
                 f"CUDA error: invalid device ordinal. cuda:{index} was asked for, and {self.name} shows "
                 f"{count} device{'s' * (count != 1)}.{advice}"
             )
+
+    def claim(self, index: int | None) -> None:
+        """Work is about to be placed on this device."""
+        self.check_index(index)
 
     def device(self, index: int | None) -> torch.device:
         if index not in self._devices:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base import Backend, below_torch
+from .base import HUGGING_FACE, Backend, below_torch
 
 
 class MpsBackend(Backend):
     name = "mps"
+    own_packages = HUGGING_FACE
     float64 = False
     pins_memory = False  # memory is unified
     lacks = "Stream default_stream default_generators max_memory_allocated reset_accumulated_memory_stats"

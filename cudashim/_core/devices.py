@@ -58,7 +58,7 @@ def _find_route(device: Any) -> Any:
     target = None
     if cuda is not None:
         backend = state.bound()
-        backend.check_index(cuda.index)
+        backend.claim(cuda.index)
         target = backend.device(cuda.index)
     elif _names_backend(device):
         warn_about_naming()
@@ -97,7 +97,8 @@ def show(real: torch.device) -> torch.device:
     except KeyError:
         on_backend = real.type not in ("cpu", "meta") and real.type == state.bound().device_type
         if on_backend:
-            shown[real] = torch.device("cuda") if real.index is None else torch.device("cuda", real.index)
+            index = state.bound().index_of(real)
+            shown[real] = torch.device("cuda") if index is None else torch.device("cuda", index)
         else:
             shown[real] = None
         return shown[real] or real

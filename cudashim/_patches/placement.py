@@ -53,13 +53,14 @@ def is_on_backend(device: Any) -> bool:
     return str(device).partition(":")[0] == backend.device_type
 
 
-def narrow(call: str, device: Any, dtype: Any) -> torch.dtype | None:
+def narrow(call: str | None, device: Any, dtype: Any) -> torch.dtype | None:
     """The dtype to use instead, if the device lacks this one."""
-    if isinstance(dtype, (torch.dtype, type)) and dtype in NARROWER and is_on_backend(device):
-        if not state.bound().has_float64():
-            usage.note(call, NARROWED)
-            return NARROWER[dtype]
-    return None
+    is_wide = isinstance(dtype, (torch.dtype, type)) and dtype in NARROWER
+    if not is_wide or not is_on_backend(device) or state.bound().has_float64():
+        return None
+    if call:
+        usage.note(call, NARROWED)
+    return NARROWER[dtype]
 
 
 def settle(tensor: torch.Tensor, side: int | None) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copyreg
 import sys
 import threading
@@ -19,9 +20,20 @@ from . import placement, storages
 
 class _Saving(threading.local):
     depth = 0
+    key: tuple[str, str] | None = None
 
 
 _saving = _Saving()
+
+
+@contextlib.contextmanager
+def renaming_key(old: str, new: str) -> Iterator[None]:
+    """Have torch.save rename one top-level key, for a library that files something under the vendor's name."""
+    outer, _saving.key = _saving.key, (old, new)
+    try:
+        yield
+    finally:
+        _saving.key = outer
 
 
 def _tag(storage: Any) -> str | None:
@@ -70,6 +82,9 @@ def _reduce_device(device: torch.device) -> Any:
 
 def _save(original: Any, patch: Patch) -> Wrapper:
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        if _saving.key and args and type(args[0]) is dict:
+            old, new = _saving.key
+            args = ({new if key == old else key: value for key, value in args[0].items()}, *args[1:])
         _saving.depth += 1
         try:
             return wrapped(*args, **kwargs)

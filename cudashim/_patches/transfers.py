@@ -122,7 +122,12 @@ def _type_as(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> 
 
 def _widening(dtype: torch.dtype) -> Any:
     def cast(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
-        narrower = not state.direct and placement.narrow("torch.Tensor.double", tensors.real_device(tensor), dtype)
+        if state.direct:
+            return wrapped(*args, **kwargs)
+        # GradScaler widens only to invert its scale, which is no business of the program's.
+        frame = views.outside_caller()
+        quietly = frame is not None and views.module_of(frame.f_globals).endswith("grad_scaler")
+        narrower = placement.narrow(None if quietly else "torch.Tensor.double", tensors.real_device(tensor), dtype)
         return plain_to(tensor)(narrower, *args, **kwargs) if narrower else wrapped(*args, **kwargs)
 
     return request(cast)
@@ -139,7 +144,8 @@ def _parse_to(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     else:
         parsed = wrapped(device, dtype, *flags, **rest)
     # The parser makes a new device object, and the cpu backend tells sides apart by identity.
-    return (device if isinstance(device, torch.device) else parsed[0], *parsed[1:])
+    device = device if isinstance(device, torch.device) else parsed[0]
+    return (devices.show(device) if views.frame_is_legacy(views.outside_caller()) else device, *parsed[1:])
 
 
 def _may_lack_float64(backend: Any) -> bool:
@@ -151,6 +157,7 @@ _CUDA = Patch("torch:Tensor.cuda", request(_cuda), placement.support)
 PATCHES = [
     _TO,
     _CUDA,
+    Patch("torch._subclasses.functional_tensor:FunctionalTensor.cuda", request(_cuda)),
     Patch("torch._C._nn:_parse_to", request(_parse_to)),
     Patch("torch:Tensor.cpu", request(_cpu), only_if=on_host),
     Patch("torch:Tensor.type_as", request(_type_as), only_if=on_host),

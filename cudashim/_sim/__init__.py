@@ -26,7 +26,7 @@ def load(
     devices: int = 2,
     memory: int = 8 << 30,
     float64: bool = True,
-    collectives: str = "simccl",
+    collectives: str | None = "simccl",
     read_visible: Callable[[int], list[int]] = _read_own_variable,
     dress: Callable[[ModuleType], ModuleType] | None = None,
 ) -> ModuleType:
@@ -50,7 +50,7 @@ def load(
     torch._register_device_module(name, module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     python_kernels.register()
-    if torch.distributed.is_available():
+    if collectives and torch.distributed.is_available():
         from .. import _staged_collectives
 
         _staged_collectives.register(collectives, name, "PrivateUse1")

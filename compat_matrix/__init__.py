@@ -1,0 +1,1 @@
+"""Small CUDA-only programs, and what each backend makes of them."""
