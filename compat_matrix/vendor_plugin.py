@@ -223,6 +223,11 @@ def patch_torch():
         torch.distributed.init_process_group = without_device_id
 
 
+def npu_fusion_attention(*args, **kwargs):
+    """transformers imports this name from torch_npu."""
+    raise NotImplementedError("the simulator has no vendor kernels")
+
+
 def autoload():
     """The entry point. Importing the package has done the work."""
 

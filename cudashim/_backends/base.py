@@ -50,6 +50,8 @@ class Backend:
     switches: Mapping[str, str] = {}  # ours: the dotted path of the vendor's, below torch
     compile_backend: str | None = None
     plugin_extends_inductor = False  # it registers a code generator, perhaps only when Inductor first runs
+    has_triton = False
+    raises_out_of_memory = True  # as torch.OutOfMemoryError
     float64: bool | None = None  # None: probe the device
     pins_memory: bool | None = None
     # What the vendor's module is known to have, for answering about a device that this machine lacks.

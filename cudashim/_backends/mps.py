@@ -10,6 +10,7 @@ from .base import HUGGING_FACE, Backend, below_torch
 class MpsBackend(Backend):
     name = "mps"
     own_packages = HUGGING_FACE
+    raises_out_of_memory = False
     float64 = False
     pins_memory = False  # memory is unified
     lacks = "Stream default_stream default_generators max_memory_allocated reset_accumulated_memory_stats"

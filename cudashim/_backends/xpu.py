@@ -14,6 +14,7 @@ class XpuBackend(Backend):
     # The driver skips entries that are out of range, so one that no machine has hides everything.
     visibility = Visibility("ZE_AFFINITY_MASK", keeps_order=False, empty_shows_all=True, nothing="4095")
     collectives = "xccl"
+    has_triton = True
     graph_class = "XPUGraph"
     profiler_activity = "XPU"
     markers = "profiler.itt"

@@ -10,7 +10,7 @@ import os
 import runpy
 import sys
 from collections.abc import Callable, Iterator
-from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
+from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -70,7 +70,11 @@ def _prepare(rest: list[str], safe_path: bool) -> tuple[Callable[[dict[str, Any]
         value, *arguments = [target[2:], *rest[1:]] if target[2:] else rest[1:]
         sys.argv = [target[:2], *arguments]
         if target[:2] == "-m":
-            return lambda namespace: _run_module_as_main(value), None if safe_path else os.getcwd()
+            folder = None if safe_path else os.getcwd()
+            top = value.partition(".")[0]
+            if not (top.isidentifier() and importlib.util.find_spec(top)) and not PathFinder.find_spec(top, [folder or ""]):
+                fail(f"no module named {top!r}. Check its spelling, and that it is installed in this environment.")
+            return lambda namespace: _run_module_as_main(value), folder
         return lambda namespace: _run_command(value, namespace), None if safe_path else ""
     sys.argv = rest or [""]
     if target in ("", "-"):
@@ -81,6 +85,8 @@ def _prepare(rest: list[str], safe_path: bool) -> tuple[Callable[[dict[str, Any]
         fail(f"unknown flag {target}. Python's own flags go first: python {target} -m cudashim.run ...")
     path = os.path.join(os.getcwd(), target) if target != "." else os.getcwd()
     if _is_importable_container(path):
+        if PathFinder.find_spec("__main__", [path]) is None:
+            fail(f"{target!r} has no __main__.py. Give the path of a Python script.")
         return lambda namespace: _run_module_as_main("__main__", alter_argv=False), path
     try:
         with open(path, "rb") as file:

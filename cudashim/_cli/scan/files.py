@@ -1,0 +1,91 @@
+"""Find the files to scan, and read them however they were saved."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import re
+import tokenize
+from collections.abc import Iterator
+
+SIZE_LIMITS = {"python": 2 << 20, "shell": 2 << 20, "notebook": 50 << 20}
+MAX_DEPTH = 100
+_KINDS = {
+    **dict.fromkeys((".py", ".pyw"), "python"),
+    **dict.fromkeys((".sh", ".bash", ".zsh", ".slurm", ".sbatch"), "shell"),
+    ".ipynb": "notebook",
+    ".cu": "cuda",
+}
+_SKIPPED = {".git", ".hg", ".svn", ".tox", ".nox", ".ipynb_checkpoints", "__pycache__", "node_modules", "site-packages"}
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Refused(Exception):
+    """The file cannot be scanned."""
+
+
+def kind_of(path: str) -> str:
+    """Empty for a file that is of no interest."""
+    suffix = os.path.splitext(path)[1].lower()
+    if os.path.isdir(path):
+        return "python"  # reached only when it could not be listed; reading it says why
+    if suffix or not os.path.isfile(path):
+        return _KINDS.get(suffix, "")
+    try:
+        with open(path, "rb") as file:
+            interpreter = re.match(rb"#!.*?\b(python|(?:ba|z|da)?sh\b)", file.readline(200))
+    except OSError:
+        return ""
+    return "" if not interpreter else "python" if interpreter[1] == b"python" else "shell"
+
+
+def find(root: str, depth: int = 0) -> Iterator[str]:
+    """Links to folders are not followed, so there are no loops."""
+    if not os.path.isdir(root):
+        yield from [root] if kind_of(root) else []
+        return
+    try:
+        entries = sorted(os.scandir(root), key=lambda entry: entry.name)
+    except OSError:
+        yield root
+        return
+    if depth > MAX_DEPTH:
+        yield root
+    elif depth == 0 or not any(entry.name in _ENVIRONMENT_MARKS for entry in entries):
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from find(entry.path, depth + 1) if entry.name not in _SKIPPED else ()
+            elif os.path.isfile(entry.path) and kind_of(entry.path):
+                yield entry.path
+
+
+def read(path: str, kind: str) -> str:
+    if not os.path.isfile(path):
+        raise Refused(f"not a plain file, or a folder that is unreadable or over {MAX_DEPTH} levels deep")
+    try:
+        if os.path.getsize(path) > SIZE_LIMITS[kind]:
+            raise Refused(f"larger than {SIZE_LIMITS[kind] >> 20} MiB")
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise Refused(str(error.strerror).lower()) from None
+    return re.sub(r"\r\n?", "\n", _decode(data)).lstrip("\ufeff").rstrip("\x1a")
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _BOMS:
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    if data[:200].count(0) > len(data[:200]) // 3:  # UTF-16 with no mark
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    try:
+        return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])
+    except (SyntaxError, UnicodeError, LookupError):
+        return data.decode("latin-1")

@@ -1,0 +1,106 @@
+"""What the scanner knows about a dotted name: from the patch registry, the installed torch, and a list of packages."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from importlib.machinery import PathFinder
+from types import ModuleType
+
+from ..._backends import discovery
+from ..._backends.base import Backend
+from ..._core import views
+from ..._core.registry import Fidelity, Patch
+from .findings import Finding, cuda_package
+
+CUDA_PACKAGES = tuple(
+    """apex amp_C bitsandbytes causal_conv1d cuda.bindings cuda.core cudf cuml cupy cupyx deep_gemm
+    diff_gaussian_rasterization flash_attn flash_attn_interface flashinfer GPUtil gpustat mamba_ssm numba.cuda
+    nvdiffrast nvidia nvidia_smi pycuda pynvml simple_knn tensorrt tinycudann torch_tensorrt transformer_engine
+    triton xformers""".split()
+)
+_FLOAT64 = ("torch.float64", "torch.double", "torch.complex128", "torch.cuda.DoubleTensor")
+
+
+@functools.cache
+def _records() -> dict[str, Patch]:
+    from ... import _patches
+
+    records: dict[str, Patch] = {}
+    for patch in _patches.all_patches():
+        module, _, attribute = patch.target.partition(":")
+        for exporter in (module, *patch.aliases):
+            records.setdefault(f"{exporter}.{attribute}", patch)
+    return records
+
+
+def is_recorded(name: str) -> bool:
+    return name in _records()
+
+
+def _missing_part(name: str) -> str | None:
+    """The shortest start of a torch name that this torch lacks. Nothing is imported to find out."""
+    path, *parts = name.split(".")
+    owner: object = sys.modules[path]
+    for part in parts:
+        if not isinstance(owner, ModuleType):
+            return None
+        path = f"{path}.{part}"
+        if path not in sys.modules and part not in vars(owner):
+            if PathFinder.find_spec(part, getattr(owner, "__path__", [])) is not None:
+                return None
+            if not hasattr(owner, part):
+                return path
+        owner = sys.modules.get(path) or getattr(owner, part)
+    return None
+
+
+def float64(backend: Backend, line: int) -> Finding | None:
+    if backend.has_float64():
+        return None
+    advice = "Check that float32 is precise enough, or keep these tensors on the CPU."
+    return Finding("difference", f"{backend.name} has no float64, so on the device it becomes float32", advice, line)
+
+
+def knows_backend(backend: Backend, line: int) -> Finding:
+    what = f"this code knows {backend.name} itself, but will be shown CUDA"
+    return Finding("difference", what, "Pass --native with its package's name, or run it without cudashim.", line)
+
+
+@functools.cache
+def about(name: str, backend: Backend) -> Finding | None:
+    """The finding for a use of `name`, at line 0."""
+    if backend.plugin and views.within(name, (backend.plugin,)):
+        return knows_backend(backend, 0)
+    package = next((package for package in CUDA_PACKAGES if views.within(name, (package,))), None)
+    if package and not (package == "triton" and backend.has_triton):
+        return cuda_package(package, 0)
+    if not name.startswith("torch."):
+        return None
+    records, parts = _records(), name.split(".")
+    if parts[1] == backend.device_type and not backend.on_host:
+        return knows_backend(backend, 0)
+    if name in _FLOAT64:
+        return float64(backend, 0)
+    if name.endswith(".OutOfMemoryError") and not backend.raises_out_of_memory:
+        return Finding("difference", f"{backend.name} raises a plain RuntimeError when memory runs out", "Catch that.", 0)
+    patch = next(filter(None, (records.get(".".join(parts[:n])) for n in range(len(parts), 1, -1))), None)
+    if patch is not None:
+        return _from_record(patch, backend)
+    missing = None if parts[1] in (*discovery.known, "xla") and parts[1] != "cuda" else _missing_part(name)
+    if missing is None:
+        return None
+    what = f"{missing} does not exist in torch {sys.modules['torch'].__version__}"
+    return Finding("blocker", what, "Update the code, or install the torch that it was written for.", 0)
+
+
+def _from_record(patch: Patch, backend: Backend) -> Finding | None:
+    from ..._patches import placement
+
+    support = patch.support_on(backend)
+    # A factory's record is about its use with a CUDA device, which its name alone does not show.
+    if support.fidelity is Fidelity.DIRECT or patch.support is placement.support:
+        return None
+    severity = {Fidelity.UNSUPPORTED: "blocker", Fidelity.DEGRADED: "difference"}.get(support.fidelity, "note")
+    advice = "Check that the program tolerates this; --strict stops at it." if severity == "difference" else ""
+    return Finding(severity, f"{patch.name} is {support.fidelity.value}: {support.reason}", support.advice or advice, 0)

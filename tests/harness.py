@@ -1,0 +1,105 @@
+"""Run test programs in real processes.
+
+`run` starts a new interpreter. `@program` forks one that has imported torch under the shim, which is much quicker.
+"""
+
+import ast
+import atexit
+import functools
+import inspect
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from compat_matrix import profiles
+
+ROOT = Path(__file__).parent.parent
+VENDORS = tuple(profiles.PACKAGES)
+_plugins = tempfile.TemporaryDirectory(prefix="plugins-")
+atexit.register(_plugins.cleanup)
+
+
+def environment(backend=None, **more):
+    ours = ("CUDASHIM_", "_CUDASHIM_", "CUDA_VISIBLE", "SIM_", "PYTHONPATH", "PYTEST_")
+    env = {k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "CUDASHIM_CACHE_DIR"}
+    env.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
+    if backend in VENDORS:
+        env["PYTHONPATH"] = str(profiles.install(backend, Path(_plugins.name, backend)))
+    return {**env, **{name: str(value) for name, value in more.items()}}
+
+
+def python(*arguments, check=True, env=None, **options):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=env or environment(), capture_output=True, text=True, timeout=300, **options)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def run(source, *flags, backend="sim", check=True, shim=True, cwd=None, **variables):
+    """Run source as a script, under the runner unless `shim` is false."""
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(cwd or folder, "program.py")
+        script.write_text(textwrap.dedent(source))
+        runner = ["-m", "cudashim.run", *(["--backend", backend] if backend else []), *flags] if shim else []
+        return python(*runner, script, check=check, env=environment(backend, **variables), cwd=script.parent)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@functools.cache
+def _fork_server(backend, flags, variables):
+    runner = [sys.executable, "-m", "cudashim.run", "--quiet", "--backend", backend, "--devices", "2", *flags]
+    command = [*runner, str(Path(__file__).with_name("fork_server.py"))]
+    env = environment(backend, **dict(variables))
+    server = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    atexit.register(server.communicate)
+    return server
+
+
+def run_forked(script, backend, folder, flags=(), **variables):
+    server = _fork_server(backend, tuple(flags), tuple(variables.items()))
+    print(json.dumps([str(script), str(folder)]), file=server.stdin, flush=True)
+    status = int(server.stdout.readline())
+    return subprocess.CompletedProcess(script, status, *(Path(folder, name).read_text() for name in ("out", "err")))
+
+
+def _as_script(function):
+    """The test module's imports, then the function's body as top-level code on the lines where it stands."""
+    source = inspect.getsource(inspect.getmodule(function))
+    tree, lines = ast.parse(source), source.splitlines()
+    imports = [n for n in tree.body if isinstance(n, (ast.Import, ast.ImportFrom)) and "harness" not in ast.unparse(n)]
+    node = next(n for n in tree.body if getattr(n, "name", None) == function.__name__)
+    body = textwrap.dedent("\n".join(lines[node.lineno : node.end_lineno]))
+    return "; ".join(map(ast.unparse, imports)) + "\n" * node.lineno + body + "\n"
+
+
+def program(*backends, flags=(), fresh=False, **variables):
+    """Run the test's body as a CUDA-only script on each backend. It must pass, and give no warning of ours."""
+
+    def decorate(function):
+        @pytest.mark.parametrize("backend", backends or ["sim"])
+        def test(backend, tmp_path):
+            script = tmp_path / "program.py"
+            script.write_text(_as_script(function))
+            if fresh:
+                done = run(script.read_text(), "--devices", "2", *flags, backend=backend, cwd=tmp_path, **variables)
+            else:
+                done = run_forked(script, backend, tmp_path, flags, **variables)
+            assert done.returncode == 0, done.stdout + done.stderr
+            assert "CudaShimWarning" not in done.stderr, done.stderr
+
+        test.__name__, test.__doc__ = function.__name__, function.__doc__
+        return test
+
+    return decorate

@@ -1,0 +1,34 @@
+"""The compatibility cases. A listed failure that passes is an error too."""
+
+import pytest
+from harness import ROOT, VENDORS, environment, python, run_forked
+
+from compat_matrix import expected
+from compat_matrix.run import cases
+
+COLUMNS = [
+    pytest.param(backend, case, id=f"{backend}-{case.stem}")
+    for backend in ("sim", "cpu", *VENDORS)
+    for case in cases(libraries=backend in ("sim", "npu"))
+]
+
+
+@pytest.mark.parametrize(("backend", "case"), COLUMNS)
+def test_case(backend, case, tmp_path, request):
+    if reason := expected.reasons(backend).get(case.stem):
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+    if backend == "sim":  # as a user would run it, and on a device that catches missing waits
+        env = environment(SIM_CHECK_SYNC=1)
+        done = python("-m", "cudashim.run", "--backend", "sim", case, env=env, cwd=tmp_path, check=False)
+    else:
+        done = run_forked(case, backend, tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+def test_expected_failures_name_real_cases():
+    names = {path.stem for path in (ROOT / "compat_matrix").glob("cases*/*.py")}
+    assert all(set(expected.reasons(backend)) <= names for backend in expected.FAILURES)
+
+
+def test_rendered_tables_are_current():
+    python("-m", "compat_matrix.render", "--check", cwd=ROOT)
