@@ -2,6 +2,7 @@
 
 EVERYWHERE = {"`torch.device(0)` is made by torch's own C class, and names the real device": "device_from_integer"}
 NO_FLOAT64 = {"the device has no float64": "float64_precision"}
+ONE_DEVICE = {"there is one device": "two_gpu_data_parallel two_gpu_ddp two_gpu_visible_devices"}
 
 FAILURES = {
     "cuda": {},
@@ -21,7 +22,12 @@ FAILURES = {
     "mlu": NO_FLOAT64,
     "xpu": NO_FLOAT64,
     "hpu": {**NO_FLOAT64, "a process has one device": "two_gpu_data_parallel two_gpu_data_parallel_defaults"},
-    "mps": {**NO_FLOAT64, "there is one device": "two_gpu_data_parallel two_gpu_ddp two_gpu_visible_devices"},
+    "mps": {**NO_FLOAT64, **ONE_DEVICE},
+    "vulkan": {
+        **ONE_DEVICE,
+        "host and device tensors can be mixed": "mixed_devices_raise",
+        "the plugin's factories ignore the default dtype": "default_tensor_type",
+    },
 }
 
 

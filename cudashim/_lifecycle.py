@@ -205,12 +205,13 @@ def _check_torch_version(torch: ModuleType) -> None:
 def _warn_about_stale_references() -> None:
     stale = []
     for name, module in list(sys.modules.items()):
-        # Reading a lazy module's attributes in the usual way would load it.
-        namespace = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-        if name not in ("os", "posix", "nt") and views.module_is_legacy(name):
-            held = [key for key, value in list(namespace.items()) if id(value) in ledger.replaced]
-            if held:
-                stale.append(f"{name} ({', '.join(held[:3])}{', ...' * (len(held) > 3)})")
+        package = name.partition(".")[0]
+        if package == "torch" or package in sys.stdlib_module_names or not issubclass(type(module), ModuleType):
+            continue
+        namespace = object.__getattribute__(module, "__dict__").copy()  # the usual way would load a lazy module
+        if not ledger.replaced.keys().isdisjoint(map(id, namespace.values())) and views.module_is_legacy(name):
+            held = [key for key, value in namespace.items() if id(value) in ledger.replaced]
+            stale.append(f"{name} ({', '.join(held[:3])}{', ...' * (len(held) > 3)})")
     if stale:
         usage.warn_once(
             f"these modules took names from torch before install(), and keep the unshimmed ones: {'; '.join(stale)}. "

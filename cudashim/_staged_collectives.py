@@ -17,6 +17,11 @@ _libraries: dict[str, torch.library.Library] = {}
 
 # Every other operator writes to its first argument.
 _WRITE_NOTHING = ("send", "barrier", "monitored_barrier_")
+# NCCL asks only that the sizes agree, where gloo wants the parts stacked along the first dimension.
+_BY_SIZE = (
+    *("_allgather_base_", "allgather_into_tensor_coalesced_"),
+    *("_reduce_scatter_base_", "reduce_scatter_tensor_coalesced_"),
+)
 
 
 def register(name: str, device_type: str, dispatch_key: str) -> None:
@@ -56,7 +61,8 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
     def stage(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.device.type != device_type:
             raise RuntimeError(f"Tensors must be on {device_type}, but {name} got one on {tensor.device}")
-        return tensor.detach().cpu() if tensor.is_sparse else tensor.detach().cpu().contiguous()
+        host = tensor.detach().cpu()
+        return host if host.is_sparse else host.reshape(-1).contiguous() if name in _BY_SIZE else host.contiguous()
 
     staged = list(tree_map_only(torch.Tensor, stage, args))
     position = next(i for i, argument in enumerate(op._schema.arguments) if argument.name == "process_group")
@@ -72,7 +78,7 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
         work.wait()
         with torch.no_grad():
             for output, host in zip(outputs, tree_leaves(staged[0]), strict=True):
-                (output if output.is_sparse else output.data).copy_(host)
+                output.copy_(host) if output.is_sparse else output.data.copy_(host.view(output.shape))
         future.set_result(outputs)
 
     def finish_in_background() -> None:

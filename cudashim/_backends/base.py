@@ -50,6 +50,7 @@ class Backend:
     switches: Mapping[str, str] = {}  # ours: the dotted path of the vendor's, below torch
     compile_backend: str | None = None
     plugin_extends_inductor = False  # it registers a code generator, perhaps only when Inductor first runs
+    one_device_per_process = False
     has_triton = False
     raises_out_of_memory = True  # as torch.OutOfMemoryError
     float64: bool | None = None  # None: probe the device
@@ -218,8 +219,8 @@ class Backend:
     def can_pin(self) -> bool:
         if self.pins_memory is None and self.loaded and self.device_count():
             try:
-                torch._C._VariableFunctions.empty(1, device="cpu", pin_memory=True)
-                self.pins_memory = True
+                probe = torch._C._VariableFunctions.empty(1, device="cpu", pin_memory=True)
+                self.pins_memory = torch._C.TensorBase.is_pinned(probe)
             except RuntimeError:
                 self.pins_memory = False
         return self.pins_memory is not False

@@ -20,6 +20,7 @@ class HpuBackend(Backend):
     profiler_activity = "HPU"
     compile_backend = "hpu_backend"
     float64 = False
+    one_device_per_process = True
     lacks = "empty_cache default_generators set_per_process_memory_fraction"
     extras = "memory_summary can_device_access_peer utilization memory_usage set_sync_debug_mode get_sync_debug_mode"
 

@@ -50,7 +50,7 @@ class _Mark:
 
 def storage_of(tensor: torch.Tensor) -> Any:
     """None for sparse tensors, and for the wrappers that transforms and compilers work with."""
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
         return None
     try:
         with torch._C.DisableTorchFunction():

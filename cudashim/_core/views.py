@@ -35,8 +35,13 @@ _blocks: ContextVar[tuple[object, ...]] = ContextVar("cudashim.native", default=
 state.on_reset(verdicts.clear)
 
 
+@functools.cache
+def _prefixes(packages: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"{package}." for package in packages)
+
+
 def within(module: str, packages: tuple[str, ...]) -> bool:
-    return any(module == package or module.startswith(package + ".") for package in packages)
+    return f"{module}.".startswith(_prefixes(packages))
 
 
 def module_is_legacy(module: str) -> bool:

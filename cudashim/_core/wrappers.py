@@ -245,7 +245,9 @@ class ModuleValue:
 
     def __set__(self, module: ModuleType, value: Any) -> None:
         if views.frame_is_legacy(views.caller()):
-            self.assigned = value
+            # unittest.mock restores what it found in the module's own entry.
+            restoring = self.assigned is not ledger.MISSING and value is vars(module)[self.name]
+            self.assigned = ledger.MISSING if restoring else value
         else:
             vars(module)[self.name] = value
 

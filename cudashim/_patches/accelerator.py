@@ -97,7 +97,7 @@ PATCHES += [
 
 def _renaming(original: Any, patch: Patch) -> Any:
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        if patch.target.endswith(":set_device"):
+        if patch.target.endswith(":set_device") and views.frame_is_legacy(views.caller()):
             devices.warn_about_naming()
         return wrapped(*map(_rename_spelled, args), **{key: _rename_spelled(value) for key, value in kwargs.items()})
 

@@ -130,7 +130,20 @@ def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, A
         plain_values, plain_options = _constants(values, options)
         answer = target._self_legacy(*plain_values, **plain_options)
         return _properties(tx, answer) if patch.target.endswith("properties") else _build(tx, answer)
+    if patch is not None and patch.target.endswith(":synchronize"):
+        return _synchronize(tx, next(iter((*values, *options.values())), None))
     return _break_graph(patch.name if patch else target.__name__)
+
+
+def _synchronize(tx: Any, device: Any) -> Any:
+    from torch._dynamo.variables import TorchInGraphFunctionVariable
+
+    backend = state.bound()
+    if backend.on_host:
+        return _build(tx, None)
+    _guard(tx, "current_device")
+    real = backend.device(devices.existing_index(device and device.as_python_constant()))
+    return TorchInGraphFunctionVariable(torch.accelerator.synchronize), [_build(tx, real)], {}
 
 
 def _properties(tx: Any, properties: Any) -> Any:
@@ -194,8 +207,15 @@ def _device_context(tx: Any, variable: Any) -> Any:
 
 
 def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
-    """`torch.version.cuda`, which Dynamo would read with its own, native, view."""
     name = getattr(args[0], "argval", args[0])
+    method = vars(torch.Tensor).get(name)
+    if type(method) is Wrapper and isinstance(method.__wrapped__, types.FunctionType) and name in vars(torch._C.TensorBase):
+        # A plugin has put a Python function in a builtin's place, and Dynamo cannot see through our wrapper of it.
+        from torch._dynamo.variables import GetAttrVariable, TensorVariable
+
+        if isinstance(tx.stack[-1].realize(), TensorVariable):
+            return tx.push(GetAttrVariable(tx.pop().realize(), name))
+    # Dynamo would read torch.version.cuda with its own, native, view.
     if state.patched and name in ("cuda", "hip") and _value_of(tx.stack[-1]) is torch.version:
         value = next(vars(kind)[name] for kind in type(torch.version).__mro__ if name in vars(kind))
         if isinstance(value, ModuleValue) and _is_legacy(tx):
@@ -218,6 +238,14 @@ def _skip_our_frames(original: Any, patch: Patch) -> Any:
     rules._recompile_re()
     ledger.on_undo(forget)
     return original
+
+
+def _fake_cache_key(wrapped: Any, mode: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A device with no index means the current one, which torch's cache of traced results overlooks."""
+    *leading, values, options = args
+    if options.get("device") is not None:
+        values = (*values, circumstances.current_device)
+    return wrapped(*leading, values, options)
 
 
 def _compiler_for(backend: Backend) -> str | None:
@@ -269,6 +297,7 @@ _COMPILE = Patch("torch:compile", support=_support)
 PATCHES = [
     _COMPILE,
     Patch("torch:_TorchCompileInductorWrapper.__call__", request(_inductor_call)),
+    Patch("torch._subclasses.fake_tensor:FakeTensorMode._cache_key", request(_fake_cache_key)),
     Patch(f"{_TENSOR}.method_attr_device", _tensor_answer(lambda shown: shown)),
     Patch(f"{_TENSOR}.method_attr_is_cuda", _tensor_answer(lambda shown: True)),
     Patch(f"{_TENSOR}.call_method", always(_tensor_method)),

@@ -164,9 +164,21 @@ def _barrier(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
+def _flattening(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """NCCL asks only that the sizes agree, where gloo wants the parts stacked along the first dimension."""
+
+    def flat(value: Any) -> Any:
+        return value.view(-1) if isinstance(value, torch.Tensor) and value.is_contiguous() else value
+
+    return wrapped(*map(flat, args), **{name: flat(value) for name, value in kwargs.items()})
+
+
 def _ddp_init(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
-    for position, name in ((1, "device_ids"), (2, "output_device")):
-        args, kwargs = with_argument(args, kwargs, position, name, None)
+    """For backends whose real devices do not carry CUDA's indices."""
+    backend, named = state.bound(), argument(args, kwargs, 1, "device_ids")
+    real = None if backend.on_host or not named else [devices.translate(device) for device in named]
+    for position, name, value in ((1, "device_ids", real), (2, "output_device", None)):
+        args, kwargs = with_argument(args, kwargs, position, name, value)
     wrapped(*args, **kwargs)
 
 
@@ -188,6 +200,10 @@ def _shown_type(device_type: str) -> str:
     return devices.show(torch.device(device_type)).type
 
 
+def _hides_indices(backend: Backend) -> bool:
+    return backend.on_host or backend.one_device_per_process
+
+
 def _lacks_sync_kernels(backend: Backend) -> bool:
     return backend.device_type in ("cpu", "mps")
 
@@ -206,12 +222,16 @@ PATCHES = [
     Patch(f"{_C10D}:is_nccl_available", instead(lambda: True), nominal("answered True"), _PUBLIC, constant=True),
     Patch(f"{_C10D}:is_backend_available", for_legacy(_is_backend_available), aliases=_PUBLIC),
     Patch(f"{_C10D}:get_default_backend_for_device", for_legacy(_default_backend_for), aliases=_PUBLIC, optional=True),
-    Patch(f"{_C10D}:barrier", request(_barrier), aliases=_PUBLIC, only_if=on_host),
+    Patch(f"{_C10D}:barrier", request(_barrier), aliases=_PUBLIC, only_if=_hides_indices),
+    *(
+        Patch(f"{_C10D}:{name}", for_legacy(_flattening), aliases=_PUBLIC, only_if=on_host, optional=True)
+        for name in ("all_gather_into_tensor", "reduce_scatter_tensor", "all_gather_single", "reduce_scatter_single")
+    ),
     Patch(f"{_MESH}:init_device_mesh", converting("device_type", devices.rename_type), aliases=_PUBLIC),
     Patch(f"{_MESH}:DeviceMesh.__init__", converting("device_type", devices.rename_type)),
     Patch(f"{_MESH}:DeviceMesh.device_type", shown_property(_shown_type)),
     Patch(f"{_DDP}.device", shown_property(devices.show)),
-    Patch(f"{_DDP}.__init__", request(_ddp_init), only_if=on_host),
+    Patch(f"{_DDP}.__init__", request(_ddp_init), only_if=_hides_indices),
     Patch(f"{_DDP}._passing_sync_batchnorm_handle", request(lambda *call: None), only_if=on_host),
     Patch("torch.nn:SyncBatchNorm.forward", request(_sync_batch_norm), only_if=_lacks_sync_kernels),
     Patch(

@@ -53,7 +53,8 @@ class CudaTensorType(StandInType):
         return getattr(cls._original(), name)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        if isinstance(instance, torch.Tensor) and views.frame_is_legacy(views.caller()) and is_on_gpu(instance):
+        is_tensor = isinstance(instance, torch.Tensor)
+        if is_tensor and views.frame_is_legacy(views.caller()) and device_of(instance).type == "cuda":
             return instance.dtype is cls.dtype and instance.layout is torch.strided
         return isinstance(instance, cls._original())
 

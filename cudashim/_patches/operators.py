@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -13,9 +13,11 @@ from torch._ops import OpOverload, OpOverloadPacket, _OpNamespace
 
 from .._core import devices, ledger, state, usage, views
 from .._core.registry import Patch, emulated
-from .._core.wrappers import Args, Kwargs, Wrapper, argument, request
+from .._core.wrappers import Args, Kwargs, Wrapper, always, argument, request
 from .factories import OPERATORS_WITH_DEVICE
 
+_KNOWN_NAMESPACES = ("aten::", "prims::", "quantized::")  # complete when torch has been imported
+_ABOUT_DEVICES = ("prim::device", "prim::index", "prim::type", "aten::eq", "aten::ne")
 _mirrored: set[str] = set()
 
 
@@ -40,34 +42,34 @@ def _translating(op: Callable[..., Any], schemas: list[torch.FunctionSchema]) ->
 
 def _redirect(op: Any) -> None:
     """Only operators with a device parameter get a wrapper, so ordinary ones pay nothing."""
-    schemas = [op._schema] if isinstance(op, OpOverload) else torch._C._jit_get_schemas_for_operator(op._qualified_op_name)
-    # prim's operators ask about a device, and aten's comparisons have overloads for two of them.
-    if schemas and not schemas[0].name.startswith("prim::") and schemas[0].name not in ("aten::eq", "aten::ne"):
-        if any("Device" in str(schema) for schema in schemas) and (wrapper := _translating(op._op, schemas)):
-            ledger.set_attribute(op, "_op", wrapper)
+    is_overload = isinstance(op, OpOverload)
+    name = op._schema.name if is_overload else op._qualified_op_name
+    if name in _ABOUT_DEVICES or (name not in OPERATORS_WITH_DEVICE and name.startswith(_KNOWN_NAMESPACES)):
+        return
+    schemas = [op._schema] if is_overload else torch._C._jit_get_schemas_for_operator(name)
+    if any("Device" in str(schema) for schema in schemas) and (wrapper := _translating(op._op, schemas)):
+        ledger.set_attribute(op, "_op", wrapper)
 
 
-def _existing(kind: type) -> Iterator[Any]:
+def _redirect_existing() -> None:
     for namespace in list(vars(torch.ops).values()):
         for packet in list(vars(namespace).values()) if isinstance(namespace, _OpNamespace) else ():
             if isinstance(packet, OpOverloadPacket):
-                yield from (op for op in (packet, *vars(packet).values()) if isinstance(op, kind))
+                name = packet._qualified_op_name
+                if name in OPERATORS_WITH_DEVICE or not name.startswith(_KNOWN_NAMESPACES):
+                    for op in (packet, *(getattr(packet, overload) for overload in packet._dir)):
+                        _redirect(op)
 
 
-def _redirect_all(kind: type) -> Callable[[Any, Patch], Wrapper]:
-    def after_init(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
-        wrapped(*args, **kwargs)
-        if state.patched:
-            _redirect(instance)
+def _after_init(wrapped: Any, op: Any, args: Args, kwargs: Kwargs) -> None:
+    wrapped(*args, **kwargs)
+    if state.patched:
+        _redirect(op)
 
-    def replace(original: Any, patch: Patch) -> Wrapper:
-        for op in _existing(kind):
-            name = op._schema.name if kind is OpOverload else op._qualified_op_name
-            if name in OPERATORS_WITH_DEVICE or not name.startswith(("aten::", "prims::")):
-                _redirect(op)
-        return Wrapper(original, after_init, patch)
 
-    return replace
+def _redirect_all(original: Any, patch: Patch) -> Wrapper:
+    _redirect_existing()
+    return Wrapper(original, _after_init, patch)
 
 
 def _registrant() -> FrameType | None:
@@ -99,8 +101,8 @@ def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
     return result
 
 
-_OPERATOR = Patch("torch._ops:OpOverload.__init__", _redirect_all(OpOverload))
+_OPERATOR = Patch("torch._ops:OpOverload.__init__", _redirect_all)
 _KERNEL = Patch(
     "torch.library:Library.impl", request(_impl), emulated("a kernel for CUDA is also registered for the backend")
 )
-PATCHES = [_OPERATOR, Patch("torch._ops:OpOverloadPacket.__init__", _redirect_all(OpOverloadPacket)), _KERNEL]
+PATCHES = [_OPERATOR, Patch("torch._ops:OpOverloadPacket.__init__", always(_after_init)), _KERNEL]

@@ -54,7 +54,7 @@ def test_install_after_torch_names_stale_references(tmp_path):
     (tmp_path / "early.py").write_text("from torch.cuda import is_available\nfrom torch import zeros\n")
     (tmp_path / "careful.py").write_text("import torch\nfrom torch import cuda, nn\nfrom torch.cuda.amp import autocast\n")
     done = plain("import early, careful, cudashim; cudashim.install('cpu')", cwd=tmp_path)
-    assert "early (is_available, zeros)" in done.stderr and "careful" not in done.stderr
+    assert "early (is_available, zeros)" in done.stderr and "careful (" not in done.stderr
 
 
 @pytest.mark.parametrize("backend", ["sim", "cpu"])
@@ -101,17 +101,17 @@ def test_a_fault_at_any_step_of_install_leaves_torch_untouched():
     """)
 
 
-@program("cpu")
+@program("cpu", fresh=True)
 def test_a_thousand_cycles_leave_nothing_behind():
     from cudashim._core import import_hook, ledger
 
     cudashim.uninstall()
-    original = torch.ones
+    original = id(torch.ones)
     for _ in range(1000):
         cudashim.install("cpu", quiet=True)
-        assert torch.ones is not original
+        assert id(torch.ones) != original
         cudashim.uninstall()
-    assert torch.ones is original and ledger.mark() == 0 and not any(import_hook._waiting.values())
+    assert id(torch.ones) == original and ledger.mark() == 0 and not any(import_hook._waiting.values())
     assert not ledger.replaced and type(torch.version) is type(sys)
 
 
@@ -194,6 +194,7 @@ def test_real_cuda_is_left_alone(how, tmp_path):
         cudashim.install("cuda" if {how!r} == "asked" else None)
         assert changed(before) == ["env"] and cudashim.active_backend().name == "cuda", changed(before)
         cudashim.uninstall()
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         cudashim.install("cpu")
         assert torch.ones(1).cuda().tolist() == [1]
     """)

@@ -35,6 +35,9 @@ def collectives():
     dist.reduce_scatter_tensor(scattered, gpu(1, 2))
     dist.all_to_all_single(swapped, gpu(rank, rank))
     assert [t.item() for t in gathered] == swapped.tolist() == [0, 1] and scattered.item() == 2 * (rank + 1)
+    stacked = torch.empty(2, 3, device="cuda")
+    dist.all_gather_into_tensor(stacked, gpu(rank, rank, rank))
+    assert stacked.tolist() == [[0] * 3, [1] * 3]
     received = gpu(0)
     for work in [dist.irecv(received, 1 - rank), dist.isend(gpu(rank + 5), 1 - rank)]:
         work.wait()

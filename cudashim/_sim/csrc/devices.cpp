@@ -39,7 +39,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return visible_count < 0 ? physical_count : visible_count.load();
   }
 
-  c10::Stream getStream(c10::Device device) const override { return current_stream(device.index()); }
+  c10::Stream getStream(c10::Device device) const noexcept override {
+    const auto index = device.has_index() ? device.index() : current_index;
+    return stream_of(index, current_ids[index % kMaxDevices]);
+  }
   c10::Stream getDefaultStream(c10::Device device) const override {
     return stream_of(checked_index(device.index()), 0);
   }
@@ -47,9 +50,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return stream_of(checked_index(device.index()), 1 + streams_made++ % kPoolSize);
   }
   c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override { return getNewStream(device, 0); }
-  c10::Stream exchangeStream(c10::Stream stream) const override {
-    auto previous = current_stream(stream.device_index());
-    current_ids[previous.device_index()] = stream.id();
+  c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
+    auto previous = getStream(stream.device());
+    current_ids[previous.device_index() % kMaxDevices] = stream.id();
     return previous;
   }
   bool queryStream(const c10::Stream& stream) const override { return stream_is_idle(stream); }

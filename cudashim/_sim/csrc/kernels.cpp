@@ -267,9 +267,16 @@ SIM_EXPORT void sim_init_kernels(int float64) {
   aten.impl("view", TORCH_FN(at::native::view));
   aten.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
   aten.impl("record_stream", [](at::Tensor&, at::Stream) {});
-  for (const char* name : {"convolution", "_convolution", "convolution_backward"}) aten.impl(name, host_kernel());
+  // Composite kernels that choose their code by device type.
+  for (const char* name : {"convolution", "_convolution", "convolution_backward", "kaiser_window.beta"}) {
+    aten.impl(name, host_kernel());
+  }
   for (Key key : {Key::PrivateUse1, Key::SparsePrivateUse1, Key::AutogradPrivateUse1}) {
     library("aten", key).impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
+  }
+  // Older torch leaves it to the device to pass over operators with no derivative, such as collectives.
+  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(Key::AutogradPrivateUse1)) {
+    library("_", Key::AutogradPrivateUse1).fallback(torch::CppFunction::makeFallthrough());
   }
   mirror(Key::CPU, Key::PrivateUse1);
   mirror(Key::SparseCPU, Key::SparsePrivateUse1);

@@ -1,0 +1,128 @@
+import json
+import os
+
+import pytest
+from harness import ROOT, python
+
+from cudashim._cli import scan as command
+
+PROGRAM = '''"""Mentions nvidia-smi and café, harmlessly."""
+import subprocess
+import torch as t
+import torch.backends.cudnn as cudnn
+from torch.cuda import temperature as heat
+from torch._six import inf
+import apex
+try:
+    import flash_attn
+except ImportError:
+    flash_attn = None
+cudnn.benchmark = True
+subprocess.run(["nvidia-smi", "-L"])
+x = t.zeros(1, dtype=t.float64, device=t.device(0))
+t.utils.cpp_extension.load("k", ["k.cu"])
+if hasattr(t, "solve_all"):
+    t.solve_all()
+import torch_npu
+'''
+EXPECTED = [
+    (5, "blocker", "torch.cuda.temperature is unsupported"),
+    (6, "blocker", "torch._six does not exist"),
+    (7, "blocker", "apex is a CUDA-only package"),
+    (9, "difference", "flash_attn is a CUDA-only package (guarded)"),
+    (12, "note", "torch.backends.cudnn.benchmark is ignored"),
+    (13, "blocker", "calls nvidia-smi"),
+    (14, "difference", "npu has no float64"),
+    (14, "difference", "torch.device(<integer>)"),
+    (15, "blocker", "a CUDA extension"),
+    (17, "difference", "torch.solve_all does not exist"),
+    (18, "difference", "this code knows npu itself"),
+]
+
+
+@pytest.fixture
+def scan(capsys):
+    def call(path, *options, backend="npu"):
+        with pytest.raises(SystemExit) as stop:
+            command.main([str(path), "--backend", backend, *options])
+        output = capsys.readouterr().out
+        return stop.value.code, json.loads(output) if "--json" in options else output
+
+    return call
+
+
+def check(findings, expected):
+    found = sorted((finding["line"], finding["what"], finding["severity"]) for finding in findings)
+    assert len(found) == len(expected), found
+    for (line, what, severity), wanted in zip(found, expected, strict=True):
+        assert (line, severity) == wanted[:2] and what.startswith(wanted[2]), found
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PROGRAM.encode(),
+        PROGRAM.replace("\n", "\r\n").encode("utf-8-sig"),
+        PROGRAM.replace("\n", "\r").encode(),
+        PROGRAM.encode("utf-16"),
+        PROGRAM.encode("cp1252"),
+    ],
+    ids=["plain", "bom-crlf", "cr", "utf-16", "cp1252"],
+)
+def test_findings_however_the_file_was_saved(scan, tmp_path, saved):
+    (tmp_path / "train.py").write_bytes(saved)
+    status, report = scan(tmp_path, "--json")
+    assert (status, report["version"], report["verdict"]) == (1, 1, "blocked")
+    check(report["findings"], EXPECTED)
+
+
+def test_notebooks_and_launchers(scan, tmp_path):
+    sources = ["%matplotlib inline\nimport torch as t\n!nvidia-smi", "%%time\nif t:\n    %time t.cuda.temperature()", "%%bash\nnvcc k.cu"]
+    cells = [{"cell_type": "markdown", "source": "import apex"}, *({"cell_type": "code", "source": s} for s in sources)]
+    (tmp_path / "demo.ipynb").write_text(json.dumps({"cells": cells}))
+    (tmp_path / "launch").write_text("#!/bin/bash\n# nvidia-smi\nCUDA_VISIBLE_DEVICES=1,0 python a.py\npip install flash-attn\n")
+    (tmp_path / "kernel.cu").write_text("")
+    places = [(f["file"], f["cell"], f["line"]) for f in scan(tmp_path, "--json")[1]["findings"]]
+    assert places == [
+        *(("demo.ipynb", cell, line) for cell, line in ((2, 3), (3, 3), (4, 2))),
+        *((file, None, line) for file, line in (("kernel.cu", 1), ("launch", 4), ("launch", 3))),
+    ]
+
+
+def test_awkward_files_are_findings_and_the_scan_goes_on(scan, tmp_path):
+    files = {
+        "a_old.py": "x = 1\nx.cuda(async=True)",
+        "b_two.py": "print 'hi'",
+        "c_big.py": "#" * (3 << 20),
+        "d_deep.py": "import torch\nx = " + "-" * 100_000 + "1",
+        "e_bad.ipynb": "[" * 100_000,
+        "f_\x1b[2J.py": "import apex",
+        "g_null.py": "\0\1\2import torch",
+        "env/pyvenv.cfg": "",
+        "env/lib.py": "import apex",
+        ".git/hook.py": "import apex",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    (tmp_path / "self.py").symlink_to("self.py")
+    os.mkfifo(tmp_path / "pipe.py")
+    found = {finding["file"][0]: finding["what"] for finding in scan(tmp_path, "--json")[1]["findings"]}
+    assert sorted(found) == list("abcdefg") and "`async`" in found["a"] and "2 MiB" in found["c"] and "nested" in found["d"]
+    text = scan(tmp_path)[1]
+    assert "\x1b" not in text and "\\x1b[2J" in text and max(map(len, text.splitlines())) <= 80
+
+
+def test_the_verdict_depends_on_the_backend(scan, tmp_path):
+    (tmp_path / "a.py").write_text("from torch.cuda import *\nprint(utilization())")
+    assert [scan(tmp_path, backend=backend)[0] for backend in ("npu", "mps")] == [0, 1]
+    (tmp_path / "a.py").write_text("import torch\nassert torch.ones(1).cuda().is_cuda")
+    assert scan(tmp_path, backend="cpu")[1].endswith("runs with these differences\n")
+    assert scan(ROOT / "examples")[1].endswith("runs as is\n")
+
+
+@pytest.mark.parametrize("arguments", [["missing"], [".", "--backend", "nonesuch"], ["docs"], []])
+def test_a_wrong_call(arguments):
+    done = python("-m", "cudashim", "scan", *arguments, cwd=ROOT, check=False)
+    assert (done.returncode, done.stdout) == (2, "") and "Traceback" not in done.stderr

@@ -1,0 +1,71 @@
+import copy
+
+import pytest
+import torch
+from harness import program
+
+
+@program()
+def test_operators_without_a_cpu_kernel_match_the_cpu():
+    nn = torch.nn
+    for model, batch in [
+        (nn.LSTM(3, 4, 2, bidirectional=True), torch.randn(5, 2, 3)),
+        (nn.GRU(3, 4, 2), torch.randn(5, 2, 3)),
+        (nn.GRU(3, 4, bias=False), torch.randn(5, 2, 3)),
+        (nn.ConvTranspose2d(2, 2, 3), torch.randn(1, 2, 4, 4)),
+        (nn.Embedding(5, 3, sparse=True), torch.tensor([1, 1, 4])),
+    ]:
+        results = []
+        for device in ("cpu", "cuda:1"):
+            moved = copy.deepcopy(model).to(device)
+            output = moved(batch.to(device))
+            output = output[0] if isinstance(output, tuple) else output
+            output.square().sum().backward()
+            results.append([output, *(parameter.grad.to_dense() for parameter in moved.parameters())])
+        torch.testing.assert_close(results[1], results[0], check_device=False)
+    assert torch.sim.kernel_count(1) > 100 and torch.sim.kernel_count(0) == 0
+
+
+@program()
+def test_sparse_and_nested_tensors():
+    dense = torch.eye(3)
+    for sparse in (dense.to_sparse().cuda(), dense.cuda().to_sparse_csr()):
+        assert sparse.is_cuda and (sparse @ torch.ones(3, 1).cuda()).tolist() == [[1]] * 3
+        assert sparse.cpu().to_dense().equal(dense)
+    encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
+    batch, padding = torch.randn(2, 3, 4), torch.tensor([[False, False, True], [False, False, False]])
+    with torch.no_grad():
+        expected = encoder(batch, src_key_padding_mask=padding)
+        got = encoder.cuda()(batch.cuda(), src_key_padding_mask=padding.cuda())
+    torch.testing.assert_close(got.cpu()[~padding], expected[~padding])
+
+
+@program()
+def test_devices_mix_only_where_cuda_lets_them():
+    x, host = torch.ones(2, device="cuda"), torch.ones(2)
+    assert x[torch.tensor([0])].is_cuda and (torch.tensor(2.0) * x).is_cuda
+    for mixed in (
+        lambda: x + x.cuda(1),
+        lambda: torch.cat([x, host]),
+        lambda: host.add_(x),
+        lambda: torch.tensor(1.0).add_(x[0]),
+        lambda: host[x.long()],
+        lambda: torch.nn.Linear(2, 2)(x),
+        lambda: torch.nn.functional.embedding(host.long(), x.view(2, 1)),
+        lambda: torch.rand(1, device="cuda", generator=torch.Generator()),
+    ):
+        with pytest.raises(RuntimeError, match="device"):
+            mixed()
+
+
+@program()
+def test_resizing_keeps_values_views_and_accounts():
+    x = torch.arange(4.0, device="cuda")
+    view = x[1:]
+    x.resize_(1024)
+    x[1] = 9
+    assert view.tolist() == [9, 2, 3] and torch.sim.memory_allocated() == 4096
+    x.untyped_storage().resize_(0)
+    assert torch.sim.memory_allocated() == 0
+    out = torch.empty(0, device="cuda")
+    assert torch.mul(torch.ones(2, device="cuda"), 3, out=out) is out and out.tolist() == [3, 3]
