@@ -24,7 +24,8 @@ ALWAYS = """_initialized _lazy_init _is_in_bad_fork get_amp_supported_dtype manu
     manual_seed get_rng_state set_rng_state current_device device is_initialized kernel_count physical_id"""
 MOST = """Stream Event current_stream set_stream stream synchronize set_device initial_seed
     is_current_stream_capturing memory_stats memory_allocated max_memory_allocated memory_reserved mem_get_info
-    reset_peak_memory_stats reset_accumulated_memory_stats get_device_name get_device_properties is_bf16_supported"""
+    reset_peak_memory_stats reset_accumulated_memory_stats get_device_name get_device_properties is_bf16_supported
+    get_rng_state_all set_rng_state_all"""
 CACHING = "empty_cache set_per_process_memory_fraction"
 BORROWED = {
     "npu": f"{MOST} {CACHING} default_stream init",

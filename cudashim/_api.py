@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -104,7 +105,7 @@ def real_device(tensor_or_device: torch.Tensor | torch.device | str | int) -> to
 
     if isinstance(tensor_or_device, (torch.device, str, int)):
         return torch.device(devices.rename(tensor_or_device))
-    with views.native():
+    with views.briefly_native():
         device = getattr(tensor_or_device, "device", None)
     if not isinstance(device, torch.device):
         raise TypeError(f"real_device() takes a tensor or a device, not {type(tensor_or_device).__name__}")
@@ -166,7 +167,8 @@ def set_visible_devices(devices: Devices, backend: str | None = None) -> None:
     current = os.environ.get(cuda_variable.NAME)
     entries = cuda_variable.select(devices, None if current is None else cuda_variable.parse(current), spellings)
     if entries is not None:
-        selection.write_cuda(",".join(entries), carry=backend != "cuda")
+        with selection.paused() if backend == "cuda" else contextlib.nullcontext():
+            os.environ[cuda_variable.NAME] = ",".join(entries)
 
 
 def register_backend(

@@ -146,7 +146,7 @@ def _load(choice: type[Backend]) -> Backend | None:
     selection.follow([choice])
     backend = choice()
     try:
-        with views.native():
+        with views.briefly_native():
             backend.load()
     except BackendError as error:
         _failure = error

@@ -12,6 +12,7 @@ from typing import Any
 from . import ledger
 
 _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
+_notifying: set[str] = set()  # these have run to their end, though importlib does not know it yet
 _searching: set[tuple[int, str]] = set()
 
 
@@ -28,8 +29,31 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        for callback in list(_waiting.get(self._spec.name, ())):
-            callback(sys.modules.get(self._spec.name, module))
+        _notify(self._spec.name)
+
+
+class _WatchedSpec(ModuleSpec):
+    """For a module that was already running when we were asked: importlib clears this flag when it has finished."""
+
+    @property
+    def _initializing(self) -> bool:
+        return True
+
+    @_initializing.setter
+    def _initializing(self, value: bool) -> None:
+        self.__class__ = ModuleSpec  # type: ignore[assignment]
+        vars(self)["_initializing"] = value
+        if self.name in sys.modules:
+            _notify(self.name)
+
+
+def _notify(name: str) -> None:
+    _notifying.add(name)
+    try:
+        for callback in list(_waiting.get(name, ())):
+            callback(sys.modules[name])
+    finally:
+        _notifying.discard(name)
 
 
 class _Finder:
@@ -62,8 +86,12 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
     """Call now if the module is loaded, and otherwise each time it loads until the ledger is undone."""
     module = sys.modules.get(name)
     if module is not None:
-        callback(module)
-        return
+        # A library that imports torch is itself only half imported when torch is patched.
+        spec = vars(module).get("__spec__")
+        if type(spec) not in (ModuleSpec, _WatchedSpec) or not getattr(spec, "_initializing", False) or name in _notifying:
+            callback(module)
+            return
+        spec.__class__ = _WatchedSpec
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
         ledger.on_undo(_remove_finder)

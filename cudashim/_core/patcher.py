@@ -66,6 +66,8 @@ def _apply_in(patch: Patch, module: ModuleType) -> None:
         if hasattr(replacement, "install_on"):
             replacement.install_on(owner, name)
             return
+        if replacement is original:
+            return
         ledger.set_attribute(owner, name, replacement)
 
         def follow(alias: ModuleType) -> None:

@@ -19,6 +19,7 @@ DEVICES = tuple(torch.device("cpu") for _ in range(MAX_DEVICES))
 CURRENT_DEVICE = torch.device("cpu")
 UNKNOWN = torch.device("cpu")
 INDEX_BY_ID = {id(device): index for index, device in enumerate(DEVICES)}
+DEVICE_IDS = {id(CURRENT_DEVICE), *INDEX_BY_ID}
 
 allocated = [0] * MAX_DEVICES
 peak = [0] * MAX_DEVICES
@@ -53,6 +54,8 @@ def storage_of(tensor: torch.Tensor) -> Any:
     if getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
         return None
     try:
+        if not torch._C._has_torch_function_unary(tensor):
+            return _untyped_storage(tensor)
         with torch._C.DisableTorchFunction():
             return _untyped_storage(tensor)
     except RuntimeError:
@@ -90,4 +93,4 @@ def meant_by(device: Any) -> int | None:
 
 
 def is_device_side(device: Any) -> bool:
-    return device is CURRENT_DEVICE or id(device) in INDEX_BY_ID
+    return id(device) in DEVICE_IDS

@@ -19,7 +19,7 @@ NATIVE_PACKAGES = (
     *("torch_npu", "torchair", "torch_mlu", "torch_mlu_ops", "torch_musa", "habana_frameworks", "torch_xla"),
     *("intel_extension_for_pytorch", "oneccl_bindings_for_pytorch", "te", "tbe"),
     # Packages that load device kernels of their own, and must not look for CUDA ones.
-    *("triton", "bitsandbytes", "flash_attn", "xformers", "torchao", "kernels", "deepspeed.accelerator"),
+    *("triton", "bitsandbytes", "flash_attn", "xformers", "torchao", "deepspeed.accelerator"),
     *("torchvision.extension", "torchvision.ops", "torchaudio._extension"),
 )
 
@@ -32,6 +32,7 @@ _RELAYS = ("wrapt", "unittest.mock", "functools", "contextlib", "typing_extensio
 verdicts: dict[object, bool] = {}  # module name: is legacy
 open_blocks: set[object] = set()  # lets hot paths skip the context variable
 _blocks: ContextVar[tuple[object, ...]] = ContextVar("cudashim.native", default=())
+before_first_block: list[Callable[[], None]] = []  # set-up that programs without native() need not pay for
 state.on_reset(verdicts.clear)
 
 
@@ -101,6 +102,8 @@ class native:
     __module__ = "cudashim"
 
     def __enter__(self) -> None:
+        while before_first_block and type(self) is native:
+            before_first_block.pop()()
         block = object()
         _blocks.set((*_blocks.get(), block))
         open_blocks.add(block)
@@ -144,3 +147,7 @@ class native:
         elif inspect.isgeneratorfunction(function):
             wrapper = generate
         return cast(_Function, functools.wraps(function)(wrapper))
+
+
+class briefly_native(native):
+    """For cudashim's own use, around code that starts no backward pass."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 import wrapt
@@ -59,6 +60,25 @@ class Wrapper(wrapt.FunctionWrapper):
         return self
 
 
+class HotMethod(Wrapper):
+    """A wrapper whose instances bind to a plain function, which costs a third of what wrapt's binding does."""
+
+    def __init__(self, original: Any, method: Callable[..., Any], patch: Patch) -> None:
+        def unbound(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+            return wrapped(*args, **kwargs) if instance is None else method(instance, *args, **kwargs)
+
+        super().__init__(original, unbound, patch)
+        self._self_method = functools.update_wrapper(method, original)
+        method.__name__ = patch.target.rpartition(".")[2]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return super().__get__(None, owner) if instance is None else MethodType(self._self_method, instance)
+
+
+def is_wrapper(value: Any) -> bool:
+    return issubclass(type(value), Wrapper)
+
+
 def always(around: Around) -> Replace:
     """For hot paths, which work out for themselves whether they are active."""
     return lambda original, patch: Wrapper(original, around, patch)
@@ -78,18 +98,26 @@ def request(around: Around) -> Replace:
     return replace
 
 
+def _by_view(around: Around) -> Around:
+    getframe, verdicts = sys._getframe, views.verdicts
+
+    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        try:
+            frame = getframe(1)
+        except ValueError:  # a thread's entry point, or an exit handler
+            frame = None
+        # torch calls some of these in every optimizer step, so a known native caller gets no further.
+        if (frame and verdicts.get(frame.f_globals.get("__name__")) is False) or not views.frame_is_legacy(frame):
+            return wrapped(*args, **kwargs)
+        return around(wrapped, instance, args, kwargs)
+
+    return call
+
+
 def for_legacy(around: Around) -> Replace:
     """Used for legacy callers only, and not counted as a CUDA call."""
 
-    def replace(original: Any, patch: Patch) -> Wrapper:
-        def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-            if not views.frame_is_legacy(views.caller()):
-                return wrapped(*args, **kwargs)
-            return around(wrapped, instance, args, kwargs)
-
-        return Wrapper(original, call, patch)
-
-    return replace
+    return always(_by_view(around))
 
 
 def instead(function: Callable[..., Any]) -> Replace:
@@ -100,12 +128,7 @@ def instead(function: Callable[..., Any]) -> Replace:
             usage.account(patch)
             return function(*args, **kwargs)
 
-        def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-            if not views.frame_is_legacy(views.caller()):
-                return wrapped(*args, **kwargs)
-            return legacy(*args, **kwargs) if instance is None else legacy(instance, *args, **kwargs)
-
-        return Wrapper(original, call, patch, legacy)
+        return Wrapper(original, _by_view(lambda wrapped, instance, args, kwargs: legacy(*args, **kwargs)), patch, legacy)
 
     return replace
 

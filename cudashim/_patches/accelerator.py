@@ -10,8 +10,8 @@ import torch
 
 from .._core import devices, sides, state, views
 from .._core.registry import Patch
-from .._core.wrappers import Args, Kwargs, Wrapper, argument, converting, for_legacy, instead, request
-from . import device, memory, streams
+from .._core.wrappers import Args, Kwargs, Wrapper, argument, converting, for_legacy, instead
+from . import device, memory, randomness, streams
 from .records import PublicNames
 
 if TYPE_CHECKING:
@@ -51,6 +51,9 @@ for _function in (memory.memory_allocated, memory.memory_reserved, memory.memory
     accelerator_memory.add(_function.__name__, _by_index(_function), memory.counters)
 for _function in (memory.max_memory_allocated, memory.max_memory_reserved):
     accelerator_memory.add(_function.__name__, _by_index(_function), memory.peaks)
+accelerator_random = PublicNames(PATCHES, "torch.accelerator.random")
+for _name in ("get_rng_state", "get_rng_state_all", "set_rng_state", "set_rng_state_all", "manual_seed", "manual_seed_all"):
+    accelerator_random.add(_name, instead(getattr(randomness, _name)))
 
 
 def _index_enter(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
@@ -66,15 +69,10 @@ def _index_exit(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
 
 def _get_device_module(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     asked = argument(args, kwargs, 0, "device")
-    if views.frame_is_legacy(views.outside_caller()):
-        backend = state.backend
-        from_a_tensor = backend and backend.on_host and isinstance(asked, torch.device) and _is_gpu_side(asked)
-        return torch.cuda if asked is None or from_a_tensor else wrapped(*args, **kwargs)
-    # torch asks for "cuda" when it has found no device; a device object, though, came from legacy code.
-    return wrapped(devices.rename(asked)) if isinstance(asked, torch.device) else wrapped(*args, **kwargs)
+    return torch.cuda if asked is None or _is_gpu_side(asked) else wrapped(*args, **kwargs)
 
 
-def _is_gpu_side(device: torch.device) -> bool:
+def _is_gpu_side(device: Any) -> bool:
     return device is sides.UNKNOWN or sides.is_device_side(device)
 
 
@@ -84,7 +82,7 @@ def _rename_spelled(device: Any) -> Any:
 
 
 PATCHES += [
-    Patch("torch:get_device_module", request(_get_device_module)),
+    Patch("torch:get_device_module", for_legacy(_get_device_module)),
     Patch(
         "torch.accelerator._utils:_get_device_index",
         converting("device", _rename_spelled),

@@ -15,7 +15,7 @@ import torch
 
 from .._core import devices, ledger, state, usage, views
 from .._core.registry import DIRECT, Patch, Support, emulated, ignored
-from .._core.wrappers import Args, Kwargs, ModuleValue, StandInType, Wrapper, always, request
+from .._core.wrappers import Args, Kwargs, ModuleValue, StandInType, Wrapper, always, is_wrapper, request
 from . import amp, legacy_types, tensors
 
 if TYPE_CHECKING:
@@ -70,8 +70,14 @@ def _tensor_answer(show: Any) -> Any:
 
 def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any:
     tx, name, values, options = (*args, *kwargs.values())
-    if name != "type" or not state.patched:
+    if not state.patched:
         return wrapped(*args, **kwargs)
+    if name == "cuda" and not values and "device" not in options:
+        options = {**options, "device": _build(tx, "cuda")}
+    if name in ("to", "cuda") and values:
+        values = [_with_index(tx, values[0]), *values[1:]]
+    if name != "type":
+        return wrapped(tx, name, values, _with_indexed_device(tx, options))
     wanted = values[0] if values else options.get("dtype")
     if wanted is None:
         result = wrapped(*args, **kwargs)
@@ -80,7 +86,24 @@ def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any
     if dtype is None:
         return wrapped(*args, **kwargs)
     device = "cuda" if devices.show(tensor.device) is tensor.device else tensor.device
-    return wrapped(tx, "to", [_build(tx, device), _build(tx, dtype)], {})
+    return wrapped(tx, "to", [_with_index(tx, _build(tx, device)), _build(tx, dtype)], {})
+
+
+def _with_index(tx: Any, device: Any) -> Any:
+    """Pin "the current device" down while tracing: later stages drop device switches, and cache by name alone."""
+    value = _value_of(device)
+    if not isinstance(value, (str, torch.device)) or not views.redirecting() or ":" in str(value):
+        return device
+    if str(value) != "cuda" and (state.backend is None or str(value) != state.backend.device_type):
+        return device
+    if state.bound().on_host or state.bound().device_count() < 2:
+        return device
+    _guard(tx, "current_device")
+    return _build(tx, state.bound().device(circumstances.current_device))
+
+
+def _with_indexed_device(tx: Any, options: dict[str, Any]) -> dict[str, Any]:
+    return {**options, "device": _with_index(tx, options["device"])} if "device" in options else options
 
 
 def _value_of(variable: Any) -> Any:
@@ -105,10 +128,12 @@ def _call_function(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
     if type(target) is Wrapper or isinstance(target, (type, types.BuiltinFunctionType)):
         redirected = _redirect_call(tx, target, values, options)
         if isinstance(redirected, tuple):
-            return wrapped(*redirected)
-        if redirected is not None:
+            function, values, options = redirected
+        elif redirected is not None:
             return tx.push(redirected)
-    return wrapped(*args, **kwargs)
+        if not isinstance(_value_of(function), type):
+            options = _with_indexed_device(tx, options)
+    return wrapped(function, values, options)
 
 
 def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
@@ -209,7 +234,7 @@ def _device_context(tx: Any, variable: Any) -> Any:
 def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
     name = getattr(args[0], "argval", args[0])
     method = vars(torch.Tensor).get(name)
-    if type(method) is Wrapper and isinstance(method.__wrapped__, types.FunctionType) and name in vars(torch._C.TensorBase):
+    if is_wrapper(method) and isinstance(method.__wrapped__, types.FunctionType) and name in vars(torch._C.TensorBase):
         # A plugin has put a Python function in a builtin's place, and Dynamo cannot see through our wrapper of it.
         from torch._dynamo.variables import GetAttrVariable, TensorVariable
 
@@ -238,14 +263,6 @@ def _skip_our_frames(original: Any, patch: Patch) -> Any:
     rules._recompile_re()
     ledger.on_undo(forget)
     return original
-
-
-def _fake_cache_key(wrapped: Any, mode: Any, args: Args, kwargs: Kwargs) -> Any:
-    """A device with no index means the current one, which torch's cache of traced results overlooks."""
-    *leading, values, options = args
-    if options.get("device") is not None:
-        values = (*values, circumstances.current_device)
-    return wrapped(*leading, values, options)
 
 
 def _compiler_for(backend: Backend) -> str | None:
@@ -297,7 +314,6 @@ _COMPILE = Patch("torch:compile", support=_support)
 PATCHES = [
     _COMPILE,
     Patch("torch:_TorchCompileInductorWrapper.__call__", request(_inductor_call)),
-    Patch("torch._subclasses.fake_tensor:FakeTensorMode._cache_key", request(_fake_cache_key)),
     Patch(f"{_TENSOR}.method_attr_device", _tensor_answer(lambda shown: shown)),
     Patch(f"{_TENSOR}.method_attr_is_cuda", _tensor_answer(lambda shown: True)),
     Patch(f"{_TENSOR}.call_method", always(_tensor_method)),

@@ -18,6 +18,7 @@ _CONSTRUCTORS = _device_constructors()
 
 _WITHOUT_SCHEMA = ("torch:asarray", "torch:Tensor.new", "torch:Tensor.new_tensor", "torch:as_tensor", "torch:tensor")
 _NOT_FACTORIES = ("to", "eq", "ne", "device", "Generator", "pin_memory", "is_pinned", "_pin_memory")
+_HARMLESS = {"dtype", "layout", "memory_format", "requires_grad", "generator", "out"}  # on the cpu backend
 _TAKE_DATA = ("tensor", "as_tensor", "asarray")
 _MAY_SHARE_DATA = ("as_tensor", "asarray")
 
@@ -63,6 +64,8 @@ def _wrap(original: Any, patch: Patch) -> Wrapper:
             if "device" in kwargs:
                 kwargs = kwargs.copy()
                 kwargs["device"] = translate(kwargs["device"])
+            return wrapped(*args, **kwargs)
+        elif kwargs.keys() <= _HARMLESS and not placement.defaults_in_use and state.backend and state.backend.on_host:
             return wrapped(*args, **kwargs)
         if not views.redirecting():
             return wrapped(*args, **kwargs)

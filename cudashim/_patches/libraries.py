@@ -79,7 +79,7 @@ def _load_accelerator_state(wrapped: Any, instance: Any, args: Args, kwargs: Kwa
 
 def _cuda_for_accelerate(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """Told that the accelerator is the CPU, accelerate would quietly drop float16."""
-    return ("cuda", "nccl") if state.bound().device_count() else wrapped(*args, **kwargs)
+    return ("cuda", torch.cuda) if state.bound().device_count() else wrapped(*args, **kwargs)
 
 
 def _record(target: str, replace: Replace, *aliases: str, when: Callable[[Backend], bool] | None = None) -> Patch:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .._core import sides, state, usage
+from .._core import sides, state, usage, views
 from .._core.registry import DIRECT, Support, degraded, emulated
 
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ NARROWER: dict[Any, torch.dtype] = {
     complex: torch.complex64,
 }
 NARROWED = degraded("the device has no float64, so float32 is used")
+# These widen only to format or invert a number, which is no business of the program's.
+_WIDEN_FOR_THEMSELVES = ("torch._tensor_str", "torch.amp.grad_scaler", "torch.distributed.fsdp.sharded_grad_scaler")
 
 default_type_on_device = False  # set_default_tensor_type named a CUDA type
 defaults_in_use = False  # a factory with no device argument may still be a CUDA one
@@ -53,12 +55,13 @@ def is_on_backend(device: Any) -> bool:
     return str(device).partition(":")[0] == backend.device_type
 
 
-def narrow(call: str | None, device: Any, dtype: Any) -> torch.dtype | None:
+def narrow(call: str, device: Any, dtype: Any) -> torch.dtype | None:
     """The dtype to use instead, if the device lacks this one."""
     is_wide = isinstance(dtype, (torch.dtype, type)) and dtype in NARROWER
     if not is_wide or not is_on_backend(device) or state.bound().has_float64():
         return None
-    if call:
+    frame = views.outside_caller()
+    if frame is None or views.module_of(frame.f_globals) not in _WIDEN_FOR_THEMSELVES:
         usage.note(call, NARROWED)
     return NARROWER[dtype]
 

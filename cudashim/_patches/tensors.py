@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import sys
 from threading import get_ident
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch._C import _has_torch_function_unary as has_torch_function
 
-from .._core import devices, sides, state, views
+from .._core import devices, patcher, sides, state, views
 from .._core.registry import Patch
 from .._core.wrappers import Args, Kwargs, always, for_legacy, request
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _reading: set[int] = set()  # threads that are inside a read of an overridden tensor
+_OWN_PROPERTIES = frozenset(["device", "is_cuda"])
 _real_device = torch._C.TensorBase.__dict__["device"].__get__
 
 
@@ -41,7 +43,7 @@ def reader_is_legacy(frame: FrameType | None) -> bool:
     if not views.frame_is_legacy(frame) or (_reading and get_ident() in _reading):
         return False
     # A tensor subclass's own `device` property answers for whoever read it.
-    if frame is not None and (code := frame.f_code).co_name in ("device", "is_cuda") and code.co_argcount:
+    if frame is not None and (code := frame.f_code).co_name in _OWN_PROPERTIES and code.co_argcount:
         if isinstance(frame.f_locals.get(code.co_varnames[0]), torch.Tensor):
             return reader_is_legacy(frame.f_back)
     return True
@@ -60,35 +62,43 @@ def shown_device(tensor: torch.Tensor, real: torch.device) -> torch.device:
 
 
 def _device_property(original: Any, patch: Patch) -> property:
-    read, getframe, verdicts = original.__get__, sys._getframe, views.verdicts
+    read, getframe, verdicts, shown = original.__get__, sys._getframe, views.verdicts, devices.shown
 
     def device(self: torch.Tensor) -> torch.device:
         real: torch.device = read_truthfully(read, self) if has_torch_function(self) else read(self)
         try:
             frame = getframe(1)
-        except ValueError:
+        except ValueError:  # called from C, with no frame above
+            frame = getframe(0)
+        legacy = verdicts.get(frame.f_globals.get("__name__"))
+        if legacy is False:
             return real
-        if verdicts.get(frame.f_globals.get("__name__")) is False or not reader_is_legacy(frame):
-            return real
-        return devices.shown.get(real) or shown_device(self, real)
+        if legacy is None or _reading or views.open_blocks or frame.f_code.co_name in _OWN_PROPERTIES:
+            if not reader_is_legacy(frame):
+                return real
+        return shown.get(real) or shown_device(self, real)
 
     return property(device, doc=original.__doc__)
 
 
 def _is_cuda_property(original: Any, patch: Patch) -> property:
-    read, getframe, verdicts = original.__get__, sys._getframe, views.verdicts
+    read, getframe, verdicts, shown = original.__get__, sys._getframe, views.verdicts, devices.shown
 
     def is_cuda(self: torch.Tensor) -> bool:
         overridden = has_torch_function(self)
-        if read_truthfully(read, self) if overridden else read(self):
-            return True
         try:
             frame = getframe(1)
-        except ValueError:
+        except ValueError:  # called from C, with no frame above
+            frame = getframe(0)
+        legacy = verdicts.get(frame.f_globals.get("__name__"))
+        if legacy and not (overridden or _reading or views.open_blocks or frame.f_code.co_name in _OWN_PROPERTIES):
+            if shown.get(_real_device(self)):
+                return True
+        if read_truthfully(read, self) if overridden else read(self):
+            return True
+        if legacy is False or not reader_is_legacy(frame):
             return False
-        if verdicts.get(frame.f_globals.get("__name__")) is False or not reader_is_legacy(frame):
-            return False
-        real = read_truthfully(lambda tensor: tensor.device, self) if overridden else self.device
+        real = read_truthfully(lambda tensor: tensor.device, self)
         return devices.show(real) is not real
 
     return property(is_cuda, doc=original.__doc__)
@@ -128,11 +138,21 @@ def _backward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         return wrapped(*args, **kwargs)
 
 
+def _once_native_is_used(original: Any, patch: Patch) -> Any:
+    def apply() -> None:
+        patcher.apply([dataclasses.replace(patch, replace=always(_backward))])
+
+    if views.open_blocks:
+        return always(_backward)(original, patch)
+    views.before_first_block[:] = [apply]
+    return original
+
+
 PATCHES = [
     Patch("torch:Tensor.device", _device_property),
     Patch("torch:Tensor.is_cuda", _is_cuda_property),
     Patch("torch:Tensor.__repr__", request(_repr)),
     Patch("torch:typename", for_legacy(_typename)),
     Patch("torch.nn.utils.rnn:PackedSequence.is_cuda", _packed_is_cuda),
-    Patch("torch.autograd.graph:_engine_run_backward", always(_backward), aliases=("torch.autograd",)),
+    Patch("torch.autograd.graph:_engine_run_backward", _once_native_is_used, aliases=("torch.autograd",)),
 ]

@@ -2,32 +2,48 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from typing import Any
 
 import torch
 
 from .._core import devices, sides, state, usage, views
 from .._core.registry import Patch
-from .._core.wrappers import Args, Kwargs, Wrapper, always, request
+from .._core.wrappers import Args, HotMethod, Kwargs, is_wrapper, request
 from . import placement, tensors
 from .records import on_host
 
 _translate = devices.translate
+_ON_BEHALF = ("torch.nn.modules.module", "cudashim._core.wrappers")  # these only pass a request on
 _PYTHON_DTYPES = (float, int, bool, complex)
 
 
-def _to(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
-    if state.direct:
-        if args:
-            if type(args[0]) is torch.dtype or isinstance(args[0], torch.Tensor):
-                return wrapped(*args, **kwargs)
-            return wrapped(_translate(args[0]), *args[1:], **kwargs)
-        if "device" in kwargs:
-            kwargs = {**kwargs, "device": _translate(kwargs["device"])}
-        return wrapped(**kwargs)
-    if tensor is None or not views.redirecting():
-        return wrapped(*args, **kwargs)
-    return _move(_TO, wrapped, tensor, args, kwargs)
+def _wrap_to(original: Any, patch: Patch) -> HotMethod:
+    routes, getframe, verdicts = devices.routes, sys._getframe, views.verdicts
+
+    def to(self: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            target = routes[type(args[0])][args[0]]
+        except LookupError:  # no device, or one that has not been seen yet
+            if args and type(args[0]) is torch.dtype and (state.direct or (state.backend and state.backend.on_host)):
+                return original(self, *args, **kwargs)
+        else:
+            if state.direct and not views.open_blocks:
+                return original(self, *args, **kwargs) if target is None else original(self, target, *args[1:], **kwargs)
+            if state.backend and state.backend.on_host and not (views.open_blocks or state.recording):
+                if target is not None and len(args) == 1:
+                    return _copy_across(original.__get__(self), self, sides.meant_by(target), None, (), kwargs)
+                # torch's own moves between host tensors, as in an optimizer's step.
+                caller = getframe(1).f_globals.get("__name__")
+                if target is None and verdicts.get(caller) is False and id(args[0]) not in sides.DEVICE_IDS:
+                    if caller not in _ON_BEHALF:
+                        return original(self, *args, **kwargs)
+        if not views.redirecting():
+            return original(self, *args, **kwargs)
+        return _move(patch, functools.partial(original, self), self, args, kwargs)
+
+    return HotMethod(original, to, patch)
 
 
 def _split(args: Args, kwargs: Kwargs) -> tuple[Any, Any, Args, Kwargs]:
@@ -68,7 +84,7 @@ def _asked_by_program() -> bool:
     frame = views.outside_caller()
     if frame is not None and frame.f_code.co_name == "__torch_function__":
         return False  # the same call again, on its way through a subclass or a mode
-    return views.frame_is_legacy(frame) or bool(frame and frame.f_globals.get("__name__") == "torch.nn.modules.module")
+    return views.frame_is_legacy(frame) or bool(frame and frame.f_globals.get("__name__") in _ON_BEHALF)
 
 
 def _copy_across(to: Any, tensor: torch.Tensor, side: int | None, dtype: Any, flags: Args, rest: Kwargs) -> Any:
@@ -78,7 +94,7 @@ def _copy_across(to: Any, tensor: torch.Tensor, side: int | None, dtype: Any, fl
             flags = (flags[0], True, *flags[2:])
         else:
             rest["copy"] = True
-    result = to("cpu", dtype, *flags, **rest)
+    result = to("cpu", dtype or rest.pop("dtype", None), *flags, **rest)
     return result if result is tensor else placement.settle(result, side)
 
 
@@ -104,7 +120,7 @@ def _cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
 def plain_to(tensor: torch.Tensor) -> Any:
     """`tensor.to` below our wrapper, and below a subclass's override, which `.cuda()` does not call."""
     method = vars(torch.Tensor)["to"]
-    return (method.__wrapped__ if type(method) is Wrapper else method).__get__(tensor, type(tensor))
+    return (method.__wrapped__ if is_wrapper(method) else method).__get__(tensor, type(tensor))
 
 
 def _cpu(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
@@ -122,12 +138,7 @@ def _type_as(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> 
 
 def _widening(dtype: torch.dtype) -> Any:
     def cast(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
-        if state.direct:
-            return wrapped(*args, **kwargs)
-        # GradScaler widens only to invert its scale, which is no business of the program's.
-        frame = views.outside_caller()
-        quietly = frame is not None and views.module_of(frame.f_globals).endswith("grad_scaler")
-        narrower = placement.narrow(None if quietly else "torch.Tensor.double", tensors.real_device(tensor), dtype)
+        narrower = not state.direct and placement.narrow("torch.Tensor.double", tensors.real_device(tensor), dtype)
         return plain_to(tensor)(narrower, *args, **kwargs) if narrower else wrapped(*args, **kwargs)
 
     return request(cast)
@@ -152,7 +163,7 @@ def _may_lack_float64(backend: Any) -> bool:
     return backend.float64 is not True
 
 
-_TO = Patch("torch:Tensor.to", always(_to), placement.support)
+_TO = Patch("torch:Tensor.to", _wrap_to, placement.support)
 _CUDA = Patch("torch:Tensor.cuda", request(_cuda), placement.support)
 PATCHES = [
     _TO,

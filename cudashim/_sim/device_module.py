@@ -189,6 +189,15 @@ def set_rng_state(new_state: torch.Tensor, device: _Device = None) -> None:
     _generator(_index(device)).set_state(new_state)
 
 
+def get_rng_state_all() -> list[torch.Tensor]:
+    return [get_rng_state(index) for index in range(device_count())]
+
+
+def set_rng_state_all(new_states: list[torch.Tensor]) -> None:
+    for index, new_state in enumerate(new_states):
+        set_rng_state(new_state, index)
+
+
 def __getattr__(name: str) -> tuple[torch.Generator, ...]:
     if name == "default_generators":
         return tuple(_generator(index) for index in range(device_count()))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._core import ledger, state, usage
@@ -86,14 +87,10 @@ class _Selection:
         self.write(self.allocation if picked is None else value_for(self.rule, picked))
 
     def write(self, value: str | None) -> None:
-        global _writing
         parts = [_UNSET if part is None else part for part in (value, self.allocation)]
-        _writing = True
-        try:
+        with paused():
             ledger.write_variable(self.variable, value)
             ledger.write_variable(self.note_name, "|".join([*parts, "1" * self.same_ids]))
-        finally:
-            _writing = False
         self.written = value
 
 
@@ -121,11 +118,13 @@ def _follow(selection: _Selection) -> None:
     selection.carry(os.environ.get(cuda_variable.NAME))
 
 
-def write_cuda(value: str, carry: bool) -> None:
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Writes to the environment inside this block are not carried over."""
     global _writing
-    _writing = not carry
+    _writing = True
     try:
-        os.environ[cuda_variable.NAME] = value
+        yield
     finally:
         _writing = False
 

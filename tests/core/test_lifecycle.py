@@ -120,7 +120,8 @@ def test_other_peoples_patches_are_not_lost():
     cudashim.uninstall()
     calls, zeros, ones = [], torch.zeros, torch.ones
     torch.zeros = earlier = lambda *args, **kwargs: calls.append(kwargs["device"]) or zeros(*args, **kwargs)
-    cudashim.install("sim", quiet=True)
+    with pytest.warns(cudashim.CudaShimWarning, match="keep the unshimmed"):
+        cudashim.install("sim", quiet=True)
     later = wrapt.wrap_function_wrapper(torch, "ones", lambda f, _, a, k: calls.append("later") or f(*a, **k))
     assert torch.zeros(1, device="cuda").is_cuda and torch.ones(1, device="cuda").is_cuda
     assert calls == [torch.device("sim"), "later"]

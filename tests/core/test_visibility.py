@@ -1,6 +1,6 @@
 """Each test checks which physical simulated device did the work."""
 
-import os
+import types
 
 import pytest
 from harness import run
@@ -16,8 +16,16 @@ UUIDS = "GPU-8932f937,GPU-1c2d3e4f"
 
 @pytest.fixture
 def variable(monkeypatch):
-    monkeypatch.setattr(os, "environ", {})
-    return lambda value: os.environ.update({} if value is None else {NAME: value})
+    """Sets CUDA's variable in an otherwise empty environment, and returns that environment."""
+    environ = {}
+    monkeypatch.setattr(cudashim._api, "os", types.SimpleNamespace(environ=environ))
+
+    def start_with(value):
+        environ.clear()
+        environ.update({} if value is None else {NAME: value})
+        return environ
+
+    return start_with
 
 
 @pytest.mark.parametrize(
@@ -36,26 +44,26 @@ def variable(monkeypatch):
 )
 def test_the_helper(variable, before, inputs, after):
     for devices in inputs:
-        os.environ.clear()
-        variable(before)
+        environ = variable(before)
         cudashim.set_cuda_visible_devices(devices)
-        assert os.environ == ({} if after is None else {NAME: after})
+        assert environ == ({} if after is None else {NAME: after})
 
 
 @pytest.mark.parametrize("devices", ["5", "cuda:foo,bar", "0,,1", "0,0", "xpu:0", 1.0, None, True, [0, "x"], -2, "²"])
 def test_bad_input_changes_nothing(variable, devices):
-    variable("0,1")
+    environ = variable("0,1")
     with pytest.raises(ValueError, match="positions" if devices == "5" else "device"):
         cudashim.set_cuda_visible_devices(devices)
-    assert os.environ == {NAME: "0,1"}
+    assert environ == {NAME: "0,1"}
 
 
 def test_the_general_form_without_installing(variable):
+    environ = variable(None)
     cudashim.set_visible_devices("npu:2,npu:3", backend="npu")
     cudashim.set_visible_devices(1, backend="npu")
     cudashim.set_visible_devices(4, backend="cuda")
     cudashim.set_visible_devices("", backend="xpu")
-    assert os.environ == {"ASCEND_RT_VISIBLE_DEVICES": "3", NAME: "4", "ZE_AFFINITY_MASK": "4095"}
+    assert environ == {"ASCEND_RT_VISIBLE_DEVICES": "3", NAME: "4", "ZE_AFFINITY_MASK": "4095"}
 
 
 @settings(max_examples=200, derandomize=True, database=None)

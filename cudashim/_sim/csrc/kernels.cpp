@@ -268,7 +268,8 @@ SIM_EXPORT void sim_init_kernels(int float64) {
   aten.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
   aten.impl("record_stream", [](at::Tensor&, at::Stream) {});
   // Composite kernels that choose their code by device type.
-  for (const char* name : {"convolution", "_convolution", "convolution_backward", "kaiser_window.beta"}) {
+  for (const char* name : {"convolution", "_convolution", "convolution_backward", "kaiser_window",
+                           "kaiser_window.periodic", "kaiser_window.beta"}) {
     aten.impl(name, host_kernel());
   }
   for (Key key : {Key::PrivateUse1, Key::SparsePrivateUse1, Key::AutogradPrivateUse1}) {
