@@ -32,6 +32,10 @@ optimizer.step()
 """
 
 
+def row(work, added, ratio=None):
+    print(f"| {work} | {'' if ratio is None else f'{ratio:.2f}x'} | {added} |", flush=True)
+
+
 def compare(backend, statements, namespace, number, rounds):
     import cudashim
 
@@ -67,7 +71,7 @@ def in_process(backend):
     if backend == "sim":
         rows.update({name: compare(backend, pair, namespace, 2_000, 21) for name, pair in CALLS.items()})
     for name, (shimmed, native) in rows.items():
-        print(f"| {name} | {shimmed / native:.3f}x | {(shimmed - native) * 1e9:+,.0f} ns |")
+        row(name, f"{(shimmed - native) * 1e9:+,.0f} ns", shimmed / native)
 
 
 def peak_mib():
@@ -85,7 +89,7 @@ def memory():
         for _ in range(count):
             torch.empty(4, device="cuda")
         marks.append(peak_mib())
-    print(f"| memory after a million redirected calls | | {marks[1] - marks[0]:+.1f} MiB |")
+    row("memory after a million redirected calls", f"{marks[1] - marks[0]:+.1f} MiB")
 
 
 START = """
@@ -106,21 +110,24 @@ def fresh(sources, rounds, *arguments):
     runs = [[], []]
     for _ in range(rounds):
         for side, source in enumerate(sources):
-            runs[side].append(json.loads(subprocess.check_output([sys.executable, "-c", START.format(source), *arguments])))
+            runs[side].append(
+                json.loads(subprocess.check_output([sys.executable, "-c", START.format(source), *arguments]))
+            )
     return [(min(r[0] for r in side), statistics.median(r[1] for r in side), side[0][2]) for side in runs]
 
 
 def start_up():
     use = "torch.ones(1, device=device)"
     for name, baseline in (("loading the simulator natively", NATIVE + use), ("`import torch` alone", "import torch")):
-        shimmed, native = fresh((SHIMMED + use, baseline), 9)
+        shimmed, native = fresh((SHIMMED + use, baseline), 15)
         extra = f"{(shimmed[0] - native[0]) * 1e3:+.0f} ms, {shimmed[1] - native[1]:+.1f} MiB"
-        print(f"| start-up, against {name} | {shimmed[0] / native[0]:.2f}x | {extra}, {'' if shimmed[2] else 'no '}Dynamo |")
+        row(f"start-up, against {name}", f"{extra}, {'' if shimmed[2] else 'no '}Dynamo", shimmed[0] / native[0])
     with tempfile.TemporaryDirectory() as folder:
         shimmed, native = fresh((SHIMMED + CHECKPOINT, NATIVE + CHECKPOINT), 1, os.path.join(folder, "big.pt"))
-    print(f"| peak memory to save and load 1 GiB | {shimmed[1] / native[1]:.2f}x | {shimmed[1] - native[1]:+.1f} MiB |")
+    row("peak memory to save and load 1 GiB", f"{shimmed[1] - native[1]:+.1f} MiB", shimmed[1] / native[1])
     line = (PACKAGE / "_startup/cudashim.pth").read_text()
-    print(f"| the `.pth` line, in a Python without the shim | | {timeit.timeit(lambda: exec(line), number=200) * 5:+.3f} ms |")
+    seconds = timeit.timeit(lambda: exec(line), number=200) / 200
+    row("the `.pth` line, in a Python without the shim", f"{seconds * 1e3:+.2f} ms")
 
 
 if __name__ == "__main__":

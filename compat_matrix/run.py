@@ -86,7 +86,9 @@ def main():
         with ThreadPoolExecutor(options.jobs) as pool:
             results = dict(pool.map(run_case, cases(libraries=options.profile in (None, "npu"))))
 
-    evidence = {"sim": "simulator", "cpu": "host CPU"}.get(backend, "software driver" if options.software else "hardware")
+    evidence = {"sim": "simulator", "cpu": "host CPU"}.get(
+        backend, "software driver" if options.software else "hardware"
+    )
     evidence = "simulated profile" if options.profile else evidence + " without the shim" * options.no_shim
     record = {
         "version": VERSION,

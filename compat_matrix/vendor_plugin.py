@@ -114,14 +114,18 @@ def differences(sim):
             "conv": types.SimpleNamespace(allow_hf32=True),
             "random": sim,
             "amp": types.SimpleNamespace(
-                GradScaler=lambda init_scale=2.0**16, dynamic=True, **more: torch.amp.GradScaler(NAME, init_scale, **more)
+                GradScaler=lambda init_scale=2.0**16, dynamic=True, **more: torch.amp.GradScaler(
+                    NAME, init_scale, **more
+                )
             ),
         }
     if VENDOR in ("mlu", "musa"):
         major, minor = (5, 0) if VENDOR == "mlu" else (2, 2)
         shared = {
             "get_device_capability": lambda device=None: (major, minor),
-            "get_device_properties": lambda device: properties(device, major=major, minor=minor, multi_processor_count=8),
+            "get_device_properties": lambda device: properties(
+                device, major=major, minor=minor, multi_processor_count=8
+            ),
         }
         return {**shared, "is_bf16_supported": lambda: True, "cnpx": markers()} if VENDOR == "mlu" else shared
     if VENDOR == "xpu":

@@ -72,7 +72,7 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
         return result
     work = _c10d.Work.unbox(result[-1] if isinstance(result, tuple) else result)
     outputs = tree_leaves(args[0])
-    future: torch.futures.Future[list[torch.Tensor]] = torch.futures.Future()
+    future: torch.futures.Future[Any] = torch.futures.Future()
 
     def finish() -> None:
         work.wait()

@@ -1,5 +1,6 @@
 """For each line on stdin, fork and run that script. The device has not been started, so each child is a fresh user."""
 
+import gc
 import json
 import os
 import signal
@@ -10,6 +11,7 @@ import torch._dynamo  # noqa: F401  (every optimizer imports it)
 
 from cudashim._cli import run
 
+gc.freeze()  # or each child spends a second on it at exit
 for line in sys.stdin:
     script, folder = json.loads(line)
     child = os.fork()

@@ -25,7 +25,17 @@ from .sim import SimBackend
 from .xpu import XpuBackend
 
 ENTRY_POINT_GROUP = "cudashim.backends"
-BUILT_IN = (CudaBackend, NpuBackend, MluBackend, MusaBackend, HpuBackend, XpuBackend, MpsBackend, CpuBackend, SimBackend)
+BUILT_IN = (
+    CudaBackend,
+    NpuBackend,
+    MluBackend,
+    MusaBackend,
+    HpuBackend,
+    XpuBackend,
+    MpsBackend,
+    CpuBackend,
+    SimBackend,
+)
 known: dict[str, type[Backend]] = {backend.name: backend for backend in BUILT_IN}
 _entry_points_loaded = False
 

@@ -20,7 +20,10 @@ class MpsBackend(Backend):
 
     def properties(self, index: int) -> dict[str, Any]:
         facts = {"name": "Apple GPU", "total_memory": self.mem_get_info(index)[1], "is_integrated": 1}
-        for field, path in (("name", "backends.mps.get_name"), ("multi_processor_count", "backends.mps.get_core_count")):
+        for field, path in (
+            ("name", "backends.mps.get_name"),
+            ("multi_processor_count", "backends.mps.get_core_count"),
+        ):
             if (ask := below_torch(path)) and below_torch("backends.mps.is_available")():
                 facts[field] = ask()
         return facts

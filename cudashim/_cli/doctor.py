@@ -46,7 +46,10 @@ def _environment(before_install: dict[str, str]) -> None:
     rules = [backend.visibility for backend in discovery.known.values() if backend.visibility]
     names = ["CUDA_VISIBLE_DEVICES", *(name for rule in rules for name in (rule.variable, *rule.outranked_by))]
     for name in (name for name in names if name in os.environ):
-        _row("visibility", f"{name}={os.environ[name]}" + " (by cudashim)" * (before_install.get(name) != os.environ[name]))
+        _row(
+            "visibility",
+            f"{name}={os.environ[name]}" + " (by cudashim)" * (before_install.get(name) != os.environ[name]),
+        )
     if not any(name in os.environ for name in names):
         _row("visibility", "no variable is set, so every device is visible")
     route = "cudashim.pth" if _startup.has_pth_file() else "PYTHONPATH, since cudashim.pth is not installed"

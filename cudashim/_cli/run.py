@@ -32,7 +32,7 @@ _run_module_as_main: Any = runpy._run_module_as_main  # type: ignore[attr-define
 def main(arguments: list[str]) -> None:
     given, rest = flags.parse(arguments, USAGE)
     launcher_arguments = [given.pop("local_rank")] if "local_rank" in given else []
-    safe_path = getattr(sys.flags, "safe_path", sys.flags.isolated)
+    safe_path = bool(getattr(sys.flags, "safe_path", sys.flags.isolated))
     if not safe_path:
         del sys.path[0]  # ours; the program gets its own
     start, first_path = _prepare(rest, safe_path)
@@ -72,7 +72,9 @@ def _prepare(rest: list[str], safe_path: bool) -> tuple[Callable[[dict[str, Any]
         if target[:2] == "-m":
             folder = None if safe_path else os.getcwd()
             top = value.partition(".")[0]
-            if not (top.isidentifier() and importlib.util.find_spec(top)) and not PathFinder.find_spec(top, [folder or ""]):
+            if not (top.isidentifier() and importlib.util.find_spec(top)) and not PathFinder.find_spec(
+                top, [folder or ""]
+            ):
                 fail(f"no module named {top!r}. Check its spelling, and that it is installed in this environment.")
             return lambda namespace: _run_module_as_main(value), folder
         return lambda namespace: _run_command(value, namespace), None if safe_path else ""

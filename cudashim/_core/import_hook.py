@@ -88,7 +88,11 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
     if module is not None:
         # A library that imports torch is itself only half imported when torch is patched.
         spec = vars(module).get("__spec__")
-        if type(spec) not in (ModuleSpec, _WatchedSpec) or not getattr(spec, "_initializing", False) or name in _notifying:
+        if (
+            type(spec) not in (ModuleSpec, _WatchedSpec)
+            or not getattr(spec, "_initializing", False)
+            or name in _notifying
+        ):
             callback(module)
             return
         spec.__class__ = _WatchedSpec

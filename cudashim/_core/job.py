@@ -33,7 +33,8 @@ def join() -> None:
     ledger.set_variable(VARIABLE, path)
     if not sibling_ranks:
         atexit.register(_tidy, path)
-        ledger.on_undo(lambda: (atexit.unregister(_tidy), _tidy(path))[1])
+        ledger.on_undo(lambda: atexit.unregister(_tidy))
+        ledger.on_undo(lambda: _tidy(path))
 
 
 def is_root() -> bool:

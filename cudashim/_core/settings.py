@@ -118,7 +118,9 @@ def resolve(**given: Any) -> Settings:
 def as_variables(settings: Settings) -> dict[str, str]:
     """The variables that give a child process the same settings."""
     return {
-        variable_for(name): ",".join(map(str, value)) if isinstance(value, tuple) else str(1 if value is True else value)
+        variable_for(name): ",".join(map(str, value))
+        if isinstance(value, tuple)
+        else str(1 if value is True else value)
         for name, value in settings._asdict().items()
         if value
     }

@@ -128,7 +128,9 @@ def instead(function: Callable[..., Any]) -> Replace:
             usage.account(patch)
             return function(*args, **kwargs)
 
-        return Wrapper(original, _by_view(lambda wrapped, instance, args, kwargs: legacy(*args, **kwargs)), patch, legacy)
+        return Wrapper(
+            original, _by_view(lambda wrapped, instance, args, kwargs: legacy(*args, **kwargs)), patch, legacy
+        )
 
     return replace
 

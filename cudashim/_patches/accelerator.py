@@ -52,7 +52,14 @@ for _function in (memory.memory_allocated, memory.memory_reserved, memory.memory
 for _function in (memory.max_memory_allocated, memory.max_memory_reserved):
     accelerator_memory.add(_function.__name__, _by_index(_function), memory.peaks)
 accelerator_random = PublicNames(PATCHES, "torch.accelerator.random")
-for _name in ("get_rng_state", "get_rng_state_all", "set_rng_state", "set_rng_state_all", "manual_seed", "manual_seed_all"):
+for _name in (
+    "get_rng_state",
+    "get_rng_state_all",
+    "set_rng_state",
+    "set_rng_state_all",
+    "manual_seed",
+    "manual_seed_all",
+):
     accelerator_random.add(_name, instead(getattr(randomness, _name)))
 
 

@@ -42,7 +42,9 @@ def resolve(dtype: torch.dtype | None, enabled: bool) -> tuple[str, torch.dtype,
         return _device_type(), dtype, False  # nothing is lowered, which is what float32 asks for
     # Only a started backend is asked for its dtypes: autocast decorators run at import, before devices are selected.
     if enabled and (_device_type() == "cuda" or (backend.started and dtype not in backend.autocast_dtypes())):
-        usage.note("torch.autocast", unsupported(f"it has no {dtype} autocast", "Run the program in another precision."))
+        usage.note(
+            "torch.autocast", unsupported(f"it has no {dtype} autocast", "Run the program in another precision.")
+        )
     return _device_type(), dtype, enabled
 
 
@@ -50,10 +52,14 @@ def _autocast_init(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Non
     asked = argument(args, kwargs, 0, "device_type")
     if not isinstance(asked, str) or asked.partition(":")[0] != "cuda" or _torch_found_no_device():
         return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
-    device_type, dtype, enabled = resolve(argument(args, kwargs, 1, "dtype"), argument(args, kwargs, 2, "enabled", True))
+    device_type, dtype, enabled = resolve(
+        argument(args, kwargs, 1, "dtype"), argument(args, kwargs, 2, "enabled", True)
+    )
     wrapped(device_type, dtype, enabled, argument(args, kwargs, 3, "cache_enabled"))
     if enabled and not region._enabled:
-        usage.note("torch.autocast", unsupported(f"it has no {dtype} autocast", "Run the program in another precision."))
+        usage.note(
+            "torch.autocast", unsupported(f"it has no {dtype} autocast", "Run the program in another precision.")
+        )
     region._cuda_dtypes = []
 
 

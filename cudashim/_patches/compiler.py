@@ -232,8 +232,8 @@ def _device_context(tx: Any, variable: Any) -> Any:
 
 
 def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
-    name = getattr(args[0], "argval", args[0])
-    method = vars(torch.Tensor).get(name)
+    name = str(getattr(args[0], "argval", args[0]))
+    method: Any = vars(torch.Tensor).get(name)
     if is_wrapper(method) and isinstance(method.__wrapped__, types.FunctionType) and name in vars(torch._C.TensorBase):
         # A plugin has put a Python function in a builtin's place, and Dynamo cannot see through our wrapper of it.
         from torch._dynamo.variables import GetAttrVariable, TensorVariable
@@ -274,7 +274,11 @@ def _compiler_for(backend: Backend) -> str | None:
     from torch._inductor.codegen import common
 
     common.init_backend_registration()
-    return None if backend.plugin_extends_inductor or common.get_scheduling_for_device(backend.device_type) else "aot_eager"
+    return (
+        None
+        if backend.plugin_extends_inductor or common.get_scheduling_for_device(backend.device_type)
+        else "aot_eager"
+    )
 
 
 def _support(backend: Backend) -> Support:

@@ -117,7 +117,7 @@ def public_names(modules: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 def for_unknown_names(patches: Iterable[Patch]) -> Iterator[Patch]:
     """A torch newer than this registry has names that would otherwise fail in torch's own obscure ways."""
-    known = set()
+    known: set[tuple[str, str]] = set()
     for patch in patches:
         module, _, name = patch.target.partition(":")
         known.update((exporter, name) for exporter in (module, *patch.aliases))

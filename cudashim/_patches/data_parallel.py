@@ -39,14 +39,22 @@ def broadcast(tensor: torch.Tensor, devices: Any = None, *, out: Any = None) -> 
     return tuple(_send(tensor, device) for device in devices) if out is None else _into(out, [tensor] * len(out))
 
 
-def broadcast_coalesced(tensors: Sequence[torch.Tensor], devices: Any, buffer_size: int = 0) -> list[list[torch.Tensor]]:
+def broadcast_coalesced(
+    tensors: Sequence[torch.Tensor], devices: Any, buffer_size: int = 0
+) -> list[list[torch.Tensor]]:
     # The first replica shares the module's own memory, so that its buffer updates last.
     real = [torch.view_as_real(t) if t.is_complex() else t for t in tensors]
     return [[t.detach() if n == 0 else _send(t.detach(), device) for t in real] for n, device in enumerate(devices)]
 
 
 def scatter(
-    tensor: torch.Tensor, devices: Any = None, chunk_sizes: Any = None, dim: int = 0, streams: Any = None, *, out: Any = None
+    tensor: torch.Tensor,
+    devices: Any = None,
+    chunk_sizes: Any = None,
+    dim: int = 0,
+    streams: Any = None,
+    *,
+    out: Any = None,
 ) -> tuple[torch.Tensor, ...]:
     if out is not None:
         return _into(out, tensor.split([output.size(dim) for output in out], dim))
@@ -100,7 +108,9 @@ def _index_for(device: Any, inputs: Any) -> int:
     return devices.existing_index(device)
 
 
-def parallel_apply(modules: Sequence[Any], inputs: Sequence[Any], kwargs_tup: Any = None, devices: Any = None) -> list[Any]:
+def parallel_apply(
+    modules: Sequence[Any], inputs: Sequence[Any], kwargs_tup: Any = None, devices: Any = None
+) -> list[Any]:
     count = len(modules)
     jobs = list(zip(modules, inputs, kwargs_tup or [{}] * count, devices or [None] * count, strict=True))
     indices = [_index_for(device, given) for _, given, _, device in jobs]

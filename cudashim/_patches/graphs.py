@@ -121,6 +121,8 @@ PATCHES.append(
         "torch.optim.optimizer:_get_capturable_supported_devices",
         request(_capturable_devices),
         aliases=tuple(f"torch.optim.{name}" for name in _OPTIMIZERS.split()),
-        only_if=lambda backend: not _has_own(backend) and backend.device_type != torch._C._get_privateuse1_backend_name(),
+        only_if=lambda backend: (
+            not _has_own(backend) and backend.device_type != torch._C._get_privateuse1_backend_name()
+        ),
     )
 )

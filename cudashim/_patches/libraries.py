@@ -39,7 +39,9 @@ def _take_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> An
     if wrapped.__name__ == "to":
         positions.add(0)
     args = tuple(_real(value) if n in positions else value for n, value in enumerate(args))
-    return wrapped(*args, **{key: _real(value) if key in _DEVICE_PARAMETERS else value for key, value in kwargs.items()})
+    return wrapped(
+        *args, **{key: _real(value) if key in _DEVICE_PARAMETERS else value for key, value in kwargs.items()}
+    )
 
 
 def _shown(device: Any) -> Any:
@@ -49,7 +51,11 @@ def _shown(device: Any) -> Any:
         return devices.show(device)
     # Here the library believes in CUDA and tensors report cpu, so the conversion goes the other way.
     reader = views.outside_caller()
-    return device if reader and views.within(views.module_of(reader.f_globals), tuple(_VERSIONS)) else devices.rename(device)
+    return (
+        device
+        if reader and views.within(views.module_of(reader.f_globals), tuple(_VERSIONS))
+        else devices.rename(device)
+    )
 
 
 def _saving_state_as_cuda(key: str) -> Replace:
@@ -107,11 +113,19 @@ PATCHES = [
     _record("transformers.pipelines:pipeline", _TAKES),
     _record("transformers.pipelines.base:Pipeline.__init__", _TAKES),
     _record("transformers.trainer:Trainer._save_rng_state", _saving_state_as_cuda("{}")),
-    _record("transformers.trainer_pt_utils:set_rng_state_for_device", request(_set_trainer_state), "transformers.trainer"),
+    _record(
+        "transformers.trainer_pt_utils:set_rng_state_for_device", request(_set_trainer_state), "transformers.trainer"
+    ),
     _reads("accelerate.accelerator:Accelerator.device", holds_cuda_on_host=True),
     *(
         _record(f"accelerate.big_modeling:{name}", _TAKES, "accelerate")
-        for name in ("dispatch_model", "cpu_offload", "cpu_offload_with_hook", "disk_offload", "load_checkpoint_and_dispatch")
+        for name in (
+            "dispatch_model",
+            "cpu_offload",
+            "cpu_offload_with_hook",
+            "disk_offload",
+            "load_checkpoint_and_dispatch",
+        )
     ),
     _record("accelerate.utils.modeling:load_checkpoint_in_model", _TAKES, "accelerate.utils", "accelerate"),
     _record("accelerate.accelerator:Accelerator.save_state", _saving_state_as_cuda("torch_{}_manual_seed")),

@@ -105,7 +105,10 @@ def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
     if backend.offers("memory_summary"):
         return str(backend.call("memory_summary", index))
     stats = memory_stats(index)
-    lines = [f"PyTorch CUDA memory summary, device ID {index} ({backend.name})", f"{'':18}{'Cur Usage':>18}{'Peak Usage':>18}"]
+    lines = [
+        f"PyTorch CUDA memory summary, device ID {index} ({backend.name})",
+        f"{'':18}{'Cur Usage':>18}{'Peak Usage':>18}",
+    ]
     for title, kind in (("Allocated memory", "allocated_bytes"), ("Reserved memory", "reserved_bytes")):
         if f"{kind}.all.current" in stats:
             lines.append(f"{title:18}{stats[f'{kind}.all.current']:>16,} B{stats[f'{kind}.all.peak']:>16,} B")
@@ -163,7 +166,9 @@ cuda.forward("reset_accumulated_memory_stats", ignored("the backend keeps no tot
 cuda.forward("host_memory_stats host_memory_stats_as_nested_dict", _NOT_KEPT)
 cuda.forward("reset_accumulated_host_memory_stats reset_peak_host_memory_stats", ignored("the backend keeps none"))
 cuda.forward("get_allocator_backend", nominal("answered 'native'"), default="native")
-cuda.add("caching_allocator_enable _set_allocator_settings _record_memory_history", instead(lambda *a, **k: None), _HINT)
+cuda.add(
+    "caching_allocator_enable _set_allocator_settings _record_memory_history", instead(lambda *a, **k: None), _HINT
+)
 cuda.add("caching_allocator_disabled", instead(_no_effect), _HINT)
 cuda.add(
     """caching_allocator_alloc caching_allocator_delete CUDAPluggableAllocator change_current_allocator MemPool

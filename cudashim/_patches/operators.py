@@ -94,7 +94,9 @@ def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
     result = wrapped(*args, **kwargs)
     if key == "CUDA" and views.frame_is_legacy(_registrant()):
         backend_key = torch._C._dispatch_key_for_device(state.bound().device_type)
-        if not (torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, backend_key)):
+        if not (
+            torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, backend_key)
+        ):
             usage.account(_KERNEL)
             wrapped(op, argument(args, kwargs, 1, "fn"), backend_key, with_keyset=kwargs.get("with_keyset", False))
             _mirrored.add(f"{name}/{backend_key}")

@@ -101,7 +101,9 @@ def _answer(value: Any) -> Any:
 
 
 _NO_SENSOR = unsupported("it reads NVIDIA's NVML, and the backend offers no such figure")
-cuda.forward("utilization memory_usage temperature power_draw clock_rate device_memory_used", _NO_SENSOR, per_device=True)
+cuda.forward(
+    "utilization memory_usage temperature power_draw clock_rate device_memory_used", _NO_SENSOR, per_device=True
+)
 PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add("list_gpu_processes", refuse, _NO_SENSOR)
 cuda.add("has_half has_magma", None, nominal("describes this build of torch"))
 PublicNames(PATCHES, "torch.version").add("cuda", value_instead(lambda: CUDA_VERSION), nominal(f"says {CUDA_VERSION}"))

@@ -145,7 +145,9 @@ PublicNames(PATCHES, "torch.cuda.profiler").add("profile", instead(contextlib.nu
 PATCHES += [
     _PROFILE,
     Patch("torch.profiler.profiler:profile.__init__", request(_profile_init)),
-    Patch("torch.profiler.profiler:supported_activities", for_legacy(_supported_activities), aliases=("torch.profiler",)),
+    Patch(
+        "torch.profiler.profiler:supported_activities", for_legacy(_supported_activities), aliases=("torch.profiler",)
+    ),
     Patch("torch.autograd.profiler:profile.__init__", request(_autograd_profile_init)),
     Patch("torch.autograd.profiler:emit_nvtx.__init__", request(_emit_nvtx_init), _NSIGHT),
     Patch("torch.autograd.profiler_util:EventList.table", request(_table)),

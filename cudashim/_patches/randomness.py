@@ -38,7 +38,11 @@ _unseen_seed: int | None = None  # given before any accelerator was there to hea
 
 
 def _seeding(backend: Backend) -> Support:
-    return emulated("governs CUDA factories, but not dropout, which follows torch.manual_seed") if backend.on_host else DIRECT
+    return (
+        emulated("governs CUDA factories, but not dropout, which follows torch.manual_seed")
+        if backend.on_host
+        else DIRECT
+    )
 
 
 @cuda.function(_seeding)
@@ -219,7 +223,10 @@ def _fork_rng(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
 
     @contextlib.contextmanager
     def fork() -> Iterator[None]:
-        with wrapped([], device_type="cpu"), _forked(range(state.bound().device_count()) if indices is None else indices):
+        with (
+            wrapped([], device_type="cpu"),
+            _forked(range(state.bound().device_count()) if indices is None else indices),
+        ):
             yield
 
     return fork()
@@ -255,6 +262,10 @@ PublicNames(PATCHES, "torch.cuda").add("default_generators", value_instead(_defa
 PATCHES += [
     Patch("torch._C:Generator", _generator_class, aliases=("torch",)),
     Patch("torch.random:fork_rng", for_legacy(_fork_rng)),
-    Patch("torch.utils.checkpoint:_checkpoint_without_reentrant_generator", request(_checkpoint_generator), only_if=on_host),
+    Patch(
+        "torch.utils.checkpoint:_checkpoint_without_reentrant_generator",
+        request(_checkpoint_generator),
+        only_if=on_host,
+    ),
     Patch("torch.utils.checkpoint:CheckpointFunction.forward", request(_checkpoint_forward), only_if=on_host),
 ]

@@ -53,7 +53,15 @@ def cpu(x: Tensor) -> Tensor:
     return x.to(torch.device("cpu"), copy={on_host})
 """
 _REPLACED = {"prim::device": "device", "prim::is_cuda": "is_cuda", "aten::cuda": "cuda", "aten::cpu": "cpu"}
-_ABOUT_DEVICES = ("aten::eq", "aten::ne", "aten::str", "aten::format", "aten::append", "aten::__is__", "aten::__isnot__")
+_ABOUT_DEVICES = (
+    "aten::eq",
+    "aten::ne",
+    "aten::str",
+    "aten::format",
+    "aten::append",
+    "aten::__is__",
+    "aten::__isnot__",
+)
 
 
 @functools.cache
@@ -96,7 +104,9 @@ def _lower_graph(graph: Any) -> bool:
                 names = [parameter.name for parameter in torch._C.parse_schema(node.schema()).arguments]
                 copy = names.index("copy")
                 node.replaceInput(copy, insert(node, "must_copy", device, node.inputsAt(copy)))
-            node.replaceInput(position, insert(node, "to_real" if str(device.type()) == "Device" else "optional_to_real", device))
+            node.replaceInput(
+                position, insert(node, "to_real" if str(device.type()) == "Device" else "optional_to_real", device)
+            )
             changed = True
     return changed
 

@@ -120,7 +120,9 @@ def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
 def _vendor_map_location(map_location: Any) -> Any:
     """torch_npu's own torch.load reads the device itself. torch's goes through the registry."""
     own_load = getattr(torch.load, "__module__", "") == "torch.serialization"
-    return map_location if own_load or not isinstance(map_location, (str, torch.device)) else devices.rename(map_location)
+    return (
+        map_location if own_load or not isinstance(map_location, (str, torch.device)) else devices.rename(map_location)
+    )
 
 
 _SAVE = Patch("torch.serialization:save", _save, aliases=("torch",))
@@ -131,5 +133,7 @@ PATCHES = [
     Patch("torch:load", converting("map_location", _vendor_map_location), only_if=lambda backend: bool(backend.plugin)),
     Patch("torch.serialization:_package_registry", lambda original, patch: _Registry(original)),
     Patch("torch:Tensor._reduce_ex_internal", request(_reduce_tensor)),
-    Patch("torch._utils:_rebuild_tensor", request(_rebuild_tensor), only_if=lambda backend: backend.float64 is not True),
+    Patch(
+        "torch._utils:_rebuild_tensor", request(_rebuild_tensor), only_if=lambda backend: backend.float64 is not True
+    ),
 ]

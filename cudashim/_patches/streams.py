@@ -112,7 +112,7 @@ class Stream(_TorchStream):
     def __enter__(self) -> Stream:
         context = StreamContext(self)
         context.__enter__()
-        vars(self).setdefault("_contexts", []).append(context)
+        self.__dict__.setdefault("_contexts", []).append(context)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -189,6 +189,10 @@ class Event(_TorchEvent):
 
     def __repr__(self) -> str:
         return f"<torch.cuda.Event {'uninitialized' if self._index is None else hex(id(self))}>"
+
+
+def _new_stream(*args: Any, **kwargs: Any) -> Stream:
+    return Stream.__new__(torch.cuda.Stream, *args, **kwargs)  # type: ignore[arg-type]
 
 
 def _new_event(**options: Any) -> Event:
@@ -293,6 +297,6 @@ cuda.forward("set_sync_debug_mode", ignored("the backend does not report implici
 cuda.forward("get_sync_debug_mode", ignored("the backend does not report implicit waits"), default=0)
 PATCHES += [
     Patch("torch:Tensor.record_stream", always(_record_stream), STREAMS),
-    Patch("torch:Stream", _generic_class(lambda device, a, k: Stream.__new__(torch.cuda.Stream, device, *a, **k))),
+    Patch("torch:Stream", _generic_class(lambda device, a, k: _new_stream(device, *a, **k))),
     Patch("torch:Event", _generic_class(lambda device, a, k: _new_event(**k))),
 ]

@@ -81,4 +81,6 @@ for _flag, _switch in (("allow_tf32", "conv_tf32"), ("deterministic", "determini
 
 cuda = PublicNames(PATCHES, "torch.backends.cuda")
 cuda.add("math_sdp_enabled", instead(lambda: _math_wanted))
-cuda.add("preferred_blas_library preferred_linalg_library", instead(lambda backend=None: backend), ignored("a CUDA library"))
+cuda.add(
+    "preferred_blas_library preferred_linalg_library", instead(lambda backend=None: backend), ignored("a CUDA library")
+)

@@ -30,7 +30,9 @@ def _wrap_to(original: Any, patch: Patch) -> HotMethod:
                 return original(self, *args, **kwargs)
         else:
             if state.direct and not views.open_blocks:
-                return original(self, *args, **kwargs) if target is None else original(self, target, *args[1:], **kwargs)
+                return (
+                    original(self, *args, **kwargs) if target is None else original(self, target, *args[1:], **kwargs)
+                )
             if state.backend and state.backend.on_host and not (views.open_blocks or state.recording):
                 if target is not None and len(args) == 1:
                     return _copy_across(original.__get__(self), self, sides.meant_by(target), None, (), kwargs)

@@ -73,7 +73,9 @@ def batch_norm_backward_elemt(
 ) -> Tensor:
     total = count.sum()
     centred = input - _per_channel(mean, input)
-    grad = grad_out - _per_channel(sum_dy / total, input) - centred * _per_channel(invstd**2 * sum_dy_xmu / total, input)
+    grad = (
+        grad_out - _per_channel(sum_dy / total, input) - centred * _per_channel(invstd**2 * sum_dy_xmu / total, input)
+    )
     return (grad * _per_channel(invstd if weight is None else invstd * weight, input)).to(input.dtype)
 
 

@@ -120,7 +120,16 @@ def _build(folder: Path) -> Path:
             list(pool.map(lambda source: run(*_compile_flags(source), "-o", f"{work}/{source.stem}.o"), sources))
         built = Path(work, "sim.so")
         objects = [f"{work}/{source.stem}.o" for source in sources]
-        run("-shared", *objects, f"-L{_TORCH / 'lib'}", f"-L{sys.base_prefix}/lib", "-lc10", "-ltorch_cpu", "-o", str(built))
+        run(
+            "-shared",
+            *objects,
+            f"-L{_TORCH / 'lib'}",
+            f"-L{sys.base_prefix}/lib",
+            "-lc10",
+            "-ltorch_cpu",
+            "-o",
+            str(built),
+        )
         built.chmod(0o700)
         return built.replace(folder / _name_for(built))
 

@@ -169,7 +169,8 @@ def _on_write(name: str, value: str | None) -> None:
         if not _warn_if_too_late(name, value):
             for selection in list(_selections.values()):
                 selection.carry(value)
-    elif (selection := _selections.get(name)) and value != selection.written:
+    elif name in _selections and value != _selections[name].written:
+        selection = _selections[name]
         # The program set the vendor's variable itself: that is the new allocation, and the latest word.
         _set_by_program.add(name)
         selection.allocate(value, os.environ.get(cuda_variable.NAME))

@@ -57,7 +57,9 @@ def test_an_entry_point_registers_a_backend(tmp_path):
     )
     (tmp_path / "acme-1.dist-info").mkdir()
     (tmp_path / "acme-1.dist-info/METADATA").write_text("Name: acme\nVersion: 1\n")
-    (tmp_path / "acme-1.dist-info/entry_points.txt").write_text("[cudashim.backends]\na = acme_shim:register\nb = gone:x\n")
+    (tmp_path / "acme-1.dist-info/entry_points.txt").write_text(
+        "[cudashim.backends]\na = acme_shim:register\nb = gone:x\n"
+    )
     done = run(WHERE + "print(torch.acme.physical_id(0))", backend=None, cwd=tmp_path, CUDA_VISIBLE_DEVICES=1)
     assert done.stdout == "card acme:0\n1\n" and "entry point b failed and was skipped" in done.stderr
 
@@ -72,7 +74,9 @@ def test_an_entry_point_registers_a_backend(tmp_path):
 )
 def test_an_unusable_plugin_is_an_error_at_first_use_and_never_the_cpu(tmp_path, source, cause):
     (tmp_path / "torch_mlu.py").write_text(source)
-    done = run("import torch; print(torch.ones(1).item()); torch.cuda.is_available()", backend=None, cwd=tmp_path, check=False)
+    done = run(
+        "import torch; print(torch.ones(1).item()); torch.cuda.is_available()", backend=None, cwd=tmp_path, check=False
+    )
     last = done.stderr.splitlines()[-1]
     assert done.stdout == "1.0\n" and cause in last and "--backend cpu" in last
 
@@ -83,4 +87,6 @@ def test_a_backend_that_this_machine_lacks_says_so():
 
 
 def test_a_vendors_own_shim_is_pointed_out():
-    assert "another CUDA shim is on (TORCH_TRANSFER_TO_NPU)" in run(WHERE, backend="npu", TORCH_TRANSFER_TO_NPU=1).stderr
+    assert (
+        "another CUDA shim is on (TORCH_TRANSFER_TO_NPU)" in run(WHERE, backend="npu", TORCH_TRANSFER_TO_NPU=1).stderr
+    )

@@ -55,7 +55,9 @@ def test_doctor_explains_and_tests():
 
 def test_doctor_fails_with_the_cause():
     done = python("-m", "cudashim", "doctor", "--backend", "musa", check=False)
-    assert done.returncode == 1 and "torch_musa" in done.stdout.partition("Problem")[2] and "Traceback" not in done.stderr
+    assert (
+        done.returncode == 1 and "torch_musa" in done.stdout.partition("Problem")[2] and "Traceback" not in done.stderr
+    )
 
 
 def test_the_pytest_plugin_is_inert_unless_asked_for(tmp_path):
@@ -77,8 +79,15 @@ def test_the_notebook_extension_in_a_real_kernel(tmp_path):
     try:
         client.start_channels()
         client.wait_for_ready(60)
-        for cell in ("import torch", "%load_ext cudashim", "x = torch.ones(1).cuda() * 2", "print(x, torch.sim.kernel_count())"):
-            assert client.execute_interactive(cell, output_hook=messages.append, timeout=120)["content"]["status"] == "ok"
+        for cell in (
+            "import torch",
+            "%load_ext cudashim",
+            "x = torch.ones(1).cuda() * 2",
+            "print(x, torch.sim.kernel_count())",
+        ):
+            assert (
+                client.execute_interactive(cell, output_hook=messages.append, timeout=120)["content"]["status"] == "ok"
+            )
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)

@@ -48,7 +48,10 @@ def project(tmp_path):
 
 @pytest.mark.parametrize(
     "target",
-    "probe.py|./app/probe.py|app|.|app.pyz|link.py|bom.py|latin.py|compiled.pyc|-m probe|-mprobe|-m app|-m app.probe|-c|-".split("|"),
+    [
+        *"probe.py ./app/probe.py app . app.pyz link.py bom.py latin.py compiled.pyc -mprobe -c -".split(),
+        *("-m probe", "-m app", "-m app.probe"),
+    ],
 )
 def test_the_program_sees_what_python_shows_it(project, target):
     arguments = ["-c", PROBE] if target == "-c" else target.split()
@@ -82,7 +85,9 @@ def test_isolated_mode_adds_nothing_to_the_path(tmp_path):
 
 def test_ctrl_c_ends_the_process_by_its_signal():
     command = [sys.executable, "-m", "cudashim.run", "-c", "import time; print(flush=True); time.sleep(60)"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment()) as child:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment()
+    ) as child:
         child.stdout.readline()
         child.send_signal(signal.SIGINT)
         errors = child.communicate()[1]
@@ -114,7 +119,11 @@ def test_flags_variables_and_keywords_agree():
     code = "import cudashim; print(cudashim._core.state.settings)"
     flags = "--backend=cpu --strict --native a --native b,c --capability 9.0 --device-memory 1GiB"
     variables = environment(
-        CUDASHIM_BACKEND="cpu", CUDASHIM_STRICT=1, CUDASHIM_NATIVE="a,b,c", CUDASHIM_CAPABILITY="9.0", CUDASHIM_DEVICE_MEMORY=2**30
+        CUDASHIM_BACKEND="cpu",
+        CUDASHIM_STRICT=1,
+        CUDASHIM_NATIVE="a,b,c",
+        CUDASHIM_CAPABILITY="9.0",
+        CUDASHIM_DEVICE_MEMORY=2**30,
     )
     keywords = "'cpu', strict=True, native=['a', 'b', 'c'], capability=(9, 0), device_memory='1024M'"
     outputs = {

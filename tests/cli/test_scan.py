@@ -77,10 +77,16 @@ def test_findings_however_the_file_was_saved(scan, tmp_path, saved):
 
 
 def test_notebooks_and_launchers(scan, tmp_path):
-    sources = ["%matplotlib inline\nimport torch as t\n!nvidia-smi", "%%time\nif t:\n    %time t.cuda.temperature()", "%%bash\nnvcc k.cu"]
+    sources = [
+        "%matplotlib inline\nimport torch as t\n!nvidia-smi",
+        "%%time\nif t:\n    %time t.cuda.temperature()",
+        "%%bash\nnvcc k.cu",
+    ]
     cells = [{"cell_type": "markdown", "source": "import apex"}, *({"cell_type": "code", "source": s} for s in sources)]
     (tmp_path / "demo.ipynb").write_text(json.dumps({"cells": cells}))
-    (tmp_path / "launch").write_text("#!/bin/bash\n# nvidia-smi\nCUDA_VISIBLE_DEVICES=1,0 python a.py\npip install flash-attn\n")
+    (tmp_path / "launch").write_text(
+        "#!/bin/bash\n# nvidia-smi\nCUDA_VISIBLE_DEVICES=1,0 python a.py\npip install flash-attn\n"
+    )
     (tmp_path / "kernel.cu").write_text("")
     places = [(f["file"], f["cell"], f["line"]) for f in scan(tmp_path, "--json")[1]["findings"]]
     assert places == [
@@ -109,7 +115,12 @@ def test_awkward_files_are_findings_and_the_scan_goes_on(scan, tmp_path):
     (tmp_path / "self.py").symlink_to("self.py")
     os.mkfifo(tmp_path / "pipe.py")
     found = {finding["file"][0]: finding["what"] for finding in scan(tmp_path, "--json")[1]["findings"]}
-    assert sorted(found) == list("abcdefg") and "`async`" in found["a"] and "2 MiB" in found["c"] and "nested" in found["d"]
+    assert (
+        sorted(found) == list("abcdefg")
+        and "`async`" in found["a"]
+        and "2 MiB" in found["c"]
+        and "nested" in found["d"]
+    )
     text = scan(tmp_path)[1]
     assert "\x1b" not in text and "\\x1b[2J" in text and max(map(len, text.splitlines())) <= 80
 

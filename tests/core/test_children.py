@@ -64,8 +64,12 @@ def test_launchers_give_one_notice_and_one_report(command, tmp_path):
     (tmp_path / "ranks.py").write_text(RANKS)
     rendezvous = f"--master_addr=127.0.0.1 --master_port={free_port()}"
     (tmp_path / "tmp").mkdir()
-    done = python("-m", *command.format(rendezvous).split(), "ranks.py", cwd=tmp_path, env=environment(TMPDIR=tmp_path / "tmp"))
-    assert sorted(done.stdout.splitlines()) == (["sim:0 2.0", "sim:1 2.0"] if "sim" in command.split() else ["cpu 2.0"] * 2)
+    done = python(
+        "-m", *command.format(rendezvous).split(), "ranks.py", cwd=tmp_path, env=environment(TMPDIR=tmp_path / "tmp")
+    )
+    assert sorted(done.stdout.splitlines()) == (
+        ["sim:0 2.0", "sim:1 2.0"] if "sim" in command.split() else ["cpu 2.0"] * 2
+    )
     assert done.stderr.count("running CUDA code") == done.stderr.count("cudashim report") == 1, done.stderr
     row = next(line for line in done.stderr.splitlines() if line.startswith("torch.cuda.set_device"))
     assert row.split()[1] == "2" and not list((tmp_path / "tmp").glob("cudashim-*"))

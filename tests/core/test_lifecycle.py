@@ -52,7 +52,9 @@ def test_install_before_torch_imports_nothing_heavy_and_says_one_line():
 
 def test_install_after_torch_names_stale_references(tmp_path):
     (tmp_path / "early.py").write_text("from torch.cuda import is_available\nfrom torch import zeros\n")
-    (tmp_path / "careful.py").write_text("import torch\nfrom torch import cuda, nn\nfrom torch.cuda.amp import autocast\n")
+    (tmp_path / "careful.py").write_text(
+        "import torch\nfrom torch import cuda, nn\nfrom torch.cuda.amp import autocast\n"
+    )
     done = plain("import early, careful, cudashim; cudashim.install('cpu')", cwd=tmp_path)
     assert "early (is_available, zeros)" in done.stderr and "careful (" not in done.stderr
 
@@ -131,7 +133,9 @@ def test_other_peoples_patches_are_not_lost():
     with mock.patch("torch.cuda.is_available", return_value="mocked"):
         cudashim.uninstall()
         assert torch.cuda.is_available() == "mocked"
-    assert torch.zeros is earlier and torch.ones is later and later.__wrapped__ is ones and not torch.cuda.is_available()
+    assert (
+        torch.zeros is earlier and torch.ones is later and later.__wrapped__ is ones and not torch.cuda.is_available()
+    )
 
 
 @program()

@@ -57,7 +57,11 @@ def test_no_other_argument_changes():
             lambda d: torch.ones(number, number, device=d, requires_grad=flag),
         ):
             got, expected = call(device), call("cpu")
-            assert (got.dtype, got.stride(), got.requires_grad) == (expected.dtype, expected.stride(), expected.requires_grad)
+            assert (got.dtype, got.stride(), got.requires_grad) == (
+                expected.dtype,
+                expected.stride(),
+                expected.requires_grad,
+            )
             assert got.tolist() == expected.tolist()
 
     check()
@@ -117,4 +121,6 @@ def test_real_models_get_the_gradients_of_native_code():
     real = cudashim.real_device("cuda:0")
     for model, shape in models:
         batch = torch.randn(shape)
-        assert gradients(model, batch, "cuda", contextlib.nullcontext()) == gradients(model, batch, real, cudashim.native())
+        assert gradients(model, batch, "cuda", contextlib.nullcontext()) == gradients(
+            model, batch, real, cudashim.native()
+        )

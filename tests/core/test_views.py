@@ -17,7 +17,10 @@ import cudashim
 def test_the_view_follows_the_calling_module():
     x = torch.ones(1, device="cuda")
     ask = "(x.device.type, x.is_cuda, x.type(), torch.cuda.is_available(), torch.version.cuda == '12.4')"
-    legacy, truth = ("cuda", True, "torch.cuda.FloatTensor", True, True), ("sim", False, "torch.sim.FloatTensor", False, False)
+    legacy, truth = (
+        ("cuda", True, "torch.cuda.FloatTensor", True, True),
+        ("sim", False, "torch.sim.FloatTensor", False, False),
+    )
     for name in ("torchy", "torch_extras.models", "mine", None, 5):
         assert eval(ask, {"torch": torch, "x": x, "__name__": name}) == legacy, name
     assert eval(ask, {"torch": torch, "x": x}) == legacy
@@ -45,7 +48,11 @@ def test_torch_never_sees_cuda_through_subclasses_and_modes():
             return func(*args, **(kwargs or {}))
 
     def check(x):
-        assert eval("x.device.type, x.is_cuda, x.type()", {"x": x, "__name__": "torch.a"}) == ("sim", False, "torch.sim.FloatTensor")
+        assert eval("x.device.type, x.is_cuda, x.type()", {"x": x, "__name__": "torch.a"}) == (
+            "sim",
+            False,
+            "torch.sim.FloatTensor",
+        )
         assert (x.device.type, x.is_cuda, x.type()) == ("cuda", True, "torch.cuda.FloatTensor")
         for reentrant in (False, True):
             leaf = x.detach().requires_grad_()
@@ -100,7 +107,9 @@ def test_native_nests_survives_errors_and_gives_torchs_own():
             assert not torch.cuda.is_available()
         assert x.device.type == "sim" and "sim:0" in repr(x)
         for request in (lambda: torch.ones(1, device="cuda"), x.cuda, lambda: x.to("cuda"), torch.cuda.current_device):
-            with pytest.raises((AssertionError, RuntimeError), match=r"not compiled with CUDA|not linked|NVIDIA driver"):
+            with pytest.raises(
+                (AssertionError, RuntimeError), match=r"not compiled with CUDA|not linked|NVIDIA driver"
+            ):
                 request()
         raise KeyError
     assert x.is_cuda
@@ -138,7 +147,9 @@ def test_threads_keep_their_view_while_another_enters_native():
                 wrong.extend(["native saw cuda"] * x.is_cuda)
 
     def work():
-        wrong.extend("legacy saw the truth" for _ in range(2000) if not torch.empty(1, device="cuda").to(x.device).is_cuda)
+        wrong.extend(
+            "legacy saw the truth" for _ in range(2000) if not torch.empty(1, device="cuda").to(x.device).is_cuda
+        )
         finished.append(True)
 
     finished = []

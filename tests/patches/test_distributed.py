@@ -21,14 +21,18 @@ def torchrun(backend, script, folder, *options, port=None, check=True, **variabl
 @pytest.mark.parametrize("backend", ["sim", "cpu", "npu"])
 def test_two_ranks_match_one_process(backend, tmp_path):
     done = torchrun(backend, TWO_RANKS, tmp_path, "--nproc_per_node=2")
-    assert sorted(done.stdout.splitlines()) == [f"{n} cpu" if backend == "cpu" else f"{n} {backend}:{n}" for n in (0, 1)]
+    assert sorted(done.stdout.splitlines()) == [
+        f"{n} cpu" if backend == "cpu" else f"{n} {backend}:{n}" for n in (0, 1)
+    ]
     assert "CudaShimWarning" not in done.stderr
 
 
 def test_two_nodes_on_loopback(tmp_path):
     port = free_port()
     with ThreadPoolExecutor(2) as pool:
-        nodes = pool.map(lambda n: torchrun("sim", TWO_RANKS, tmp_path, "--nnodes=2", f"--node_rank={n}", port=port), (0, 1))
+        nodes = pool.map(
+            lambda n: torchrun("sim", TWO_RANKS, tmp_path, "--nnodes=2", f"--node_rank={n}", port=port), (0, 1)
+        )
     assert [node.stdout for node in nodes] == ["0 sim:0\n", "1 sim:0\n"]
 
 

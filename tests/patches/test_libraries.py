@@ -27,7 +27,13 @@ def test_transformers():
     host_model.save_pretrained("model")
     ids = torch.tensor([[1, 2]])
     expected = host_model(ids).logits
-    split = {"transformer.wte": 0, "lm_head": 0, "transformer.wpe": "cuda:0", "transformer.h": "cuda:1", "transformer.ln_f": "cpu"}
+    split = {
+        "transformer.wte": 0,
+        "lm_head": 0,
+        "transformer.wpe": "cuda:0",
+        "transformer.h": "cuda:1",
+        "transformer.ln_f": "cpu",
+    }
     for device_map in ("cuda", "cuda:0", 0, gpu, {"": 0}, {"": "cuda"}, "auto", "balanced", "sequential", split):
         model = transformers.AutoModelForCausalLM.from_pretrained("model", device_map=device_map)
         assert model.device == next(model.parameters()).device, device_map
@@ -71,14 +77,21 @@ def test_accelerate():
     accelerator = accelerate.Accelerator(mixed_precision="fp16")
     layer = torch.nn.Sequential(torch.nn.Linear(2, 2))
     model, loader = accelerator.prepare(layer, torch.utils.data.DataLoader(torch.ones(4, 2)))
-    devices = (accelerator.device, accelerator.state.device, accelerate.PartialState().device, next(iter(loader)).device)
+    devices = (
+        accelerator.device,
+        accelerator.state.device,
+        accelerate.PartialState().device,
+        next(iter(loader)).device,
+    )
     assert {device.type for device in devices} == {x.device.type} and accelerator.scaler.is_enabled()
     assert model(x.to(accelerator.device)).device == x.device
 
     accelerator.save_state("state")
     draw = torch.rand(2, device="cuda")
     accelerator.load_state("state")
-    assert torch.equal(draw, torch.rand(2, device="cuda")) and b"npu" not in Path("state/random_states_0.pkl").read_bytes()
+    assert (
+        torch.equal(draw, torch.rand(2, device="cuda")) and b"npu" not in Path("state/random_states_0.pkl").read_bytes()
+    )
 
     offloaded = torch.nn.Linear(2, 2)
     expected = offloaded(x.cpu())
@@ -95,7 +108,9 @@ def test_diffusers():
     pipe = diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler()).to("cuda")
     assert pipe.device == unet.device == next(unet.parameters()).device == torch.device("cuda:0")
     images = [
-        pipe(generator=torch.Generator("cuda").manual_seed(seed), num_inference_steps=2, output_type="np").images.tolist()
+        pipe(
+            generator=torch.Generator("cuda").manual_seed(seed), num_inference_steps=2, output_type="np"
+        ).images.tolist()
         for seed in (1, 1, 2)
     ]
     assert images[0] == images[1] != images[2]

@@ -16,7 +16,9 @@ import cudashim
 def test_every_factory_with_a_device_parameter_lands_on_the_device():
     host = torch.ones(2)
     arguments = {
-        **dict.fromkeys(["empty", "ones", "zeros", "rand", "randn", "arange", "eye", "randperm", "scalar_tensor"], (2,)),
+        **dict.fromkeys(
+            ["empty", "ones", "zeros", "rand", "randn", "arange", "eye", "randperm", "scalar_tensor"], (2,)
+        ),
         **dict.fromkeys([f"{n}_window" for n in ("bartlett", "blackman", "hamming", "hann", "kaiser")], (4,)),
         **dict.fromkeys([f"{n}_like" for n in ("empty", "ones", "zeros", "rand", "randn")], (host,)),
         **dict.fromkeys(["tensor", "as_tensor", "asarray"], ([1, 2],)),
@@ -31,7 +33,9 @@ def test_every_factory_with_a_device_parameter_lands_on_the_device():
     }
     for device in ("cuda:1", torch.device("cuda", 1), 1, np.int64(1)):
         made = {name: getattr(torch, name)(*args, device=device) for name, args in arguments.items()}
-        made.update({n: getattr(host, n)((2,), device=device) for n in ("new_ones", "new_zeros", "new_empty", "new_tensor")})
+        made.update(
+            {n: getattr(host, n)((2,), device=device) for n in ("new_ones", "new_zeros", "new_empty", "new_tensor")}
+        )
         for name, tensor in made.items():
             assert cudashim.real_device(tensor) == torch.device("sim:1"), name
             assert tensor.device == torch.device("cuda:1") and tensor.is_cuda and tensor.get_device() == 1, name
@@ -152,7 +156,12 @@ def test_the_backends_own_module_takes_legacy_devices():
 @program()
 def test_storages():
     x = torch.arange(3.0, device="cuda:1")
-    for storage in (x.untyped_storage(), x.storage(), torch.UntypedStorage(4, device=x.device), x.cpu().storage().cuda(1)):
+    for storage in (
+        x.untyped_storage(),
+        x.storage(),
+        torch.UntypedStorage(4, device=x.device),
+        x.cpu().storage().cuda(1),
+    ):
         assert storage.is_cuda and storage.device == x.device and str(cudashim.real_device(storage)) == "sim:1"
     assert torch.cuda.FloatStorage([1, 2]).tolist() == [1, 2] and torch.cuda.FloatStorage(2).is_cuda
     assert x.cpu().untyped_storage().to(device="cuda").device == torch.device("cuda:0")

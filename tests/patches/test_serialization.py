@@ -22,10 +22,14 @@ def test_files_from_nvidia_load_in_every_way():
 
     def check(loaded, gpu, host="cpu"):
         assert loaded["gpu"].tolist() == [0, 1, 2] and loaded["note"] == "cuda:1"
-        assert [cudashim.real_device(loaded[key]) for key in ("gpu", "host")] == list(map(cudashim.real_device, (gpu, host)))
+        assert [cudashim.real_device(loaded[key]) for key in ("gpu", "host")] == list(
+            map(cudashim.real_device, (gpu, host))
+        )
 
     for zipped in (False, True):
-        as_nvidia_would(lambda content, zipped=zipped: torch.save(content, "cuda.pt", _use_new_zipfile_serialization=zipped))
+        as_nvidia_would(
+            lambda content, zipped=zipped: torch.save(content, "cuda.pt", _use_new_zipfile_serialization=zipped)
+        )
         check(torch.load("cuda.pt"), "cuda:1")
         check(torch.load("cuda.pt", "cpu"), "cpu")
         check(torch.load("cuda.pt", {"cuda:1": "cuda:0"}), "cuda:0")
@@ -58,14 +62,23 @@ def test_our_files_open_with_plain_torch():
     scaler.scale(model(torch.ones(2, 2)).sum()).backward()
     scaler.step(optimizer)
     scaler.update()
-    saved = [model, optimizer.state_dict(), scaler, cudashim.real_device(model.module.bias), torch.ones, torch.cuda.FloatTensor]
+    saved = [
+        model,
+        optimizer.state_dict(),
+        scaler,
+        cudashim.real_device(model.module.bias),
+        torch.ones,
+        torch.cuda.FloatTensor,
+    ]
     torch.save(saved, "whole.pt")
     data, backend = Path("whole.pt").read_bytes(), cudashim.active_backend().name
     assert b"cudashim" not in data and (b"cuda:0" in data) == (backend != "cpu")
     assert backend == "cpu" or b"\0" + backend.encode() not in data
     plain = {key: value for key, value in os.environ.items() if "CUDASHIM" not in key and key != "PYTHONPATH"}
     code = "import sys, torch; m = torch.load('whole.pt', 'cpu', weights_only=False)[0]; assert 'cudashim' not in sys.modules"
-    printed = subprocess.check_output([sys.executable, "-c", f"{code}; print(m.module.bias.tolist())"], env=plain, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", f"{code}; print(m.module.bias.tolist())"], env=plain, text=True
+    )
     assert printed == f"{model.module.bias.tolist()}\n"
     assert torch.load("whole.pt", weights_only=False)[0](torch.ones(2, 2)).shape == (2, 2)
     if backend != "cpu":

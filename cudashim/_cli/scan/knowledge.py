@@ -13,12 +13,10 @@ from ..._core import views
 from ..._core.registry import Fidelity, Patch
 from .findings import Finding, cuda_package
 
-CUDA_PACKAGES = tuple(
-    """apex amp_C bitsandbytes causal_conv1d cuda.bindings cuda.core cudf cuml cupy cupyx deep_gemm
+CUDA_PACKAGES = """apex amp_C bitsandbytes causal_conv1d cuda.bindings cuda.core cudf cuml cupy cupyx deep_gemm
     diff_gaussian_rasterization flash_attn flash_attn_interface flashinfer GPUtil gpustat mamba_ssm numba.cuda
     nvdiffrast nvidia nvidia_smi pycuda pynvml simple_knn tensorrt tinycudann torch_tensorrt transformer_engine
     triton xformers""".split()
-)
 _FLOAT64 = ("torch.float64", "torch.double", "torch.complex128", "torch.cuda.DoubleTensor")
 
 
@@ -83,7 +81,9 @@ def about(name: str, backend: Backend) -> Finding | None:
     if name in _FLOAT64:
         return float64(backend, 0)
     if name.endswith(".OutOfMemoryError") and not backend.raises_out_of_memory:
-        return Finding("difference", f"{backend.name} raises a plain RuntimeError when memory runs out", "Catch that.", 0)
+        return Finding(
+            "difference", f"{backend.name} raises a plain RuntimeError when memory runs out", "Catch that.", 0
+        )
     patch = next(filter(None, (records.get(".".join(parts[:n])) for n in range(len(parts), 1, -1))), None)
     if patch is not None:
         return _from_record(patch, backend)

@@ -46,7 +46,9 @@ def _split(source: str) -> tuple[str, str]:
     code, commands, continued = [], [], False
     for line in source.split("\n"):
         timed = re.match(r"(\s*)%time(?:it)?\s+(?:-\w\s*\d*\s+)*(.*)", line)
-        escape = re.match(r"(\s*)(?:([\w, ]+=\s*)?(?:!(?!=)|%(?=[A-Za-z]))(.*)|\?.*|[\w.]+\?{1,2}\s*$|(pip\s+\w.*))", line)
+        escape = re.match(
+            r"(\s*)(?:([\w, ]+=\s*)?(?:!(?!=)|%(?=[A-Za-z]))(.*)|\?.*|[\w.]+\?{1,2}\s*$|(pip\s+\w.*))", line
+        )
         if continued or (escape and not timed):
             code.append("" if continued or not escape else f"{escape[1]}pass")
             commands.append(line if continued or not escape else escape[3] or escape[4] or "")

@@ -21,10 +21,10 @@ _CATCHES = {
 _Guards = frozenset[str]  # the kinds of failure that the surrounding code is ready for
 
 
-def scan(sources: Sequence[str], backend: Backend, cells: Sequence[int] | None = None) -> Iterator[Finding]:
+def scan(sources: Sequence[str], backend: Backend, cells: Sequence[int | None] = (None,)) -> Iterator[Finding]:
     """Several sources are a notebook's cells, which share their imports."""
     scanner = _Scanner(backend)
-    for source, cell in zip(sources, cells or [None] * len(sources), strict=True):
+    for source, cell in zip(sources, cells, strict=True):
         try:
             tree = ast.parse(source)
         except (RecursionError, MemoryError):
@@ -39,7 +39,9 @@ def scan(sources: Sequence[str], backend: Backend, cells: Sequence[int] | None =
 def _does_not_parse(source: str, error: Exception) -> Finding:
     line = getattr(error, "lineno", None) or 1
     if re.search(r"\basync\s*=", "".join(source.split("\n")[line - 1 : line])):
-        return Finding("blocker", "does not parse: `async` is a keyword", "Write non_blocking= in place of async=.", line)
+        return Finding(
+            "blocker", "does not parse: `async` is a keyword", "Write non_blocking= in place of async=.", line
+        )
     what = f"does not parse: {getattr(error, 'msg', error)}"[:200]
     return Finding("blocker", what, "Port it to this version of Python, if the program needs it.", line)
 
@@ -140,7 +142,9 @@ class _Scanner:
         elif isinstance(node, ast.Import):
             yield from (knowledge.about(alias.name, backend) for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield from (knowledge.about(f"{node.module}.{alias.name}".removesuffix(".*"), backend) for alias in node.names)
+            yield from (
+                knowledge.about(f"{node.module}.{alias.name}".removesuffix(".*"), backend) for alias in node.names
+            )
         elif isinstance(node, ast.Call):
             yield self._check_call(node)
         elif isinstance(node, ast.Compare) and backend.on_host and _parts(node.left)[-2:] == ["device", "type"]:
@@ -151,7 +155,9 @@ class _Scanner:
         name = self._resolve(call.func)
         if name == "torch.device" and len(call.args) == 1 and self._is_index(call.args[0]):
             what = "torch.device(<integer>) names the real device, and raises on the cpu backend"
-            return Finding("blocker" if self.backend.on_host else "difference", what, "Write torch.device('cuda', n).", 0)
+            return Finding(
+                "blocker" if self.backend.on_host else "difference", what, "Write torch.device('cuda', n).", 0
+            )
         if name.startswith("torch.utils.cpp_extension.load"):
             texts = [str(node.value) for node in ast.walk(call) if isinstance(node, ast.Constant)]
             if any(text.endswith(".cu") for text in texts) or any(k.arg == "cuda_sources" for k in call.keywords):
@@ -177,5 +183,8 @@ def _parts(node: ast.AST) -> list[str]:
 
 _CHECKED = {ast.Attribute, ast.Import, ast.ImportFrom, ast.Call, ast.Compare, ast.Assign}
 _REPORTS_CPU = Finding(
-    "difference", "tensors report cpu on the cpu backend, so this test is false", "Use --backend sim if that matters.", 0
+    "difference",
+    "tensors report cpu on the cpu backend, so this test is false",
+    "Use --backend sim if that matters.",
+    0,
 )

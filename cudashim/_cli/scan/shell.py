@@ -33,4 +33,6 @@ def _check(line: str, number: int, backend: Backend) -> Iterator[Finding]:
     if selected := re.search(r"""\bCUDA_VISIBLE_DEVICES=["']?(\d{1,9}(?:,\d{1,9})+)""", line):
         indices = [int(index) for index in selected[1].split(",")]
         if backend.visibility and not backend.visibility.keeps_order and indices != sorted(indices):
-            yield Finding("difference", f"{backend.name} cannot reorder devices", "List them in ascending order.", number)
+            yield Finding(
+                "difference", f"{backend.name} cannot reorder devices", "List them in ascending order.", number
+            )

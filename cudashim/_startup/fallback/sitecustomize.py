@@ -8,7 +8,7 @@ import sys
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [path for path in sys.path if os.path.abspath(path) != _here]
 
-if os.environ.get("_CUDASHIM_JOB") and sys.version_info >= (3, 10):  # noqa: UP036
+if os.environ.get("_CUDASHIM_JOB") and sys.version_info >= (3, 10):
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(_here))))
     try:
         _startup = importlib.import_module("cudashim._startup")
