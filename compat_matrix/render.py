@@ -73,9 +73,9 @@ def names_page():
     evidence = ["*rests on*", "host CPU", "simulator", *["source, profile"] * (len(backends) - 2), ""]
     return (
         f"{HEADER}# Every `torch.cuda` name, by backend\n\n"
-        "The words are explained in [How it works](../docs/how-it-works.md#fidelity). A vendor's column comes from its\n"
-        "source and is exercised on the simulator under that vendor's profile, not on hardware. At run time the answer\n"
-        "follows what the installed plugin really has.\n\n"
+        "The words are explained in [How it works](../docs/how-it-works.md#fidelity). A vendor's column comes from\n"
+        "its source and is exercised on the simulator under that vendor's profile, not on hardware. At run time the\n"
+        "answer follows what the installed plugin really has.\n\n"
         + table(["name", *NAME_COLUMNS, "where not direct"], [evidence, *(rows[name] for name in sorted(rows))])
     )
 

@@ -29,7 +29,7 @@ atexit.register(_plugins.cleanup)
 def environment(backend=None, **more):
     ours = ("CUDASHIM_", "_CUDASHIM_", "CUDA_VISIBLE", "SIM_", "PYTHONPATH", "PYTEST_")
     env = {k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "CUDASHIM_CACHE_DIR"}
-    env.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
+    env.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
     if backend in VENDORS:
         env["PYTHONPATH"] = str(profiles.install(backend, Path(_plugins.name, backend)))
     return {**env, **{name: str(value) for name, value in more.items()}}
@@ -87,8 +87,11 @@ def _as_script(function):
 def program(*backends, flags=(), fresh=False, **variables):
     """Run the test's body as a CUDA-only script on each backend. It must pass, and give no warning of ours."""
 
+    # One worker takes all of a backend's tests, so that its fork server starts once.
+    columns = [pytest.param(backend, marks=pytest.mark.xdist_group(backend)) for backend in backends or ["sim"]]
+
     def decorate(function):
-        @pytest.mark.parametrize("backend", backends or ["sim"])
+        @pytest.mark.parametrize("backend", columns)
         def test(backend, tmp_path):
             script = tmp_path / "program.py"
             script.write_text(_as_script(function))

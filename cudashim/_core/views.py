@@ -19,7 +19,7 @@ NATIVE_PACKAGES = (
     *("torch_npu", "torchair", "torch_mlu", "torch_mlu_ops", "torch_musa", "habana_frameworks", "torch_xla"),
     *("intel_extension_for_pytorch", "oneccl_bindings_for_pytorch", "te", "tbe"),
     # Packages that load device kernels of their own, and must not look for CUDA ones.
-    *("triton", "bitsandbytes", "flash_attn", "xformers", "torchao", "deepspeed.accelerator"),
+    *("triton", "bitsandbytes", "flash_attn", "xformers", "torchao", "kernels", "deepspeed.accelerator"),
     *("torchvision.extension", "torchvision.ops", "torchaudio._extension"),
 )
 

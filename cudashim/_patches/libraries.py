@@ -6,13 +6,14 @@ they cross: on the way in, and when legacy code reads them back. Any other libra
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .._core import devices, state, views
-from .._core.registry import Patch
+from .._core import devices, ledger, state, views
+from .._core.registry import Patch, ignored
 from .._core.wrappers import Args, Kwargs, Replace, parameter_of, request, shown_property
 from . import serialization
 from .records import on_host
@@ -88,6 +89,13 @@ def _cuda_for_accelerate(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs
     return ("cuda", torch.cuda) if state.bound().device_count() else wrapped(*args, **kwargs)
 
 
+def _without_hub_kernels(original: Any, patch: Patch) -> Any:
+    """Where it sees CUDA, transformers downloads compiled CUDA kernels by default. This is its own switch for that."""
+    if views.module_is_legacy("transformers") and "USE_HUB_KERNELS" not in os.environ:
+        ledger.set_variable("USE_HUB_KERNELS", "NO")
+    return original
+
+
 def _record(target: str, replace: Replace, *aliases: str, when: Callable[[Backend], bool] | None = None) -> Patch:
     package = target.partition(".")[0]
     since, before = _VERSIONS[package]
@@ -106,6 +114,12 @@ def _reads(target: str, holds_cuda_on_host: bool = False) -> Patch:
 
 _TAKES = request(_take_devices)
 PATCHES = [
+    Patch(
+        "transformers.utils.import_utils:is_kernels_available",
+        _without_hub_kernels,
+        ignored("kernels from the Hub are built for CUDA"),
+        optional=True,
+    ),
     _reads("transformers.modeling_utils:ModuleUtilsMixin.device"),
     _reads("transformers.training_args:TrainingArguments.device", holds_cuda_on_host=True),
     _reads("transformers.pipelines.base:Pipeline.device", holds_cuda_on_host=True),

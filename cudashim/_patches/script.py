@@ -149,6 +149,17 @@ def _find_builtin(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> An
     return wrapped(function) or (wrapped(function.__wrapped__) if type(function) is Wrapper else None)
 
 
+def _check_trace(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Two traces are compared as text, source lines included, and a wrapper's first call takes another line."""
+    graph_class: Any = torch._C.Graph
+    printing = graph_class.global_print_source_ranges
+    graph_class.set_global_print_source_ranges(False)
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        graph_class.set_global_print_source_ranges(printing)
+
+
 def _to_cuda(location: str) -> str:
     return str(devices.show(torch.device(location)))
 
@@ -186,6 +197,7 @@ _SCRIPT = Patch("torch.jit:script", support=emulated("runs a copy of the graph w
 PATCHES = [
     _SCRIPT,
     Patch("torch.jit._builtins:_find_builtin", always(_find_builtin)),
+    Patch("torch.jit._trace:_check_trace", request(_check_trace)),
     Patch("torch.jit._serialization:load", request(_load), aliases=("torch.jit",)),
     Patch("torch._C:ScriptFunction.__call__", request(_call)),
     Patch("torch._C:ScriptMethod.__call__", request(_call)),

@@ -1,6 +1,5 @@
 """On npu the Hugging Face libraries take their own path; sim is a backend that they have never heard of."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -47,7 +46,6 @@ def test_transformers():
         assert pipe("b", max_new_tokens=2)[0]["generated_text"].startswith("b")
         assert pipe.device.type == gpu.type and pipe.model.lm_head.weight.device == gpu
 
-    os.environ["WANDB_MODE"] = "disabled"
     data = [{"input_ids": torch.arange(4), "labels": torch.arange(4)}] * 64
 
     def train(folder, resume=None):
