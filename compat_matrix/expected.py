@@ -1,5 +1,7 @@
 """Expected failures, grouped by reason. They are strict: a listed case that passes is an error too."""
 
+from packaging.version import Version
+
 EVERYWHERE = {"`torch.device(0)` is made by torch's own C class, and names the real device": "device_from_integer"}
 NO_FLOAT64 = {"the device has no float64": "float64_precision"}
 ONE_DEVICE = {"there is one device": "two_gpu_data_parallel two_gpu_ddp two_gpu_visible_devices"}
@@ -31,7 +33,9 @@ FAILURES = {
 }
 
 
-def reasons(backend):
+def reasons(backend, torch_version):
     """Each case that is expected to fail on a backend, and why."""
     groups = {**({} if backend == "cuda" else EVERYWHERE), **FAILURES.get(backend, {})}
+    if Version(torch_version).release >= (2, 16):
+        groups["torch 2.16 has no `torch.jit.script`"] = "script_device_literal script_factories"
     return {case: reason for reason, cases in groups.items() for case in cases.split()}

@@ -40,7 +40,7 @@ def cases_page():
         score = f"{len(record['cases']) - len(failed)} of {len(record['cases'])}"
         rows.append([record["backend"], record["evidence"], record["torch"], record["python"], score])
         for case, reason in failed.items():
-            known = case in expected.reasons(record["backend"])
+            known = case in expected.reasons(record["backend"], record["torch"])
             heading = reason if known else f"**unexpected** on torch {record['torch']}: {reason}"
             failures.setdefault(heading, {}).setdefault(case, set()).add(record["backend"])
     grouped = [

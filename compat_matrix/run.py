@@ -72,7 +72,7 @@ def main():
         if described.returncode:
             sys.exit(described.stderr.strip().splitlines()[-1])
         torch_version, backend, device = json.loads(described.stdout.splitlines()[-1])
-        reasons = expected.reasons(backend)
+        reasons = expected.reasons(backend, torch_version)
 
         def run_case(case):
             done = run_program([case], asked, environment, shim=not options.no_shim)

@@ -130,7 +130,7 @@ def _patch_torch(torch: ModuleType) -> None:
         state.patched = True
         state.reset()
         patcher.apply(patch for patch in _patches.all_patches() if patch.only_if is None)
-        if early is not None:
+        if early is not None and state.backend is None:
             _activate(early)
 
 

@@ -1,6 +1,7 @@
 """The compatibility cases. A listed failure that passes is an error too."""
 
 import pytest
+import torch
 from harness import ROOT, VENDORS, environment, python, run_forked
 
 from compat_matrix import expected
@@ -16,7 +17,7 @@ COLUMNS = [
 
 @pytest.mark.parametrize(("backend", "case"), COLUMNS)
 def test_case(backend, case, tmp_path, request):
-    if reason := expected.reasons(backend).get(case.stem):
+    if reason := expected.reasons(backend, torch.__version__).get(case.stem):
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     variables = {"SIM_CHECK_SYNC": "1"} if backend == "sim" else {}  # a device that catches missing waits
     if backend == "sim" and case.stem in ORDER_OF_IMPORTS_MATTERS:
@@ -29,7 +30,7 @@ def test_case(backend, case, tmp_path, request):
 
 def test_expected_failures_name_real_cases():
     names = {path.stem for path in (ROOT / "compat_matrix").glob("cases*/*.py")}
-    assert all(set(expected.reasons(backend)) <= names for backend in expected.FAILURES)
+    assert all(set(expected.reasons(backend, torch.__version__)) <= names for backend in expected.FAILURES)
 
 
 def test_rendered_tables_are_current():

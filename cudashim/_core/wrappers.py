@@ -208,6 +208,11 @@ class StandInType(type):
     def _original(cls) -> Any:
         return vars(cls).get("_stands_for")
 
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("__") or cls._original() is None:
+            raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
+        return getattr(cls._original(), name)
+
     def __instancecheck__(cls, instance: Any) -> bool:
         return super().__instancecheck__(instance) or isinstance(instance, cls._original() or ())
 

@@ -16,7 +16,7 @@ import torch
 from .._core import devices, ledger, state, usage, views
 from .._core.registry import DIRECT, Patch, Support, emulated, ignored
 from .._core.wrappers import Args, Kwargs, ModuleValue, StandInType, Wrapper, always, is_wrapper, request
-from . import amp, legacy_types, tensors
+from . import amp, legacy_types, streams, tensors
 
 if TYPE_CHECKING:
     from .._backends.base import Backend
@@ -249,6 +249,13 @@ def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
+def _wrap_value(wrapped: Any, builder: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Dynamo would take our streams for CUDA's own, and lose their waits."""
+    if state.patched and issubclass(type(args[0]), (streams.Stream, streams.Event, streams.StreamContext)):
+        _break_graph("streams and events")
+    return wrapped(*args, **kwargs)
+
+
 def _skip_our_frames(original: Any, patch: Patch) -> Any:
     """After a graph break, Dynamo would go on to compile the wrappers themselves."""
     rules = sys.modules["torch._dynamo.trace_rules"]
@@ -323,5 +330,6 @@ PATCHES = [
     Patch(f"{_TENSOR}.call_method", always(_tensor_method)),
     Patch(f"{_TRANSLATOR}.call_function", always(_call_function)),
     Patch(f"{_TRANSLATOR}._load_attr", always(_load_attribute)),
+    Patch("torch._dynamo.variables.builder:VariableBuilder._wrap", always(_wrap_value)),
     Patch("torch._dynamo.trace_rules:SKIP_DIRS", _skip_our_frames),
 ]

@@ -75,7 +75,29 @@ cuda.add("CudaError DeferredCudaCallError OutOfMemoryError AcceleratorError cuda
 cuda.add("_compile_kernel", refuse, _KERNEL)
 PublicNames(PATCHES, "torch.cuda.jiterator").add("_create_jit_fn _create_multi_output_jit_fn", refuse, _KERNEL)
 _FEATURE = unsupported("it is a feature of NVIDIA's driver")
-PublicNames(PATCHES, "torch.cuda.green_contexts", "torch.cuda").add("GreenContext", refuse, _FEATURE)
+PublicNames(PATCHES, "torch.cuda.green_contexts", "torch.cuda").add(
+    "GreenContext SMPartition get_num_locality_domains", refuse, _FEATURE
+)
+PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add("LocalizedAllocator HostMemPool", refuse, _FEATURE)
+cuda.add("execute_on_streams", refuse, _FEATURE)
+PublicNames(PATCHES, "torch.cuda.graphs", "torch.cuda").add(
+    """export_dot export_graph_data register_graph_capture_start_hook register_graph_capture_end_hook
+    register_graph_instantiate_hook register_graph_replay_start_hook register_graph_replay_end_hook
+    register_graph_destroy_hook""",
+    refuse,
+    unsupported("it looks inside CUDA's own graphs"),
+)
+PublicNames(PATCHES, "torch.cuda.graph_annotations").add(
+    "clear_kernel_annotations dump_kernel_py_stacks get_kernel_annotations get_kernel_py_stacks mark_kernels",
+    refuse,
+    unsupported("it looks inside CUDA's own graphs"),
+)
+for _module, _probe in (
+    ("gds", "is_available"),
+    ("graph_annotations", "is_available"),
+    ("green_contexts", "is_localization_supported"),
+):
+    PublicNames(PATCHES, f"torch.cuda.{_module}").add(_probe, instead(lambda *args, **kwargs: False))
 PublicNames(PATCHES, "torch.cuda.gds").add("GdsFile gds_register_buffer gds_deregister_buffer", refuse, _FEATURE)
 PublicNames(PATCHES, "torch.cuda.nccl").add(
     "all_gather all_reduce broadcast reduce reduce_scatter",
@@ -86,14 +108,16 @@ tunable = PublicNames(PATCHES, "torch.cuda.tunable")
 _TUNING = ignored("TunableOp tunes CUDA's matrix kernels")
 tunable.add(
     """enable tuning_enable record_untuned_enable set_filename set_max_tuning_duration set_max_tuning_iterations
-    set_numerical_check_tolerances set_rotating_buffer_size write_file_on_exit""",
+    set_numerical_check_tolerances set_rotating_buffer_size write_file_on_exit wildcard_fallback_enable
+    set_cublaslt_requested_algo_count""",
     instead(lambda *args, **kwargs: None),
     _TUNING,
 )
-tunable.add("is_enabled tuning_is_enabled record_untuned_is_enabled", instead(lambda: False), _TUNING)
+tunable.add("is_enabled tuning_is_enabled record_untuned_is_enabled wildcard_fallback_is_enabled", instead(lambda: False), _TUNING)
 tunable.add(
     """get_filename get_max_tuning_duration get_max_tuning_iterations get_results get_rotating_buffer_size
-    get_validators mgpu_tune_gemm_in_file read_file tune_gemm_in_file write_file""",
+    get_validators mgpu_tune_gemm_in_file read_file tune_gemm_in_file write_file dynamic_dims_mask
+    get_cublaslt_requested_algo_count""",
     refuse,
     unsupported("TunableOp tunes CUDA's matrix kernels"),
 )

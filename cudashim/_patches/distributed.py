@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -129,7 +130,29 @@ def _with_device_id(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kw
     device = devices.translate(device)
     if "device_id" not in inspect.signature(function).parameters:  # Gaudi's own version
         return args, {key: value for key, value in kwargs.items() if key != "device_id"}
-    return with_argument(args, kwargs, position, "device_id", None if device.type == "cpu" else device)
+    return with_argument(args, kwargs, position, "device_id", device if _binds(device) else None)
+
+
+def _binds(device: torch.device) -> bool:
+    """Before 2.7, a group can be bound only to a CUDA device. Binding is an optimisation."""
+    return device.type != "cpu" and torch.__version__ >= "2.7"
+
+
+def _averaging(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Older gloo has no ReduceOp.AVG."""
+    position, _ = parameter_of(wrapped, "op")
+    over_gloo = state.bound().on_host or "cudashim._staged_collectives" in sys.modules
+    if not over_gloo or argument(args, kwargs, position, "op", dist.ReduceOp.SUM) != dist.ReduceOp.AVG:
+        return wrapped(*args, **kwargs)
+    args, kwargs = with_argument(args, kwargs, position, "op", dist.ReduceOp.SUM)
+    work = wrapped(*args, **kwargs)
+    if work is not None:
+        work.wait()
+    group = argument(args, kwargs, parameter_of(wrapped, "group")[0], "group")
+    if dist.get_rank(group) >= 0:
+        result = args[0] if args else kwargs.get("tensor", kwargs.get("output"))
+        result.data.div_(dist.get_world_size(group))
+    return work
 
 
 def _get_backend(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -226,6 +249,10 @@ PATCHES = [
     *(
         Patch(f"{_C10D}:{name}", for_legacy(_flattening), aliases=_PUBLIC, only_if=on_host, optional=True)
         for name in ("all_gather_into_tensor", "reduce_scatter_tensor", "all_gather_single", "reduce_scatter_single")
+    ),
+    *(
+        Patch(f"{_C10D}:{name}", request(_averaging), aliases=_PUBLIC, before="2.9")
+        for name in ("all_reduce", "reduce_scatter_tensor")
     ),
     Patch(f"{_MESH}:init_device_mesh", converting("device_type", devices.rename_type), aliases=_PUBLIC),
     Patch(f"{_MESH}:DeviceMesh.__init__", converting("device_type", devices.rename_type)),

@@ -49,9 +49,6 @@ class CudaTensorType(StandInType):
     dtype: torch.dtype
     _patch: Patch
 
-    def __getattr__(cls, name: str) -> Any:
-        return getattr(cls._original(), name)
-
     def __instancecheck__(cls, instance: Any) -> bool:
         is_tensor = isinstance(instance, torch.Tensor)
         if is_tensor and views.frame_is_legacy(views.caller()) and device_of(instance).type == "cuda":

@@ -6,17 +6,18 @@ they cross: on the way in, and when legacy code reads them back. Any other libra
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._backends import discovery
 from .._core import devices, ledger, state, views
+from .._core.errors import BackendError
 from .._core.registry import Patch, ignored
-from .._core.wrappers import Args, Kwargs, Replace, parameter_of, request, shown_property
+from .._core.wrappers import Args, Kwargs, Replace, converting, parameter_of, request, shown_property
 from . import serialization
-from .records import on_host
 
 if TYPE_CHECKING:
     from .._backends.base import Backend
@@ -43,6 +44,15 @@ def _take_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> An
     return wrapped(
         *args, **{key: _real(value) if key in _DEVICE_PARAMETERS else value for key, value in kwargs.items()}
     )
+
+
+def _map_on_host(device_map: Any) -> Any:
+    """The libraries call torch.device(0), which raises on the cpu backend. There, every GPU is the host anyway."""
+    if device_map is None or str(device_map) in ("meta", "disk", "cpu") or not state.bound().on_host:
+        return device_map
+    if isinstance(device_map, dict):
+        return {name: place if place == "disk" else "cpu" for name, place in device_map.items()}
+    return {"": "cpu"}
 
 
 def _shown(device: Any) -> Any:
@@ -86,7 +96,7 @@ def _load_accelerator_state(wrapped: Any, instance: Any, args: Args, kwargs: Kwa
 
 def _cuda_for_accelerate(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """Told that the accelerator is the CPU, accelerate would quietly drop float16."""
-    return ("cuda", torch.cuda) if state.bound().device_count() else wrapped(*args, **kwargs)
+    return ("cuda", torch.cuda) if state.bound().on_host and state.bound().device_count() else wrapped(*args, **kwargs)
 
 
 def _without_hub_kernels(original: Any, patch: Patch) -> Any:
@@ -96,11 +106,24 @@ def _without_hub_kernels(original: Any, patch: Patch) -> Any:
     return original
 
 
-def _record(target: str, replace: Replace, *aliases: str, when: Callable[[Backend], bool] | None = None) -> Patch:
+def _choose_view(original: Any, patch: Patch) -> Any:
+    """A library's view depends on the backend, and must not change in the middle of its first call."""
+    if state.backend is None and any(backend.plugin for backend in discovery.possible(state.settings.backend)):
+        with contextlib.suppress(BackendError):  # raised again at the first CUDA use
+            state.bound()
+    return original
+
+
+def _record(target: str, replace: Replace, *aliases: str, when: Any = ...) -> Patch:
+    """By default, for where the library sees the truth. `when=None` is for what may be the first CUDA use."""
     package = target.partition(".")[0]
     since, before = _VERSIONS[package]
-    when = when or (lambda backend: not backend.on_host and not views.module_is_legacy(package))
-    return Patch(target, replace, aliases=aliases, since=since, before=before, only_if=when, optional=True)
+
+    def is_native(backend: Backend) -> bool:
+        return not backend.on_host and not views.module_is_legacy(package)
+
+    only_if = is_native if when is ... else when
+    return Patch(target, replace, aliases=aliases, since=since, before=before, only_if=only_if, optional=True)
 
 
 def _reads(target: str, holds_cuda_on_host: bool = False) -> Patch:
@@ -113,7 +136,9 @@ def _reads(target: str, holds_cuda_on_host: bool = False) -> Patch:
 
 
 _TAKES = request(_take_devices)
+_HOST_MAP = converting("device_map", _map_on_host)
 PATCHES = [
+    *(Patch(f"{package}:__name__", _choose_view) for package in _VERSIONS),
     Patch(
         "transformers.utils.import_utils:is_kernels_available",
         _without_hub_kernels,
@@ -124,6 +149,9 @@ PATCHES = [
     _reads("transformers.training_args:TrainingArguments.device", holds_cuda_on_host=True),
     _reads("transformers.pipelines.base:Pipeline.device", holds_cuda_on_host=True),
     _record("transformers.modeling_utils:PreTrainedModel.from_pretrained", _TAKES),
+    _record("transformers.modeling_utils:PreTrainedModel.from_pretrained", _HOST_MAP, when=None),
+    _record("accelerate.big_modeling:dispatch_model", _HOST_MAP, "accelerate", when=None),
+    _record("accelerate.big_modeling:load_checkpoint_and_dispatch", _HOST_MAP, "accelerate", when=None),
     _record("transformers.pipelines:pipeline", _TAKES),
     _record("transformers.pipelines.base:Pipeline.__init__", _TAKES),
     _record("transformers.trainer:Trainer._save_rng_state", _saving_state_as_cuda("{}")),
@@ -144,7 +172,7 @@ PATCHES = [
     _record("accelerate.utils.modeling:load_checkpoint_in_model", _TAKES, "accelerate.utils", "accelerate"),
     _record("accelerate.accelerator:Accelerator.save_state", _saving_state_as_cuda("torch_{}_manual_seed")),
     _record("accelerate.checkpointing:load", request(_load_accelerator_state)),
-    _record("accelerate.utils.imports:get_torch_accelerator_backend", request(_cuda_for_accelerate), when=on_host),
+    _record("accelerate.utils.imports:get_torch_accelerator_backend", request(_cuda_for_accelerate), when=None),
     _reads("accelerate.state:PartialState.device", holds_cuda_on_host=True),
     _reads("accelerate.state:AcceleratorState.device", holds_cuda_on_host=True),
     _reads("diffusers.models.modeling_utils:ModelMixin.device"),

@@ -140,7 +140,7 @@ def _emit_nvtx_init(wrapped: Any, emitter: Any, args: Args, kwargs: Kwargs) -> N
 _NSIGHT = ignored("it signals NVIDIA's Nsight")
 _PROFILE = Patch("torch.profiler:ProfilerActivity.CUDA", support=_profiling)
 nvtx.add("range", instead(_range), _markers)
-PublicNames(PATCHES, "torch.cuda.profiler").add("start stop", instead(lambda: None), _NSIGHT)
+PublicNames(PATCHES, "torch.cuda.profiler").add("init start stop", instead(lambda *args, **kwargs: None), _NSIGHT)
 PublicNames(PATCHES, "torch.cuda.profiler").add("profile", instead(contextlib.nullcontext), _NSIGHT)
 PATCHES += [
     _PROFILE,

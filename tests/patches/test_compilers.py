@@ -149,6 +149,10 @@ def test_export_and_fx_do_not_refer_to_the_shim():
     assert cudashim.real_device(traced(torch.ones(2))) == cudashim.real_device(0) and "cudashim" not in traced.code
 
 
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+
+
+@needs_torchscript
 @program("sim", "cpu")
 def test_scripted_code_agrees_with_eager_code():
     def legacy(x, where: str, scale: float = 2.0):
@@ -169,6 +173,7 @@ def test_scripted_code_agrees_with_eager_code():
         scripted(x)
 
 
+@needs_torchscript
 @program()
 def test_torchscript_files_are_portable():
     class Net(torch.nn.Module):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import environment, free_port, program, python
+from harness import environment, free_port, program, python, run
 
 import cudashim
 from compat_matrix.run import LIBRARIES
@@ -113,6 +113,21 @@ def test_diffusers():
     ]
     assert images[0] == images[1] != images[2]
     assert getattr(torch, cudashim.active_backend().name).kernel_count() > 100
+
+
+FIRST_USE = """
+import transformers, accelerate, cudashim
+transformers.GPT2Model(transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1)).save_pretrained("model")
+model = transformers.AutoModel.from_pretrained("model", device_map=0)
+print(cudashim.real_device(model.wte.weight), model.device == model.wte.weight.device)
+"""
+
+
+@pytest.mark.parametrize(("plugin", "expected"), [(None, "cpu"), ("npu", "npu:0")])
+def test_a_library_call_may_be_the_first_cuda_use(plugin, expected):
+    path = environment(plugin).get("PYTHONPATH", "")
+    done = run(FIRST_USE, backend=None, PYTHONPATH=path, TORCH_DEVICE_BACKEND_AUTOLOAD=0)
+    assert done.stdout == f"{expected} True\n"
 
 
 LIGHTNING = """
