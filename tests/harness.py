@@ -29,7 +29,13 @@ atexit.register(_plugins.cleanup)
 def environment(backend=None, **more):
     ours = ("CUDASHIM_", "_CUDASHIM_", "CUDA_VISIBLE", "SIM_", "PYTHONPATH", "PYTEST_")
     env = {k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "CUDASHIM_CACHE_DIR"}
-    env.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
+    env.update(
+        HF_HUB_OFFLINE="1",
+        OMP_NUM_THREADS="1",
+        TORCHINDUCTOR_COMPILE_THREADS="1",
+        GLOO_SOCKET_IFNAME="lo",
+        MASTER_ADDR="127.0.0.1",
+    )
     if backend in VENDORS:
         env["PYTHONPATH"] = str(profiles.install(backend, Path(_plugins.name, backend)))
     return {**env, **{name: str(value) for name, value in more.items()}}

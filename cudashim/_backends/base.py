@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -74,13 +75,22 @@ class Backend:
                 importlib.import_module(self.plugin)
             except Exception as error:
                 raise self.unusable(f"importing {self.plugin} failed ({type(error).__name__}: {error})") from error
-        self.module: Any = self._find_module()
+        self.module: Any = self._find_module() or self._plugin_as_module()
         if self.module is None:
             raise self.unusable(f"{self.plugin or 'torch'} did not register torch.{self.device_type}")
         self.loaded = True
 
     def _find_module(self) -> Any:
         return vars(importlib.import_module("torch")).get(self.device_type)
+
+    def _plugin_as_module(self) -> Any:
+        """For a device type that torch itself knows, such as XLA's, the plugin need not register a module."""
+        plugin = sys.modules.get(self.plugin or "")
+        try:
+            torch.device(self.device_type)
+        except RuntimeError:
+            return None
+        return plugin if hasattr(plugin, "device_count") else None
 
     def unusable(self, cause: str) -> BackendError:
         return BackendError(

@@ -87,11 +87,11 @@ def named(name: str) -> type[Backend]:
         load_entry_points()
     if name in known:
         return known[name]
-    if "torch" in sys.modules and name in (_registered_device(), torch._C._get_accelerator().type):
-        return define(name)
     for plugin in (f"torch_{name}", f"torch{name}"):
         if is_installed(plugin):
             return define(name, plugin=plugin)
+    if "torch" in sys.modules and name in (_registered_device(), torch._C._get_accelerator().type):
+        return define(name)
     if "torch" not in sys.modules and _entry_points("torch.backends"):
         __import__("torch")  # only loading a plugin tells what it calls its device
         return named(name)

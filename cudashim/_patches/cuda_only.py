@@ -113,7 +113,11 @@ tunable.add(
     instead(lambda *args, **kwargs: None),
     _TUNING,
 )
-tunable.add("is_enabled tuning_is_enabled record_untuned_is_enabled wildcard_fallback_is_enabled", instead(lambda: False), _TUNING)
+tunable.add(
+    "is_enabled tuning_is_enabled record_untuned_is_enabled wildcard_fallback_is_enabled",
+    instead(lambda: False),
+    _TUNING,
+)
 tunable.add(
     """get_filename get_max_tuning_duration get_max_tuning_iterations get_results get_rotating_buffer_size
     get_validators mgpu_tune_gemm_in_file read_file tune_gemm_in_file write_file dynamic_dims_mask

@@ -150,7 +150,7 @@ def _averaging(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         work.wait()
     group = argument(args, kwargs, parameter_of(wrapped, "group")[0], "group")
     if dist.get_rank(group) >= 0:
-        result = args[0] if args else kwargs.get("tensor", kwargs.get("output"))
+        result = args[0] if args else kwargs["tensor" if "tensor" in kwargs else "output"]
         result.data.div_(dist.get_world_size(group))
     return work
 
