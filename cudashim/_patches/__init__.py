@@ -15,6 +15,7 @@ from . import (
     data_parallel,
     defaults,
     device,
+    device_handle,
     distributed,
     factories,
     graphs,
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 _AREAS = (
     *(factories, operators, tensors, transfers, defaults, legacy_types, storages, device, accelerator, amp),
     *(memory, pinning, streams, graphs, randomness, probes, switches, profiler, cuda_only, serialization),
-    *(distributed, data_parallel, compiler, script, libraries),
+    *(distributed, device_handle, data_parallel, compiler, script, libraries),
 )
 
 

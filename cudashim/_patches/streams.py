@@ -92,7 +92,7 @@ class Stream(_TorchStream):
             self._real.wait_stream(real_stream(stream))
 
     def record_event(self, event: Any = None) -> Any:
-        event = _new_event() if event is None else event
+        event = new_event() if event is None else event
         event.record(self)
         return event
 
@@ -191,11 +191,11 @@ class Event(_TorchEvent):
         return f"<torch.cuda.Event {'uninitialized' if self._index is None else hex(id(self))}>"
 
 
-def _new_stream(*args: Any, **kwargs: Any) -> Stream:
+def new_stream(*args: Any, **kwargs: Any) -> Stream:
     return Stream.__new__(torch.cuda.Stream, *args, **kwargs)  # type: ignore[arg-type]
 
 
-def _new_event(**options: Any) -> Event:
+def new_event(**options: Any) -> Event:
     return Event.__new__(torch.cuda.Event, **options)  # type: ignore[arg-type]
 
 
@@ -297,6 +297,6 @@ cuda.forward("set_sync_debug_mode", ignored("the backend does not report implici
 cuda.forward("get_sync_debug_mode", ignored("the backend does not report implicit waits"), default=0)
 PATCHES += [
     Patch("torch:Tensor.record_stream", always(_record_stream), STREAMS),
-    Patch("torch:Stream", _generic_class(lambda device, a, k: _new_stream(device, *a, **k))),
-    Patch("torch:Event", _generic_class(lambda device, a, k: _new_event(**k))),
+    Patch("torch:Stream", _generic_class(lambda device, a, k: new_stream(device, *a, **k))),
+    Patch("torch:Event", _generic_class(lambda device, a, k: new_event(**k))),
 ]

@@ -27,6 +27,20 @@ def test_two_ranks_match_one_process(backend, tmp_path):
     assert "CudaShimWarning" not in done.stderr
 
 
+@program("mps")
+def test_fully_shard_trains_on_a_device_with_no_streams():
+    from torch.distributed.fsdp import fully_shard
+
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    plain = torch.nn.Linear(4, 2)
+    sharded = fully_shard(copy.deepcopy(plain).cuda(), mesh=dist.init_device_mesh("cuda", (1,)))
+    plain(torch.ones(3, 4)).sum().backward()
+    sharded(torch.ones(3, 4).cuda()).sum().backward()
+    gradient = sharded.weight.grad.full_tensor()
+    assert gradient.is_cuda and torch.equal(gradient.cpu(), plain.weight.grad)
+    dist.destroy_process_group()
+
+
 def test_two_nodes_on_loopback(tmp_path):
     port = free_port()
     with ThreadPoolExecutor(2) as pool:
