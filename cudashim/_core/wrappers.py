@@ -42,8 +42,15 @@ class _BoundWrapper(wrapt.BoundFunctionWrapper):
 class Wrapper(wrapt.FunctionWrapper):
     __bound_function_wrapper__ = _BoundWrapper
 
-    def __init__(self, original: Any, around: Around, patch: Patch, legacy: Callable[..., Any] | None = None) -> None:
-        super().__init__(original, around)
+    def __init__(
+        self,
+        original: Any,
+        around: Around,
+        patch: Patch,
+        legacy: Callable[..., Any] | None = None,
+        enabled: Callable[[], bool] | None = None,
+    ) -> None:
+        super().__init__(original, around, enabled)
         self._self_patch = patch
         self._self_legacy = legacy  # what legacy callers get, for compilers to consult
 
@@ -60,19 +67,19 @@ class Wrapper(wrapt.FunctionWrapper):
         return self
 
 
-class HotMethod(Wrapper):
-    """A wrapper whose instances bind to a plain function, which costs a third of what wrapt's binding does."""
+def hot_method(original: Any, method: Callable[..., Any], patch: Patch) -> Wrapper:
+    """A wrapper that binds to a plain function, which costs a third of what wrapt's binding does."""
 
-    def __init__(self, original: Any, method: Callable[..., Any], patch: Patch) -> None:
-        def unbound(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-            return wrapped(*args, **kwargs) if instance is None else method(instance, *args, **kwargs)
+    class HotMethod(Wrapper):
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            return super().__get__(None, owner) if instance is None else MethodType(method, instance)
 
-        super().__init__(original, unbound, patch)
-        self._self_method = functools.update_wrapper(method, original)
-        method.__name__ = patch.target.rpartition(".")[2]
+    def unbound(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        return wrapped(*args, **kwargs) if instance is None else method(instance, *args, **kwargs)
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return super().__get__(None, owner) if instance is None else MethodType(self._self_method, instance)
+    functools.update_wrapper(method, original)
+    method.__name__ = patch.target.rpartition(".")[2]
+    return HotMethod(original, unbound, patch)
 
 
 def is_wrapper(value: Any) -> bool:
@@ -86,51 +93,35 @@ def always(around: Around) -> Replace:
 
 def request(around: Around) -> Replace:
     """Used for every caller outside `native()`."""
-
-    def replace(original: Any, patch: Patch) -> Wrapper:
-        def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-            if not views.redirecting():
-                return wrapped(*args, **kwargs)
-            return around(wrapped, instance, args, kwargs)
-
-        return Wrapper(original, call, patch)
-
-    return replace
+    return lambda original, patch: Wrapper(original, around, patch, enabled=views.redirecting)
 
 
-def _by_view(around: Around) -> Around:
-    getframe, verdicts = sys._getframe, views.verdicts
-
-    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        try:
-            frame = getframe(1)
-        except ValueError:  # a thread's entry point, or an exit handler
-            frame = None
-        # torch calls some of these in every optimizer step, so a known native caller gets no further.
-        if (frame and verdicts.get(frame.f_globals.get("__name__")) is False) or not views.frame_is_legacy(frame):
-            return wrapped(*args, **kwargs)
-        return around(wrapped, instance, args, kwargs)
-
-    return call
+def _caller_is_legacy() -> bool:
+    try:  # torch calls some of these in every optimizer step, so a known native caller gets no further
+        if not views.verdicts[sys._getframe(1).f_globals.get("__name__")]:
+            return False
+    except (KeyError, ValueError):  # a new caller, or a thread's entry point
+        pass
+    return views.frame_is_legacy(views.caller())
 
 
 def for_legacy(around: Around) -> Replace:
     """Used for legacy callers only, and not counted as a CUDA call."""
-
-    return always(_by_view(around))
+    return lambda original, patch: Wrapper(original, around, patch, enabled=_caller_is_legacy)
 
 
 def instead(function: Callable[..., Any]) -> Replace:
     """Legacy callers get `function`, which has CUDA's signature; native callers get the original."""
 
     def replace(original: Any, patch: Patch) -> Wrapper:
+        def around(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+            return legacy(*args, **kwargs)
+
         def legacy(*args: Any, **kwargs: Any) -> Any:
             usage.account(patch)
             return function(*args, **kwargs)
 
-        return Wrapper(
-            original, _by_view(lambda wrapped, instance, args, kwargs: legacy(*args, **kwargs)), patch, legacy
-        )
+        return Wrapper(original, around, patch, legacy, enabled=_caller_is_legacy)
 
     return replace
 

@@ -65,7 +65,7 @@ def _wrap(original: Any, patch: Patch) -> Wrapper:
                 kwargs = kwargs.copy()
                 kwargs["device"] = translate(kwargs["device"])
             return wrapped(*args, **kwargs)
-        elif kwargs.keys() <= _HARMLESS and not placement.defaults_in_use and state.backend and state.backend.on_host:
+        elif state.plain_host and _HARMLESS.issuperset(kwargs) and not placement.defaults_in_use:
             return wrapped(*args, **kwargs)
         if not views.redirecting():
             return wrapped(*args, **kwargs)

@@ -30,6 +30,7 @@ defaults_in_use = False  # a factory with no device argument may still be a CUDA
 def refresh() -> None:
     """Work out whether the fast paths may be taken. Never the first to start the runtime."""
     backend = state.backend
+    state.plain_host = bool(state.patched and backend is not None and backend.on_host and not state.recording)
     state.direct = bool(
         state.patched
         and backend is not None

@@ -63,19 +63,18 @@ def shown_device(tensor: torch.Tensor, real: torch.device) -> torch.device:
 
 def _device_property(original: Any, patch: Patch) -> property:
     read, getframe, verdicts, shown = original.__get__, sys._getframe, views.verdicts, devices.shown
+    open_blocks = views.open_blocks
 
     def device(self: torch.Tensor) -> torch.device:
         real: torch.device = read_truthfully(read, self) if has_torch_function(self) else read(self)
         try:
-            frame = getframe(1)
-        except ValueError:  # called from C, with no frame above
-            frame = getframe(0)
-        legacy = verdicts.get(frame.f_globals.get("__name__"))
-        if legacy is False:
-            return real
-        if legacy is None or _reading or views.open_blocks or frame.f_code.co_name in _OWN_PROPERTIES:
-            if not reader_is_legacy(frame):
+            if not verdicts[(frame := getframe(1)).f_globals.get("__name__")]:
                 return real
+            in_doubt = _reading or open_blocks or frame.f_code.co_name in _OWN_PROPERTIES
+        except (KeyError, ValueError):  # a new caller, or C code with no frame above it
+            in_doubt = True
+        if in_doubt and not reader_is_legacy(views.caller()):
+            return real
         return shown.get(real) or shown_device(self, real)
 
     return property(device, doc=original.__doc__)
@@ -83,20 +82,20 @@ def _device_property(original: Any, patch: Patch) -> property:
 
 def _is_cuda_property(original: Any, patch: Patch) -> property:
     read, getframe, verdicts, shown = original.__get__, sys._getframe, views.verdicts, devices.shown
+    open_blocks = views.open_blocks
 
     def is_cuda(self: torch.Tensor) -> bool:
         overridden = has_torch_function(self)
         try:
-            frame = getframe(1)
-        except ValueError:  # called from C, with no frame above
-            frame = getframe(0)
-        legacy = verdicts.get(frame.f_globals.get("__name__"))
-        if legacy and not (overridden or _reading or views.open_blocks or frame.f_code.co_name in _OWN_PROPERTIES):
+            legacy: bool | None = verdicts[(frame := getframe(1)).f_globals.get("__name__")]
+        except (KeyError, ValueError):  # a new caller, or C code with no frame above it
+            legacy = None
+        if legacy and not (overridden or _reading or open_blocks or frame.f_code.co_name in _OWN_PROPERTIES):
             if shown.get(_real_device(self)):
                 return True
         if read_truthfully(read, self) if overridden else read(self):
             return True
-        if legacy is False or not reader_is_legacy(frame):
+        if legacy is False or not reader_is_legacy(views.caller()):
             return False
         real = read_truthfully(lambda tensor: tensor.device, self)
         return devices.show(real) is not real

@@ -10,42 +10,46 @@ import torch
 
 from .._core import devices, sides, state, usage, views
 from .._core.registry import Patch
-from .._core.wrappers import Args, HotMethod, Kwargs, is_wrapper, request
+from .._core.wrappers import Args, Kwargs, Wrapper, hot_method, is_wrapper, request
 from . import placement, tensors
 from .records import on_host
 
 _translate = devices.translate
 _ON_BEHALF = ("torch.nn.modules.module", "cudashim._core.wrappers")  # these only pass a request on
 _PYTHON_DTYPES = (float, int, bool, complex)
+_NOTHING: Any = object()
+_callers_that_stay_put: set[object] = set()  # modules whose moves between host tensors are no transfers
+state.on_reset(_callers_that_stay_put.clear)
 
 
-def _wrap_to(original: Any, patch: Patch) -> HotMethod:
-    routes, getframe, verdicts = devices.routes, sys._getframe, views.verdicts
+def _wrap_to(original: Any, patch: Patch) -> Wrapper:
+    routes, getframe, open_blocks, to_device = devices.routes, sys._getframe, views.open_blocks, sides.DEVICE_IDS
+    stays_put = _callers_that_stay_put
 
-    def to(self: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    def to(self: torch.Tensor, first: Any = _NOTHING, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            target = routes[type(args[0])][args[0]]
-        except LookupError:  # no device, or one that has not been seen yet
-            if args and type(args[0]) is torch.dtype and (state.direct or (state.backend and state.backend.on_host)):
-                return original(self, *args, **kwargs)
+            target = routes[type(first)][first]
+        except KeyError:  # no device, or one that has not been seen yet
+            if type(first) is torch.dtype and (state.direct or state.plain_host):
+                return original(self, first, *args, **kwargs)
         else:
-            if state.direct and not views.open_blocks:
-                return (
-                    original(self, *args, **kwargs) if target is None else original(self, target, *args[1:], **kwargs)
-                )
-            if state.backend and state.backend.on_host and not (views.open_blocks or state.recording):
-                if target is not None and len(args) == 1:
+            if state.direct:
+                if target is None:
+                    target = first
+                if target is first or not open_blocks:
+                    return original(self, target, *args, **kwargs) if args or kwargs else original(self, target)
+            elif state.plain_host and not open_blocks:
+                if target is None:
+                    if getframe(1).f_globals.get("__name__") in stays_put and id(first) not in to_device:
+                        return original(self, first, *args, **kwargs) if args or kwargs else original(self, first)
+                elif not args:
                     return _copy_across(original.__get__(self), self, sides.meant_by(target), None, (), kwargs)
-                # torch's own moves between host tensors, as in an optimizer's step.
-                caller = getframe(1).f_globals.get("__name__")
-                if target is None and verdicts.get(caller) is False and id(args[0]) not in sides.DEVICE_IDS:
-                    if caller not in _ON_BEHALF:
-                        return original(self, *args, **kwargs)
+        args = args if first is _NOTHING else (first, *args)
         if not views.redirecting():
             return original(self, *args, **kwargs)
         return _move(patch, functools.partial(original, self), self, args, kwargs)
 
-    return HotMethod(original, to, patch)
+    return hot_method(original, to, patch)
 
 
 def _split(args: Args, kwargs: Kwargs) -> tuple[Any, Any, Args, Kwargs]:
@@ -86,7 +90,12 @@ def _asked_by_program() -> bool:
     frame = views.outside_caller()
     if frame is not None and frame.f_code.co_name == "__torch_function__":
         return False  # the same call again, on its way through a subclass or a mode
-    return views.frame_is_legacy(frame) or bool(frame and frame.f_globals.get("__name__") in _ON_BEHALF)
+    module = frame and frame.f_globals.get("__name__")
+    if views.frame_is_legacy(frame) or module in _ON_BEHALF:
+        return True
+    if views.verdicts.get(module) is False:
+        _callers_that_stay_put.add(module)
+    return False
 
 
 def _copy_across(to: Any, tensor: torch.Tensor, side: int | None, dtype: Any, flags: Args, rest: Kwargs) -> Any:
