@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import threading
 import warnings
@@ -14,6 +15,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 _c10d: Any = torch._C._distributed_c10d
 _libraries: dict[str, torch.library.Library] = {}
+# If gloo's thread drops the last reference to a tensor, it needs the GIL. Older torch holds the GIL while it joins
+# that thread, so destroy_process_group would hang. The latest host copies are therefore kept, emptied.
+_outlive_their_work: collections.deque[list[torch.Tensor]] = collections.deque(maxlen=16)
 
 # Every other operator writes to its first argument.
 _WRITE_NOTHING = ("send", "barrier", "monitored_barrier_")
@@ -79,6 +83,8 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
         with torch.no_grad():
             for output, host in zip(outputs, tree_leaves(staged[0]), strict=True):
                 output.copy_(host) if output.is_sparse else output.data.copy_(host.view(output.shape))
+            copies = [value for value in tree_leaves(staged) if isinstance(value, torch.Tensor)]
+            _outlive_their_work.append([copy if copy.is_sparse else copy.set_() for copy in copies])
         future.set_result(outputs)
 
     def finish_in_background() -> None:

@@ -85,7 +85,7 @@ def _prepare(rest: list[str], safe_path: bool) -> tuple[Callable[[dict[str, Any]
         return lambda namespace: _run_file("<stdin>", sys.stdin.buffer.read(), namespace), None if safe_path else ""
     if target.startswith("-") and not os.path.exists(target):
         fail(f"unknown flag {target}. Python's own flags go first: python {target} -m cudashim.run ...")
-    path = os.path.join(os.getcwd(), target) if target != "." else os.getcwd()
+    path = os.getcwd() if target == "." and sys.version_info >= (3, 11) else os.path.join(os.getcwd(), target)
     if _is_importable_container(path):
         if PathFinder.find_spec("__main__", [path]) is None:
             fail(f"{target!r} has no __main__.py. Give the path of a Python script.")

@@ -5,6 +5,7 @@ Transfers and CUDA factories mark their storages. Computed tensors carry no mark
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from typing import Any
 
@@ -24,6 +25,8 @@ DEVICE_IDS = {id(CURRENT_DEVICE), *INDEX_BY_ID}
 allocated = [0] * MAX_DEVICES
 peak = [0] * MAX_DEVICES
 _untyped_storage = torch._C.TensorBase.untyped_storage
+# Older torch lets the garbage collector empty a live storage's __dict__, if a dead cycle held it (torch.save's does).
+_COLLECTOR_CLEARS_STORAGES = torch.__version__ < "2.13"
 
 
 class _Current(threading.local):
@@ -71,9 +74,16 @@ def of(tensor: torch.Tensor) -> int | None:
     return of_storage(storage_of(tensor))
 
 
+def attach(storage: Any, name: str, value: Any) -> None:
+    """Set an attribute that lasts as long as the storage does."""
+    setattr(storage, name, value)
+    if _COLLECTOR_CLEARS_STORAGES:
+        ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(storage))
+
+
 def mark_storage(storage: Any, side: int | None) -> None:
     if storage is not None and side is not None:
-        storage._cudashim_side = _Mark(side, storage.nbytes())
+        attach(storage, "_cudashim_side", _Mark(side, storage.nbytes()))
 
 
 def mark(tensor: torch.Tensor, side: int | None) -> torch.Tensor:

@@ -28,7 +28,7 @@ def is_emulated() -> bool:
 
 def mark_pinned(tensor: torch.Tensor) -> torch.Tensor:
     if (storage := sides.storage_of(tensor)) is not None:
-        storage._cudashim_pinned = True
+        sides.attach(storage, "_cudashim_pinned", True)
     return sides.mark(tensor, sides.HOST)
 
 

@@ -88,7 +88,8 @@ def test_a_fault_at_any_step_of_install_leaves_torch_untouched():
             def faulty(owner, name, value):
                 if len(done) == failing:
                     raise KeyboardInterrupt
-                done.append((owner, name, vars(owner).get(name)))
+                # An attribute that is patched twice must return to what the first patch found.
+                done.append(next((d for d in done if d[0] is owner and d[1] == name), (owner, name, vars(owner).get(name))))
                 set_attribute(owner, name, value)
             ledger.set_attribute = faulty
             try:
@@ -171,13 +172,15 @@ def test_concurrent_first_import_and_fork_in_the_middle_of_calls():
         def keep_calling():
             while not stop.is_set():
                 use(0)
-        threading.Thread(target=keep_calling, daemon=True).start()
+        caller = threading.Thread(target=keep_calling, daemon=True)
+        caller.start()
         for _ in range(10):
             if (child := os.fork()) == 0:
                 __import__("signal").alarm(30)
                 os._exit(use(0) != "cuda")
             assert os.waitpid(child, 0)[1] == 0
         stop.set()
+        caller.join()
     """)
 
 
