@@ -30,6 +30,16 @@ FAILURES = {
         "host and device tensors can be mixed": "mixed_devices_raise",
         "the plugin's factories ignore the default dtype": "default_tensor_type",
     },
+    "xla": {
+        **ONE_DEVICE,
+        "host and device tensors can be mixed": "mixed_devices_raise",
+        "lazy tensors have no memory to write to, count or run out of": """graph_replay load_gpu_checkpoint
+            device_properties memory_accounting out_of_memory out_of_memory_in_op""",
+        "the plugin has no generators, and registers no module for its random state": """generator_class
+            recompute_under_subclass rng_state_restore""",
+        "torch makes no process groups for an XLA mesh": "device_mesh",
+        "the plugin's own `ones_like(x, device='cpu').numpy()` is junk": "host_stays_host",
+    },
 }
 
 

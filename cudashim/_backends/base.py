@@ -56,6 +56,7 @@ class Backend:
     raises_out_of_memory = True  # as torch.OutOfMemoryError
     float64: bool | None = None  # None: probe the device
     pins_memory: bool | None = None
+    lazy_tensors: bool | None = None
     # What the vendor's module is known to have, for answering about a device that this machine lacks.
     lacks: ClassVar[str] = ""
     extras: ClassVar[str] = ""
@@ -234,6 +235,15 @@ class Backend:
             except RuntimeError:
                 self.pins_memory = False
         return self.pins_memory is not False
+
+    def has_storages(self) -> bool:
+        """False for a lazy device such as XLA's, whose tensors are values with no memory behind them."""
+        if self.lazy_tensors is None and self.loaded and self.device_count():
+            device = self.device(self.current_device())
+            with contextlib.suppress(torch.OutOfMemoryError):
+                probe = torch._C._VariableFunctions.empty(1, device=device)
+                self.lazy_tensors = torch._is_functional_tensor(probe) or not torch._C._has_storage(probe)
+        return not self.lazy_tensors
 
     def autocast_dtypes(self) -> list[torch.dtype]:
         if hasattr(self.module, "get_amp_supported_dtype"):

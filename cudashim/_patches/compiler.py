@@ -96,9 +96,10 @@ def _with_index(tx: Any, device: Any) -> Any:
         return device
     if str(value) != "cuda" and (state.backend is None or str(value) != state.backend.device_type):
         return device
-    if state.bound().on_host or state.bound().device_count() < 2:
+    if state.bound().on_host:
         return device
-    _guard(tx, "current_device")
+    if state.bound().device_count() > 1:
+        _guard(tx, "current_device")
     return _build(tx, state.bound().device(circumstances.current_device))
 
 

@@ -134,8 +134,8 @@ def _with_device_id(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kw
 
 
 def _binds(device: torch.device) -> bool:
-    """Before 2.7, a group can be bound only to a CUDA device. Binding is an optimisation."""
-    return device.type != "cpu" and torch.__version__ >= "2.7"
+    """A group can be bound only to torch's accelerator, and before 2.7 only to CUDA. Binding is an optimisation."""
+    return device.type != "cpu" and device.type == torch._C._get_accelerator().type and torch.__version__ >= "2.7"
 
 
 def _averaging(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:

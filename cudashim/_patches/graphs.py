@@ -30,6 +30,12 @@ def _support(backend: Backend) -> Support:
     return DIRECT if _has_own(backend) else emulated("replay runs the recorded operators one by one, with no speed-up")
 
 
+def _capture_support(backend: Backend) -> Support:
+    if _has_own(backend) or backend.has_storages():
+        return _support(backend)
+    return unsupported("its tensors have no memory for a replay to write to", "Switch the program's CUDA graphs off.")
+
+
 class CUDAGraph:
     def __init__(self, keep_graph: bool = False) -> None:
         backend = state.bound()
@@ -113,8 +119,8 @@ def _capturable_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
     return [*wrapped(*args, **kwargs), state.bound().device_type]
 
 
-cuda.add("CUDAGraph", class_instead(CUDAGraph), _support)
-cuda.add("graph", class_instead(graph), _support)
+cuda.add("CUDAGraph", class_instead(CUDAGraph), _capture_support)
+cuda.add("graph", class_instead(graph), _capture_support)
 _OPTIMIZERS = "adadelta adam adamax adamw asgd nadam radam rmsprop rprop"
 PATCHES.append(
     Patch(

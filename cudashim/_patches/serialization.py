@@ -6,7 +6,7 @@ import contextlib
 import copyreg
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from .._core import devices, ledger, sides, state, usage, views
 from .._core.registry import Patch
 from .._core.wrappers import Args, Kwargs, Wrapper, converting, request
 from . import placement, storages
+from .records import off_host
 
 
 class _Saving(threading.local):
@@ -23,7 +24,11 @@ class _Saving(threading.local):
     key: tuple[str, str] | None = None
 
 
-_saving = _Saving()
+class _Loading(threading.local):
+    refills: list[Callable[[], Any]] | None = None
+
+
+_saving, _loading = _Saving(), _Loading()
 
 
 @contextlib.contextmanager
@@ -57,9 +62,12 @@ def _restore(storage: Any, location: str) -> Any:
             f"{count}. Please use torch.load with map_location to map your storages to an existing device."
         )
     device = devices.translate(cuda)
-    if not state.bound().on_host:
+    if state.bound().on_host:
+        sides.mark_storage(storage, sides.meant_by(device))  # just read from the file, so it needs no copy
+    elif state.bound().has_storages():
         return storages.move(storage, device)
-    sides.mark_storage(storage, sides.meant_by(device))  # just read from the file, so it needs no copy
+    else:
+        storage._cudashim_destination = device  # each tensor moves as it is rebuilt
     return storage
 
 
@@ -107,14 +115,41 @@ def _reduce_tensor(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwarg
 
 def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     storage, *layout = args
+    if destination := getattr(storage._untyped_storage, "_cudashim_destination", None):
+        on_host = wrapped(*args, **kwargs)
+        return _filled(lambda: on_host.to(destination))
     device = storage._untyped_storage.device
     narrower = placement.narrow("torch.load", device, storage.dtype)
     if narrower is None:
         return wrapped(*args, **kwargs)
-    if not hasattr(storage, "_cudashim_narrowed"):  # kept, so that views still share memory
+
+    def narrow() -> torch.Tensor:
         values = torch.empty(0, dtype=storage.dtype, device="cpu").set_(storage._untyped_storage.cpu())
-        storage._cudashim_narrowed = values.to(narrower).to(device)._typed_storage()
+        return values.to(narrower).to(device)
+
+    if not hasattr(storage, "_cudashim_narrowed"):  # kept, so that views still share memory
+        storage._cudashim_narrowed = _filled(narrow)._typed_storage()
     return wrapped(storage._cudashim_narrowed, *layout, **kwargs)
+
+
+def _filled(convert: Callable[[], torch.Tensor]) -> torch.Tensor:
+    """A converted copy of what the file holds. The legacy format reads its data last, so there it is made again."""
+    tensor = convert()
+    if _loading.refills is not None:
+        _loading.refills.append(lambda: tensor.detach().copy_(convert()))
+    return tensor
+
+
+def _legacy_load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    refills: list[Callable[[], Any]] = []
+    outer, _loading.refills = _loading.refills, refills
+    try:
+        result = wrapped(*args, **kwargs)
+    finally:
+        _loading.refills = outer
+    for refill in refills:
+        refill()
+    return result
 
 
 def _vendor_map_location(map_location: Any) -> Any:
@@ -133,7 +168,6 @@ PATCHES = [
     Patch("torch:load", converting("map_location", _vendor_map_location), only_if=lambda backend: bool(backend.plugin)),
     Patch("torch.serialization:_package_registry", lambda original, patch: _Registry(original)),
     Patch("torch:Tensor._reduce_ex_internal", request(_reduce_tensor)),
-    Patch(
-        "torch._utils:_rebuild_tensor", request(_rebuild_tensor), only_if=lambda backend: backend.float64 is not True
-    ),
+    Patch("torch._utils:_rebuild_tensor", request(_rebuild_tensor), only_if=off_host),
+    Patch("torch.serialization:_legacy_load", request(_legacy_load)),
 ]

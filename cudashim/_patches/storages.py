@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from .._core import devices, sides, state, views
-from .._core.registry import Patch
+from .._core import devices, sides, state, usage, views
+from .._core.registry import Patch, unsupported
 from .._core.wrappers import Args, Kwargs, argument, converting, for_legacy, request, shown_property
 from .records import PublicNames, on_host
 
@@ -21,6 +21,8 @@ def move(storage: Any, device: Any, non_blocking: bool = False) -> Any:
         copy = storage.clone()
         sides.mark_storage(copy, side)
         return copy
+    if not state.bound().has_storages():
+        usage.note("torch.UntypedStorage.cuda", unsupported("the device has no storages", "Move the tensor instead."))
     if device.index is None:
         device = state.bound().device(state.bound().current_device())
     if storage.device == device:

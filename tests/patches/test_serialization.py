@@ -43,6 +43,20 @@ def test_files_from_nvidia_load_in_every_way():
         torch.load("cuda.pt", {"cuda:1": "cuda:5"})
 
 
+@program("npu", "mps")
+def test_float64_in_a_file_is_narrowed_with_its_values():
+    """The legacy format reads its data only after it has built the tensors."""
+    wide = torch.arange(1000, dtype=torch.float64)
+    with pytest.warns(cudashim.CudaShimWarning, match="float64"):
+        for zipped in (False, True):
+            with mock.patch("torch.serialization.location_tag", lambda storage: "cuda:0"):
+                torch.save([torch.nn.Parameter(wide), wide[2:5]], "wide.pt", _use_new_zipfile_serialization=zipped)
+            whole, part = torch.load("wide.pt")
+            assert whole.is_cuda and whole.dtype is torch.float32 and whole.tolist() == wide.tolist()
+            part.zero_()
+            assert whole[:6].tolist() == [0, 1, 0, 0, 0, 5]
+
+
 @program("sim", "npu")
 def test_weights_only_still_protects():
     class Trap:
