@@ -83,7 +83,7 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
         with torch.no_grad():
             for output, host in zip(outputs, tree_leaves(staged[0]), strict=True):
                 output.copy_(host) if output.is_sparse else output.data.copy_(host.view(output.shape))
-            copies = [value for value in tree_leaves(staged) if isinstance(value, torch.Tensor)]
+            copies: list[Any] = [value for value in tree_leaves(staged) if isinstance(value, torch.Tensor)]
             _outlive_their_work.append([copy if copy.is_sparse else copy.set_() for copy in copies])
         future.set_result(outputs)
 

@@ -27,6 +27,7 @@ from . import (
     probes,
     profiler,
     randomness,
+    recurrent,
     script,
     serialization,
     storages,
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
 _AREAS = (
     *(factories, operators, tensors, transfers, defaults, legacy_types, storages, device, accelerator, amp),
     *(memory, pinning, streams, graphs, randomness, probes, switches, profiler, cuda_only, serialization),
-    *(distributed, device_handle, data_parallel, compiler, script, libraries),
+    *(distributed, device_handle, data_parallel, recurrent, compiler, script, libraries),
 )
 
 

@@ -10,7 +10,7 @@ from .._core import devices, state, usage
 from .._core.registry import Patch, if_offered, nominal
 from .._core.wrappers import Args, Kwargs, always, argument, instead, request
 from . import legacy_types
-from .records import PublicNames
+from .records import PublicNames, on_host
 
 PATCHES: list[Patch] = []
 cuda = PublicNames(PATCHES, "torch.cuda")
@@ -107,4 +107,7 @@ PATCHES += [
     Patch("torch.cuda:device.__exit__", always(_context_exit)),
     Patch("torch.cuda:device_of.__init__", request(_device_of_init)),
     Patch("torch.cuda:_lazy_init", instead(init)),
+    # Private, but copied code for parallel layers imports them.
+    Patch("torch._utils:_get_current_device_index", request(lambda *call: current_device()), only_if=on_host),
+    Patch("torch._utils:_get_all_device_indices", instead(lambda: list(range(device_count())))),
 ]

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from .._core import devices, sides, state, usage, views
-from .._core.registry import Patch, emulated, unsupported
-from .._core.wrappers import Args, Kwargs, StandInType, always, argument, refuse
+from .._core.registry import Patch, emulated
+from .._core.wrappers import Args, Kwargs, StandInType, always, argument
 from . import placement, tensors
 from .records import PublicNames
 
@@ -52,7 +52,7 @@ class CudaTensorType(StandInType):
     def __instancecheck__(cls, instance: Any) -> bool:
         is_tensor = isinstance(instance, torch.Tensor)
         if is_tensor and views.frame_is_legacy(views.caller()) and device_of(instance).type == "cuda":
-            return instance.dtype is cls.dtype and instance.layout is torch.strided
+            return instance.dtype is cls.dtype and instance.layout is cls._original().layout
         return isinstance(instance, cls._original())
 
     def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> torch.Tensor:
@@ -60,6 +60,10 @@ class CudaTensorType(StandInType):
             return cls._original()(*args, **kwargs, **({} if device is None else {"device": device}))  # type: ignore[no-any-return]
         usage.account(cls._patch)
         device = "cuda" if device is None else device
+        if cls._original().is_sparse:
+            on_host = [value.cpu() if isinstance(value, torch.Tensor) else value for value in args]
+            device = device_of(args[0]) if args and isinstance(args[0], torch.Tensor) and is_on_gpu(args[0]) else device
+            return getattr(torch.sparse, cls.__name__)(*on_host, **kwargs).cuda(device)  # type: ignore[no-any-return]
         if len(args) == 1 and isinstance(args[0], torch.Tensor):
             source = args[0]
             if source.dtype is not cls.dtype or not (is_on_gpu(source) or state.bound().on_host):
@@ -73,7 +77,7 @@ class CudaTensorType(StandInType):
 
 
 def _tensor_class(original: Any, patch: Patch) -> type:
-    members = {"__module__": "torch.cuda", "_stands_for": original, "_patch": patch, "dtype": original.dtype}
+    members = {"__module__": original.__module__, "_stands_for": original, "_patch": patch, "dtype": original.dtype}
     return CudaTensorType(original.__name__, (), members)
 
 
@@ -100,10 +104,7 @@ def _type(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
     return result
 
 
+_BY_FACTORIES = emulated("built by the factories")
 PATCHES = [Patch("torch:Tensor.type", always(_type))]
-PublicNames(PATCHES, "torch.cuda").add(" ".join(NAMES.values()), _tensor_class, emulated("built by the factories"))
-PublicNames(PATCHES, "torch.cuda.sparse").add(
-    " ".join(NAMES.values()),
-    refuse,
-    unsupported("the old sparse classes exist only for CUDA", "Use torch.sparse_coo_tensor(..., device='cuda')."),
-)
+PublicNames(PATCHES, "torch.cuda").add(" ".join(NAMES.values()), _tensor_class, _BY_FACTORIES)
+PublicNames(PATCHES, "torch.cuda.sparse").add(" ".join(NAMES.values()), _tensor_class, _BY_FACTORIES)

@@ -108,6 +108,28 @@ def test_autocast_is_really_on_and_nests():
     assert set(seen) == {torch.float32} and y.dtype is torch.float16 and leaf.grad.isfinite().all()
 
 
+@program("sim", "cpu")
+def test_recurrent_layers_train_under_autocast():
+    x = torch.randn(3, 2, 4).cuda()
+    for kind in (torch.nn.LSTM, torch.nn.GRU):
+        layer = kind(4, 4, 2).cuda()
+        with torch.autocast("cuda"):
+            padded, packed = layer(x)[0], layer(torch.nn.utils.rnn.pack_padded_sequence(x, [3, 3]))[0].data
+        assert padded.dtype is packed.dtype is torch.float16
+        torch.testing.assert_close(padded.float(), layer(x)[0], atol=0.01, rtol=0)
+        padded.sum().backward()
+        assert layer.weight_ih_l0.grad.dtype is torch.float32 and layer.weight_ih_l0.grad.any()
+
+
+@program("sim", "cpu")
+def test_private_helpers_that_programs_import_know_the_devices():
+    from torch._utils import _get_all_device_indices
+    from torch.cuda._utils import _get_device_index
+
+    torch.cuda.set_device(1)
+    assert _get_all_device_indices() == [0, 1] and _get_device_index("cuda", optional=True) == 1
+
+
 @program()
 def test_autocast_that_the_backend_lacks_is_an_error():
     torch.ones(1).cuda()

@@ -169,6 +169,15 @@ def test_storages():
 
 
 @program()
+def test_legacy_sparse_classes():
+    values = torch.ones(1, device="cuda:1", requires_grad=True)
+    matrix = torch.cuda.sparse.FloatTensor(torch.tensor([[0], [1]], device="cuda:1"), values, torch.Size([2, 2]))
+    assert matrix.device == values.device and matrix.to_dense().tolist() == [[0, 1], [0, 0]]
+    assert isinstance(matrix, torch.cuda.sparse.FloatTensor) and not isinstance(matrix, torch.cuda.FloatTensor)
+    assert torch.cuda.sparse.LongTensor(2, 3).is_cuda
+
+
+@program()
 def test_legacy_classes_in_all_their_roles():
     Float = torch.cuda.FloatTensor
     assert Float().numel() == 0 and Float(torch.Size([2, 3])).shape == (2, 3) and Float(np.ones(2, "float32")).is_cuda
