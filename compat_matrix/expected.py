@@ -45,7 +45,9 @@ FAILURES = {
 
 def reasons(backend, torch_version):
     """Each case that is expected to fail on a backend, and why."""
-    groups = {**({} if backend == "cuda" else EVERYWHERE), **FAILURES.get(backend, {})}
+    # A CUDA build takes an integer to mean CUDA until a plugin loads, and the mlu profile loads late.
+    integer_is_cuda = backend == "cuda" or (backend == "mlu" and "+cu" in torch_version)
+    groups = {**({} if integer_is_cuda else EVERYWHERE), **FAILURES.get(backend, {})}
     if Version(torch_version).release >= (2, 16):
         groups["torch 2.16 has no `torch.jit.script`"] = "script_device_literal script_factories"
     return {case: reason for reason, cases in groups.items() for case in cases.split()}

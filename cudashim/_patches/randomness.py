@@ -22,7 +22,6 @@ from .._core.wrappers import (
     request,
     stand_in,
     value_instead,
-    with_argument,
 )
 from .records import PublicNames, on_host
 
@@ -243,10 +242,10 @@ def _replaying(function: Callable[..., Any]) -> Callable[..., Any]:
     return replay
 
 
-def _checkpoint_generator(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    if argument(args, kwargs, 1, "preserve_rng_state", True):
-        args, kwargs = with_argument(args, kwargs, 0, "fn", _replaying(argument(args, kwargs, 0, "fn")))
-    return wrapped(*args, **kwargs)
+def _checkpoint_frame(wrapped: Any, frame: Any, args: Args, kwargs: Kwargs) -> None:
+    """Every non-reentrant entry point makes one of these just before its forward pass."""
+    wrapped(*args, **kwargs)
+    frame.recompute_fn = _replaying(frame.recompute_fn)
 
 
 def _checkpoint_forward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -262,10 +261,6 @@ PublicNames(PATCHES, "torch.cuda").add("default_generators", value_instead(_defa
 PATCHES += [
     Patch("torch._C:Generator", _generator_class, aliases=("torch",)),
     Patch("torch.random:fork_rng", for_legacy(_fork_rng)),
-    Patch(
-        "torch.utils.checkpoint:_checkpoint_without_reentrant_generator",
-        request(_checkpoint_generator),
-        only_if=on_host,
-    ),
+    Patch("torch.utils.checkpoint:_CheckpointFrame.__init__", request(_checkpoint_frame), only_if=on_host),
     Patch("torch.utils.checkpoint:CheckpointFunction.forward", request(_checkpoint_forward), only_if=on_host),
 ]

@@ -85,9 +85,9 @@ def test_isolated_mode_adds_nothing_to_the_path(tmp_path):
 
 def test_ctrl_c_ends_the_process_by_its_signal():
     command = [sys.executable, "-m", "cudashim.run", "-c", "import time; print(flush=True); time.sleep(60)"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment()
-    ) as child:
+    # A shell's background job ignores the signal, and its children inherit that.
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "text": True, "env": environment()}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as child:
         child.stdout.readline()
         child.send_signal(signal.SIGINT)
         errors = child.communicate()[1]

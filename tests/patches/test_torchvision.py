@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torchvision"), rea
 
 @program("sim", "npu")
 def test_models_operators_and_tensor_types():
-    import torchvision
+    import torchvision.tv_tensors
 
     model, image = torchvision.models.resnet18().eval(), torch.randn(1, 3, 32, 32)
     expected = model(image)
