@@ -9,6 +9,7 @@ import functools
 import inspect
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -55,6 +56,11 @@ def run(source, *flags, backend="sim", check=True, shim=True, cwd=None, **variab
         script.write_text(textwrap.dedent(source))
         runner = ["-m", "cudashim.run", *(["--backend", backend] if backend else []), *flags] if shim else []
         return python(*runner, script, check=check, env=environment(backend, **variables), cwd=script.parent)
+
+
+def results(done):
+    """What the ranks wrote after "result:". torch 2.9's gloo writes to stdout too."""
+    return sorted(re.findall(r"result: (.*)", done.stdout))
 
 
 def free_port():

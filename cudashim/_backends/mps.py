@@ -1,4 +1,4 @@
-"""Apple GPUs, in torch itself: one device, with no streams and no peak counters."""
+"""Apple GPUs, in torch itself: one device, with no peak counters. Streams, new in torch 2.16, are left unused."""
 
 from __future__ import annotations
 

@@ -41,7 +41,8 @@ dist.all_reduce(x)
 print(x.device, torch.cuda.initial_seed(), dist.get_backend(), sorted(cudashim.active_backend().capabilities))
 """
     capabilities = ["autocast", "events", "float64", "pinned_memory", "streams"]
-    assert run(code, backend=None, cwd=tmp_path).stdout == f"acme acme:0\ncuda:0 11 nccl {capabilities}\n"
+    lines = run(code, backend=None, cwd=tmp_path).stdout.splitlines()
+    assert [lines[0], lines[-1]] == ["acme acme:0", f"cuda:0 11 nccl {capabilities}"]
 
 
 def test_a_plugin_is_found_by_its_devices_name(tmp_path):

@@ -15,7 +15,8 @@ def native(**functions):
 
 def check_declared_names(module, backend):
     for name in backend.lacks.split():
-        assert not hasattr(module, name), name
+        unused_streams = torch.__version__ >= "2.16" and module is torch.mps and "stream" in name.lower()
+        assert unused_streams or not hasattr(module, name), name
     for name in backend.extras.split():
         assert hasattr(module, name) or torch.__version__ < "2.13", name
 warnings.simplefilter("ignore")

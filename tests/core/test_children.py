@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import ROOT, environment, free_port, python, run
+from harness import ROOT, environment, free_port, python, results, run
 
 CHILDREN = """
 import subprocess, sys
@@ -45,7 +45,7 @@ torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("nccl")
 x = torch.ones(1).cuda()
 dist.all_reduce(x)
-os.write(1, f"{cudashim.real_device(x)} {x.item()}\\n".encode())
+os.write(1, f"result: {cudashim.real_device(x)} {x.item()}\\n".encode())
 dist.destroy_process_group()
 """
 
@@ -67,9 +67,7 @@ def test_launchers_give_one_notice_and_one_report(command, tmp_path):
     done = python(
         "-m", *command.format(rendezvous).split(), "ranks.py", cwd=tmp_path, env=environment(TMPDIR=tmp_path / "tmp")
     )
-    assert sorted(done.stdout.splitlines()) == (
-        ["sim:0 2.0", "sim:1 2.0"] if "sim" in command.split() else ["cpu 2.0"] * 2
-    )
+    assert results(done) == (["sim:0 2.0", "sim:1 2.0"] if "sim" in command.split() else ["cpu 2.0"] * 2)
     assert done.stderr.count("running CUDA code") == done.stderr.count("cudashim report") == 1, done.stderr
     row = next(line for line in done.stderr.splitlines() if line.startswith("torch.cuda.set_device"))
     assert row.split()[1] == "2" and not list((tmp_path / "tmp").glob("cudashim-*"))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.distributed as dist
-from harness import ROOT, environment, free_port, program, python
+from harness import ROOT, environment, free_port, program, python, results
 
 import cudashim
 
@@ -21,9 +21,7 @@ def torchrun(backend, script, folder, *options, port=None, check=True, **variabl
 @pytest.mark.parametrize("backend", ["sim", "cpu", "npu"])
 def test_two_ranks_match_one_process(backend, tmp_path):
     done = torchrun(backend, TWO_RANKS, tmp_path, "--nproc_per_node=2")
-    assert sorted(done.stdout.splitlines()) == [
-        f"{n} cpu" if backend == "cpu" else f"{n} {backend}:{n}" for n in (0, 1)
-    ]
+    assert results(done) == [f"{n} cpu" if backend == "cpu" else f"{n} {backend}:{n}" for n in (0, 1)]
     assert "CudaShimWarning" not in done.stderr
 
 
@@ -47,7 +45,7 @@ def test_two_nodes_on_loopback(tmp_path):
         nodes = pool.map(
             lambda n: torchrun("sim", TWO_RANKS, tmp_path, "--nnodes=2", f"--node_rank={n}", port=port), (0, 1)
         )
-    assert [node.stdout for node in nodes] == ["0 sim:0\n", "1 sim:0\n"]
+    assert [results(node) for node in nodes] == [["0 sim:0"], ["1 sim:0"]]
 
 
 def test_a_dead_rank_ends_the_job_with_its_error(tmp_path):

@@ -1,3 +1,4 @@
+import functools
 import io
 import os
 import pickle
@@ -30,12 +31,14 @@ def test_files_from_nvidia_load_in_every_way():
         as_nvidia_would(
             lambda content, zipped=zipped: torch.save(content, "cuda.pt", _use_new_zipfile_serialization=zipped)
         )
-        check(torch.load("cuda.pt"), "cuda:1")
-        check(torch.load("cuda.pt", "cpu"), "cpu")
-        check(torch.load("cuda.pt", {"cuda:1": "cuda:0"}), "cuda:0")
-        check(torch.load("cuda.pt", lambda storage, tag: None), "cuda:1")
-        check(torch.load("cuda.pt", lambda storage, tag: storage.cuda(1)), "cuda:1", "cuda:1")
-        check(torch.load("cuda.pt", map_location=torch.device("cuda")), "cuda:0", "cuda:0")
+        # From 2.16, torch's safe loader refuses the legacy format.
+        load = functools.partial(torch.load, "cuda.pt", weights_only=zipped or torch.__version__ < "2.16")
+        check(load(), "cuda:1")
+        check(load("cpu"), "cpu")
+        check(load({"cuda:1": "cuda:0"}), "cuda:0")
+        check(load(lambda storage, tag: None), "cuda:1")
+        check(load(lambda storage, tag: storage.cuda(1)), "cuda:1", "cuda:1")
+        check(load(map_location=torch.device("cuda")), "cuda:0", "cuda:0")
     check(torch.load("cuda.pt", mmap=True), "cuda:1")
     check(torch.hub.load_state_dict_from_url(Path("cuda.pt").resolve().as_uri(), "hub", progress=False), "cuda:1")
     check(pickle.loads(as_nvidia_would(pickle.dumps)), "cuda:1")
@@ -51,7 +54,7 @@ def test_float64_in_a_file_is_narrowed_with_its_values():
         for zipped in (False, True):
             with mock.patch("torch.serialization.location_tag", lambda storage: "cuda:0"):
                 torch.save([torch.nn.Parameter(wide), wide[2:5]], "wide.pt", _use_new_zipfile_serialization=zipped)
-            whole, part = torch.load("wide.pt")
+            whole, part = torch.load("wide.pt", weights_only=zipped)
             assert whole.is_cuda and whole.dtype is torch.float32 and whole.tolist() == wide.tolist()
             part.zero_()
             assert whole[:6].tolist() == [0, 1, 0, 0, 0, 5]

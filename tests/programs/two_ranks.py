@@ -96,5 +96,5 @@ def training():
 
 collectives()
 training()
-os.write(1, f"{rank} {cudashim.real_device(gpu(0))}\n".encode())
+os.write(1, f"result: {rank} {cudashim.real_device(gpu(0))}\n".encode())
 dist.destroy_process_group()
