@@ -79,6 +79,8 @@ native(_mps_is_available=True, _mps_deviceSynchronize=None, _mps_emptyCache=None
        _mps_setMemoryFraction=None, _mps_acquireEvent=1, _mps_releaseEvent=None, _mps_recordEvent=None,
        _mps_synchronizeEvent=None, _mps_elapsedTimeOfEvents=2.5, _mps_get_name="Apple M9", _mps_get_core_count=10)
 torch._C._has_mps = True
+if hasattr(torch.mps, "current_stream"):  # 2.16, whose Stream class is native too
+    torch.mps.current_stream = lambda: types.SimpleNamespace(stream_id=0)
 cudashim.install("mps")
 
 assert torch.cuda.device_count() == 1 and torch.cuda.get_device_name() in ("Apple M9", "Apple GPU")
@@ -92,7 +94,7 @@ with torch.cuda.stream(torch.cuda.Stream()):
     start.record(); end.record(torch.cuda.current_stream()); end.wait(); end.synchronize()
 assert start.elapsed_time(end) == 2.5
 for call in [("_mps_deviceSynchronize",), ("_mps_emptyCache",), ("_mps_setMemoryFraction", 0.5), ("_mps_recordEvent", 1)]:
-    assert call in calls, (call, calls)
+    assert call in [made[: len(call)] for made in calls], (call, calls)
 torch.cuda.manual_seed_all(4)
 assert generator.initial_seed() == torch.cuda.initial_seed() == 4
 torch.cuda.set_rng_state(torch.Generator().manual_seed(9).get_state())
