@@ -125,6 +125,24 @@ def test_awkward_files_are_findings_and_the_scan_goes_on(scan, tmp_path):
     assert "\x1b" not in text and "\\x1b[2J" in text and max(map(len, text.splitlines())) <= 80
 
 
+def test_names_that_extensions_register_are_not_missing(scan, tmp_path):
+    (tmp_path / "loads.py").write_text("import torch\ntorch.classes.mine.Queue()\ntorch.ops.mine.push.default()\n")
+    assert scan(tmp_path)[0] == 0
+
+
+def test_a_variable_may_hide_an_import(scan, tmp_path):
+    (tmp_path / "hides.py").write_text("from torch.utils import data\ndef show(data):\n    print(data.read())\n")
+    assert scan(tmp_path)[0] == 0
+
+
+def test_a_large_tree_is_scanned_whole_and_in_order(tmp_path):
+    names = [f"{n:03}.py" for n in range(400)]
+    for name in names:
+        (tmp_path / name).write_text("import apex\n")
+    done = python("-m", "cudashim", "scan", tmp_path, "--backend", "npu", "--json", check=False)
+    assert [finding["file"] for finding in json.loads(done.stdout)["findings"]] == names and not done.stderr
+
+
 def test_the_verdict_depends_on_the_backend(scan, tmp_path):
     (tmp_path / "a.py").write_text("from torch.cuda import *\nprint(utilization())")
     assert [scan(tmp_path, backend=backend)[0] for backend in ("npu", "mps")] == [0, 1]

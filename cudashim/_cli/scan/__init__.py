@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import multiprocessing
 import os
 import sys
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 
 from ..._backends import discovery
 from ..._backends.base import Backend
@@ -17,6 +19,9 @@ from ..._core.errors import SettingError
 from ..main import fail
 from . import files, findings, notebooks, python, shell
 from .findings import Finding
+
+_WORTH_FORKING = 300  # files
+_scanning_for: Backend  # forks inherit it, since a generated backend class cannot be pickled
 
 
 def _arguments(arguments: list[str]) -> argparse.Namespace:
@@ -57,6 +62,21 @@ def _scan_file(path: str, backend: Backend) -> Iterator[Finding]:
         yield Finding("difference", f"not scanned: {reason}", "Check this file by hand.", 1)
 
 
+def _findings_in(path: str) -> set[Finding]:
+    return set(_scan_file(path, _scanning_for))
+
+
+def _scan_all(paths: list[str], backend: Backend) -> Iterator[set[Finding]]:
+    """In order. Parsing takes most of the time, so a large tree is shared among forks, which have torch loaded."""
+    global _scanning_for
+    _scanning_for = backend
+    if len(paths) < _WORTH_FORKING or sys.platform != "linux":
+        yield from map(_findings_in, paths)
+        return
+    with ProcessPoolExecutor(min(len(os.sched_getaffinity(0)), 8), multiprocessing.get_context("fork")) as pool:
+        yield from pool.map(_findings_in, paths, chunksize=25)
+
+
 def main(arguments: list[str]) -> None:
     options = _arguments(arguments)
     if not os.path.exists(options.path):
@@ -69,11 +89,11 @@ def main(arguments: list[str]) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the parser's, about the scanned code
         backend = _backend(options.backend)
-        for done, path in enumerate(paths):
+        for done, (path, in_file) in enumerate(zip(paths, _scan_all(paths, backend), strict=True)):
             if sys.stderr.isatty() and done % 50 == 0:
                 sys.stderr.write(f"\rscanning {done}/{len(paths)}")
             name = os.path.relpath(path, root)
-            found += sorted({f._replace(file=name) for f in _scan_file(path, backend)}, key=Finding.place)
+            found += sorted((f._replace(file=name) for f in in_file), key=Finding.place)
     if sys.stderr.isatty():
         sys.stderr.write("\r\033[K")
     summary = findings.summarise(found, backend.name, len(paths))

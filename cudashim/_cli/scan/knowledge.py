@@ -36,16 +36,19 @@ def is_recorded(name: str) -> bool:
     return name in _records()
 
 
+_FILLED_AT_RUN_TIME = ("torch.ops", "torch.classes")  # by whichever extensions the program loads
+
+
 def _missing_part(name: str) -> str | None:
     """The shortest start of a torch name that this torch lacks. Nothing is imported to find out."""
     path, *parts = name.split(".")
     owner: object = sys.modules[path]
     for part in parts:
-        if not isinstance(owner, ModuleType):
+        if not isinstance(owner, ModuleType) or path in _FILLED_AT_RUN_TIME:
             return None
         path = f"{path}.{part}"
         if path not in sys.modules and part not in vars(owner):
-            if PathFinder.find_spec(part, getattr(owner, "__path__", [])) is not None:
+            if PathFinder.find_spec(part, vars(owner).get("__path__", [])) is not None:
                 return None
             if not hasattr(owner, part):
                 return path

@@ -64,6 +64,7 @@ class _Scanner:
         self.backend = backend
         self.aliases: dict[str, str] = {}
         self.starred: list[str] = []
+        self.variables: set[str] = set()  # these may hide an import of the same name
 
     def scan(self, tree: ast.AST) -> Iterator[Finding]:
         nodes = list(self._walk(tree))
@@ -104,7 +105,12 @@ class _Scanner:
             stack += [(child, inner if id(child) in inside else guards) for child in reversed(children)]
 
     def _learn(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Import):
+        if isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Store):
+                self.variables.add(node.id)
+        elif isinstance(node, ast.arg):
+            self.variables.add(node.arg)
+        elif isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]
                 self.aliases[alias.asname or top] = alias.name if alias.asname else top
@@ -130,8 +136,8 @@ class _Scanner:
             name = self._resolve(node)
             if name.startswith("torch."):  # other packages are reported once, where they are imported
                 finding = knowledge.about(name, backend)
-                creates_it = isinstance(node.ctx, ast.Store) and finding and finding.severity == "blocker"
-                yield None if creates_it else finding
+                is_blocker = finding is not None and finding.severity == "blocker"
+                yield None if is_blocker and self._may_not_mean(name, node) else finding
             if backend.on_host and getattr(node, "attr", "") == "is_cuda":
                 yield _REPORTS_CPU
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
@@ -150,6 +156,11 @@ class _Scanner:
         elif isinstance(node, ast.Compare) and backend.on_host and _parts(node.left)[-2:] == ["device", "type"]:
             on_a_tensor = len(_parts(node.left)) > 2 and _parts(node.left)[-3] not in ("self", "args")
             yield _REPORTS_CPU if on_a_tensor else None
+
+    def _may_not_mean(self, name: str, node: ast.Name | ast.Attribute) -> bool:
+        """Whether the code creates the name, or may be reading a variable that hides the import."""
+        hidden = _parts(node)[0] in self.variables.difference(["torch"]) and not name.startswith("torch.cuda.")
+        return hidden or isinstance(node.ctx, ast.Store)
 
     def _check_call(self, call: ast.Call) -> Finding | None:
         name = self._resolve(call.func)
@@ -181,7 +192,7 @@ def _parts(node: ast.AST) -> list[str]:
     return [node.id, *reversed(parts)] if isinstance(node, ast.Name) else []
 
 
-_CHECKED = {ast.Attribute, ast.Import, ast.ImportFrom, ast.Call, ast.Compare, ast.Assign}
+_CHECKED = {ast.Attribute, ast.Import, ast.ImportFrom, ast.Call, ast.Compare, ast.Assign, ast.arg}
 _REPORTS_CPU = Finding(
     "difference",
     "tensors report cpu on the cpu backend, so this test is false",
