@@ -17,6 +17,7 @@ from . import (
     device,
     device_handle,
     distributed,
+    dynamo,
     factories,
     graphs,
     legacy_types,
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 _AREAS = (
     *(factories, operators, tensors, transfers, defaults, legacy_types, storages, device, accelerator, amp),
     *(memory, pinning, streams, graphs, randomness, probes, switches, profiler, cuda_only, serialization),
-    *(distributed, device_handle, data_parallel, recurrent, compiler, script, libraries),
+    *(distributed, device_handle, data_parallel, recurrent, compiler, dynamo, script, libraries),
 )
 
 
