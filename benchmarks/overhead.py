@@ -8,7 +8,6 @@ import compileall
 import json
 import os
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -36,6 +35,10 @@ def row(work, added, ratio=None):
     print(f"| {work} | {'' if ratio is None else f'{ratio:.2f}x'} | {added} |", flush=True)
 
 
+def median_pair(pairs, seconds=float):
+    return sorted(pairs, key=lambda pair: seconds(pair[0]) / seconds(pair[1]))[len(pairs) // 2]
+
+
 def compare(backend, statements, namespace, number, rounds):
     import cudashim
 
@@ -49,7 +52,7 @@ def compare(backend, statements, namespace, number, rounds):
         cudashim.install(backend, quiet=True)
         exec("x.cuda()", namespace)
         pairs.append((quickest(statements[0]), before))
-    return sorted(pairs, key=lambda pair: pair[0] / pair[1])[rounds // 2]
+    return median_pair(pairs)
 
 
 def in_process(backend):
@@ -107,19 +110,16 @@ torch.save(x, sys.argv[1]); del x; x = torch.load(sys.argv[1])
 
 
 def fresh(sources, rounds, *arguments):
-    runs = [[], []]
-    for _ in range(rounds):
-        for side, source in enumerate(sources):
-            runs[side].append(
-                json.loads(subprocess.check_output([sys.executable, "-c", START.format(source), *arguments]))
-            )
-    return [(min(r[0] for r in side), statistics.median(r[1] for r in side), side[0][2]) for side in runs]
+    def measure(source):
+        return json.loads(subprocess.check_output([sys.executable, "-c", START.format(source), *arguments]))
+
+    return median_pair([list(map(measure, sources)) for _ in range(rounds)], lambda run: run[0])
 
 
 def start_up():
     use = "torch.ones(1, device=device)"
     for name, baseline in (("loading the simulator natively", NATIVE + use), ("`import torch` alone", "import torch")):
-        shimmed, native = fresh((SHIMMED + use, baseline), 15)
+        shimmed, native = fresh((SHIMMED + use, baseline), 25)
         extra = f"{(shimmed[0] - native[0]) * 1e3:+.0f} ms, {shimmed[1] - native[1]:+.1f} MiB"
         row(f"start-up, against {name}", f"{extra}, {'' if shimmed[2] else 'no '}Dynamo", shimmed[0] / native[0])
     with tempfile.TemporaryDirectory() as folder:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import importlib
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 
 from . import _startup
@@ -114,8 +117,20 @@ def _choice(final: bool) -> type[Backend] | None:
         return None
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Patching makes no garbage, but would set off a pass over all of torch that doubles its cost."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _patch_torch(torch: ModuleType) -> None:
-    with state.lock, ledger.transaction():
+    with state.lock, _collector_paused(), ledger.transaction():
         choice = _choice(final=False)
         if choice is not None and choice.name == "cuda":
             _stand_aside(choice())

@@ -115,6 +115,7 @@ def test_a_thousand_cycles_leave_nothing_behind():
         assert id(torch.ones) != original
         cudashim.uninstall()
     assert id(torch.ones) == original and ledger.mark() == 0 and not any(import_hook._waiting.values())
+    assert __import__("gc").isenabled()
     assert not ledger.replaced and type(torch.version) is type(sys)
 
 
