@@ -239,10 +239,8 @@ class Backend:
     def has_storages(self) -> bool:
         """False for a lazy device such as XLA's, whose tensors are values with no memory behind them."""
         if self.lazy_tensors is None and self.loaded and self.device_count():
-            device = self.device(self.current_device())
-            with contextlib.suppress(torch.OutOfMemoryError):
-                probe = torch._C._VariableFunctions.empty(1, device=device)
-                self.lazy_tensors = torch._is_functional_tensor(probe) or not torch._C._has_storage(probe)
+            probe = torch._C._VariableFunctions.empty(0, device=self.device(self.current_device()))
+            self.lazy_tensors = torch._is_functional_tensor(probe) or not torch._C._has_storage(probe)
         return not self.lazy_tensors
 
     def autocast_dtypes(self) -> list[torch.dtype]:

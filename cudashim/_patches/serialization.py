@@ -13,7 +13,7 @@ import torch
 import wrapt
 
 from .._core import devices, ledger, sides, state, usage, views
-from .._core.registry import Patch
+from .._core.registry import Patch, degraded
 from .._core.wrappers import Args, Kwargs, Wrapper, converting, request
 from . import placement, storages
 from .records import off_host
@@ -116,6 +116,9 @@ def _reduce_tensor(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwarg
 def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     storage, *layout = args
     if destination := getattr(storage._untyped_storage, "_cudashim_destination", None):
+        if hasattr(storage, "_cudashim_in_use"):
+            usage.note("torch.load", degraded("tensors that shared memory in the file are separate on this device"))
+        storage._cudashim_in_use = True
         on_host = wrapped(*args, **kwargs)
         return _filled(lambda: on_host.to(destination))
     device = storage._untyped_storage.device
@@ -169,5 +172,6 @@ PATCHES = [
     Patch("torch.serialization:_package_registry", lambda original, patch: _Registry(original)),
     Patch("torch:Tensor._reduce_ex_internal", request(_reduce_tensor)),
     Patch("torch._utils:_rebuild_tensor", request(_rebuild_tensor), only_if=off_host),
+    # On every backend, since the load itself may be what binds one.
     Patch("torch.serialization:_legacy_load", request(_legacy_load)),
 ]

@@ -15,7 +15,7 @@ from . import placement, tensors
 from .records import on_host
 
 _translate = devices.translate
-_ON_BEHALF = ("torch.nn.modules.module", "cudashim._core.wrappers")  # these only pass a request on
+_ON_BEHALF = "torch.nn.modules.module"  # it only passes a request on
 _PYTHON_DTYPES = (float, int, bool, complex)
 _NOTHING: Any = object()
 _callers_that_stay_put: set[object] = set()  # modules whose moves between host tensors are no transfers
@@ -91,7 +91,7 @@ def _asked_by_program() -> bool:
     if frame is not None and frame.f_code.co_name == "__torch_function__":
         return False  # the same call again, on its way through a subclass or a mode
     module = frame and frame.f_globals.get("__name__")
-    if views.frame_is_legacy(frame) or module in _ON_BEHALF:
+    if views.frame_is_legacy(frame) or module == _ON_BEHALF:
         return True
     if views.verdicts.get(module) is False:
         _callers_that_stay_put.add(module)

@@ -42,7 +42,8 @@ print(x.device, torch.cuda.initial_seed(), dist.get_backend(), sorted(cudashim.a
 """
     capabilities = ["autocast", "events", "float64", "pinned_memory", "streams"]
     lines = run(code, backend=None, cwd=tmp_path).stdout.splitlines()
-    assert [lines[0], lines[-1]] == ["acme acme:0", f"cuda:0 11 nccl {capabilities}"]
+    ours = [line for line in lines if not line.startswith("[Gloo]")]  # torch 2.9's gloo writes to stdout
+    assert ours == ["acme acme:0", f"cuda:0 11 nccl {capabilities}"]
 
 
 def test_a_plugin_is_found_by_its_devices_name(tmp_path):

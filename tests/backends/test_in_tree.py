@@ -93,8 +93,9 @@ start, end = torch.cuda.Event(enable_timing=True, blocking=True), torch.cuda.Eve
 with torch.cuda.stream(torch.cuda.Stream()):
     start.record(); end.record(torch.cuda.current_stream()); end.wait(); end.synchronize()
 assert start.elapsed_time(end) == 2.5
-for call in [("_mps_deviceSynchronize",), ("_mps_emptyCache",), ("_mps_setMemoryFraction", 0.5), ("_mps_recordEvent", 1)]:
-    assert call in [made[: len(call)] for made in calls], (call, calls)
+record = ("_mps_recordEvent", 1, 0) if hasattr(torch.mps, "current_stream") else ("_mps_recordEvent", 1)
+for call in [("_mps_deviceSynchronize",), ("_mps_emptyCache",), ("_mps_setMemoryFraction", 0.5), record]:
+    assert call in calls, (call, calls)
 torch.cuda.manual_seed_all(4)
 assert generator.initial_seed() == torch.cuda.initial_seed() == 4
 torch.cuda.set_rng_state(torch.Generator().manual_seed(9).get_state())

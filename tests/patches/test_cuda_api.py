@@ -116,6 +116,7 @@ def test_recurrent_layers_train_under_autocast():
         with torch.autocast("cuda"):
             padded, packed = layer(x)[0], layer(torch.nn.utils.rnn.pack_padded_sequence(x, [3, 3]))[0].data
         assert padded.dtype is packed.dtype is torch.float16
+        assert cudashim.real_device(padded).type == cudashim.active_backend().name
         torch.testing.assert_close(padded.float(), layer(x)[0], atol=0.01, rtol=0)
         padded.sum().backward()
         assert layer.weight_ih_l0.grad.dtype is torch.float32 and layer.weight_ih_l0.grad.any()

@@ -32,7 +32,8 @@ def test_files_from_nvidia_load_in_every_way():
             lambda content, zipped=zipped: torch.save(content, "cuda.pt", _use_new_zipfile_serialization=zipped)
         )
         # From 2.16, torch's safe loader refuses the legacy format.
-        load = functools.partial(torch.load, "cuda.pt", weights_only=zipped or torch.__version__ < "2.16")
+        options = {} if zipped or torch.__version__ < "2.16" else {"weights_only": False}
+        load = functools.partial(torch.load, "cuda.pt", **options)
         check(load(), "cuda:1")
         check(load("cpu"), "cpu")
         check(load({"cuda:1": "cuda:0"}), "cuda:0")
