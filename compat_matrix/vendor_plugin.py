@@ -64,7 +64,7 @@ def read_visible(count):
 
 
 def graph_names(prefix):
-    from cudashim._patches.graph_recording import Recording
+    from cudashim._patches.cuda.graph_recording import Recording
 
     class Graph(Recording):
         def replay(self):

@@ -7,44 +7,20 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .._core.registry import Patch
-from . import (
-    accelerator,
-    amp,
-    compiler,
-    cuda_only,
-    data_parallel,
-    defaults,
-    device,
-    device_handle,
-    distributed,
-    dynamo,
-    factories,
-    graphs,
-    legacy_types,
-    libraries,
-    memory,
-    operators,
-    pinning,
-    probes,
-    profiler,
-    randomness,
-    recurrent,
-    script,
-    serialization,
-    storages,
-    streams,
-    switches,
-    tensors,
-    transfers,
-)
+from .compilers import compiler, dynamo, script
+from .cuda import accelerator, amp, cuda_only, device, graphs, memory, probes, profiler, randomness, streams, switches
+from .distributed import data_parallel, device_handle, groups
+from .host import recurrent
+from .libraries import hugging_face
+from .tensors import defaults, factories, legacy_types, operators, pinning, reads, serialization, storages, transfers
 
 if TYPE_CHECKING:
     from .._backends.base import Backend
 
 _AREAS = (
-    *(factories, operators, tensors, transfers, defaults, legacy_types, storages, device, accelerator, amp),
+    *(factories, operators, reads, transfers, defaults, legacy_types, storages, device, accelerator, amp),
     *(memory, pinning, streams, graphs, randomness, probes, switches, profiler, cuda_only, serialization),
-    *(distributed, device_handle, data_parallel, recurrent, compiler, dynamo, script, libraries),
+    *(groups, device_handle, data_parallel, recurrent, compiler, dynamo, script, hugging_face),
 )
 
 

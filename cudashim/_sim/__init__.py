@@ -51,7 +51,7 @@ def load(
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     python_kernels.register()
     if collectives and torch.distributed.is_available():
-        from .. import _staged_collectives
+        from .._core import staged_collectives
 
-        _staged_collectives.register(collectives, name, "PrivateUse1")
+        staged_collectives.register(collectives, name, "PrivateUse1")
     return module

@@ -98,7 +98,7 @@ def about(name: str, backend: Backend) -> Finding | None:
 
 
 def _from_record(patch: Patch, backend: Backend) -> Finding | None:
-    from ..._patches import placement
+    from ..._patches.tensors import placement
 
     support = patch.support_on(backend)
     # A factory's record is about its use with a CUDA device, which its name alone does not show.

@@ -1,0 +1,1 @@
+"""torch.compile, the tracers and TorchScript."""

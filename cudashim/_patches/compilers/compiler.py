@@ -1,0 +1,68 @@
+"""Which compiler gets the graph that torch.compile has captured."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ..._core import state, usage
+from ..._core.registry import DIRECT, Patch, Support, emulated, ignored
+from ..._core.wrappers import Args, Kwargs, request
+
+if TYPE_CHECKING:
+    from ..._backends.base import Backend
+
+
+def _compiler_for(backend: Backend) -> str | None:
+    """The compile backend to use in place of Inductor, if the device needs one."""
+    if backend.compile_backend or backend.device_type in ("cpu", "xpu", "mps") or not backend.loaded:
+        return backend.compile_backend
+    if backend.device_type == "xla":
+        return "openxla"
+    from torch._inductor.codegen import common
+
+    common.init_backend_registration()
+    return (
+        None
+        if backend.plugin_extends_inductor or common.get_scheduling_for_device(backend.device_type)
+        else "aot_eager"
+    )
+
+
+def _support(backend: Backend) -> Support:
+    if _compiler_for(backend) == "aot_eager":
+        return emulated("Inductor has no code generator for the device, so the captured graph runs unfused")
+    return DIRECT
+
+
+def _inductor_call(wrapped: Any, compiler: Any, args: Args, kwargs: Kwargs) -> Any:
+    graph, inputs = args[:2]
+    backend = state.backend
+    if backend is None:
+        return wrapped(*args, **kwargs)
+    usage.account(_COMPILE)
+    if compiler.config.get("triton.cudagraphs") or compiler.config.get("max_autotune"):
+        usage.note("torch.compile(mode=...)", ignored("CUDA graphs and Triton autotuning need CUDA"))
+        compiler = _without_cuda_options(compiler)
+    values = [*inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)]
+    on_device = any(isinstance(v, torch.Tensor) and v.device.type == backend.device_type for v in values)
+    if on_device and (other := _compiler_for(backend)):
+        return torch._dynamo.lookup_backend(other)(graph, inputs)
+    return wrapped.__func__(compiler, *args, **kwargs)
+
+
+def _without_cuda_options(compiler: Any) -> Any:
+    import copy
+
+    cuda_only = ("triton.cudagraphs", "max_autotune", "coordinate_descent_tuning")
+    compiler = copy.copy(compiler)
+    compiler.config = {key: value for key, value in compiler.config.items() if key not in cuda_only}
+    return compiler
+
+
+_COMPILE = Patch("torch:compile", support=_support)
+PATCHES = [
+    _COMPILE,
+    Patch("torch:_TorchCompileInductorWrapper.__call__", request(_inductor_call)),
+]

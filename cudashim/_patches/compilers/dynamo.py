@@ -1,0 +1,284 @@
+"""Dynamo answers device questions itself, so it must be told what eager code would hear.
+
+The hooks go on when Dynamo is imported, or at once if it already is. Nothing here imports it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import types
+from typing import Any
+
+import torch
+
+from ..._core import devices, ledger, state, views
+from ..._core.registry import Patch
+from ..._core.wrappers import Args, Kwargs, ModuleValue, StandInType, Wrapper, always, is_wrapper
+from ..cuda import amp, streams
+from ..tensors import legacy_types, reads
+
+
+class _Circumstances:
+    """What compiled answers depend on besides their inputs. Dynamo guards on these attributes."""
+
+    @property
+    def redirecting(self) -> bool:
+        return views.redirecting()
+
+    @property
+    def current_device(self) -> int:
+        return state.backend.current_device() if state.backend else 0
+
+
+circumstances = _Circumstances()
+
+
+def _guard(tx: Any, attribute: str) -> None:
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import AttrSource
+
+    source = AttrSource(AttrSource(tx.import_source(__name__), "circumstances"), attribute)
+    install_guard(source.make_guard(GuardBuilder.CONSTANT_MATCH))
+
+
+def _is_legacy(tx: Any) -> bool:
+    if not views.module_is_legacy(views.module_of(tx.f_globals)):
+        return False
+    _guard(tx, "redirecting")
+    return views.redirecting()
+
+
+def _build(tx: Any, value: Any) -> Any:
+    from torch._dynamo.variables import VariableTracker
+
+    return VariableTracker.build(tx, value)
+
+
+def _tensor_answer(show: Any) -> Any:
+    def answer(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any:
+        real = tensor.device
+        if state.patched and real is not None and devices.show(real) is not real and _is_legacy(args[0]):
+            return _build(args[0], show(devices.show(real)))
+        return wrapped(*args, **kwargs)
+
+    return always(answer)
+
+
+def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any:
+    tx, name, values, options = (*args, *kwargs.values())
+    if not state.patched:
+        return wrapped(*args, **kwargs)
+    if name == "cuda" and not values and "device" not in options:
+        options = {**options, "device": _build(tx, "cuda")}
+    if name in ("to", "cuda") and values:
+        values = [_with_index(tx, values[0]), *values[1:]]
+    if name != "type":
+        return wrapped(tx, name, values, _with_indexed_device(tx, options))
+    wanted = values[0] if values else options.get("dtype")
+    if wanted is None:
+        result = wrapped(*args, **kwargs)
+        return _build(tx, reads.shown_type_name(result.as_python_constant())) if _is_legacy(tx) else result
+    dtype = legacy_types.cuda_dtype(_value_of(wanted))
+    if dtype is None:
+        return wrapped(*args, **kwargs)
+    device = "cuda" if devices.show(tensor.device) is tensor.device else tensor.device
+    return wrapped(tx, "to", [_with_index(tx, _build(tx, device)), _build(tx, dtype)], {})
+
+
+def _with_index(tx: Any, device: Any) -> Any:
+    """Pin "the current device" down while tracing: later stages drop device switches, and cache by name alone."""
+    value = _value_of(device)
+    if not isinstance(value, (str, torch.device)) or not views.redirecting() or ":" in str(value):
+        return device
+    if str(value) != "cuda" and (state.backend is None or str(value) != state.backend.device_type):
+        return device
+    if state.bound().on_host:
+        return device
+    if state.bound().device_count() > 1:
+        _guard(tx, "current_device")
+    return _build(tx, state.bound().device(circumstances.current_device))
+
+
+def _with_indexed_device(tx: Any, options: dict[str, Any]) -> dict[str, Any]:
+    return {**options, "device": _with_index(tx, options["device"])} if "device" in options else options
+
+
+def _value_of(variable: Any) -> Any:
+    variable = variable.realize()
+    fields = vars(variable)
+    return fields["fn"] if "fn" in fields else fields.get("value")
+
+
+def _constants(values: Any, options: Any) -> tuple[list[Any], dict[str, Any]]:
+    return [v.as_python_constant() for v in values], {k: v.as_python_constant() for k, v in options.items()}
+
+
+def _break_graph(what: str) -> None:
+    from torch._dynamo.exc import Unsupported
+
+    raise Unsupported(f"cudashim runs {what} outside the graph. Move the call out of the compiled function.")
+
+
+def _call_function(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
+    function, values, options = args
+    target = _value_of(function) if state.patched else None
+    if type(target) is Wrapper or isinstance(target, (type, types.BuiltinFunctionType)):
+        redirected = _redirect_call(tx, target, values, options)
+        if isinstance(redirected, tuple):
+            function, values, options = redirected
+        elif redirected is not None:
+            return tx.push(redirected)
+        if not isinstance(_value_of(function), type):
+            options = _with_indexed_device(tx, options)
+    return wrapped(function, values, options)
+
+
+def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
+    """The call's result, another call to make as (function, args, kwargs), or None to leave it to Dynamo."""
+    if target is torch.autocast or target is torch.cuda.amp.autocast:
+        return _autocast(tx, target, values, options)
+    if target is isinstance and len(values) == 2 and isinstance(_value_of(values[1]), legacy_types.CudaTensorType):
+        return _is_instance(tx, values[0].realize(), _value_of(values[1]))
+    if target is torch.cuda.device or target is torch.cuda.device_of:
+        return _device_context(tx, next(iter((*values, *options.values()))).realize())
+    if isinstance(target, legacy_types.CudaTensorType):
+        return _legacy_constructor(tx, target, values, options)
+    is_ours = isinstance(target, StandInType) or (type(target) is Wrapper and target._self_legacy is not None)
+    if not is_ours or not _is_legacy(tx):
+        return None
+    patch = getattr(target, "_self_patch", None)
+    if patch is not None and patch.constant:
+        _guard(tx, "current_device")
+        plain_values, plain_options = _constants(values, options)
+        answer = target._self_legacy(*plain_values, **plain_options)
+        return _properties(tx, answer) if patch.target.endswith("properties") else _build(tx, answer)
+    if patch is not None and patch.target.endswith(":synchronize"):
+        return _synchronize(tx, next(iter((*values, *options.values())), None))
+    return _break_graph(patch.name if patch else target.__name__)
+
+
+def _synchronize(tx: Any, device: Any) -> Any:
+    from torch._dynamo.variables import TorchInGraphFunctionVariable
+
+    backend = state.bound()
+    if backend.on_host:
+        return _build(tx, None)
+    _guard(tx, "current_device")
+    real = backend.device(devices.existing_index(device and device.as_python_constant()))
+    return TorchInGraphFunctionVariable(torch.accelerator.synchronize), [_build(tx, real)], {}
+
+
+def _properties(tx: Any, properties: Any) -> Any:
+    import collections
+
+    from torch._dynamo.variables import ConstantVariable
+
+    class Constant(ConstantVariable):
+        def __init__(self, value: Any) -> None:
+            super().__init__(None)
+            self.value = value
+
+    return Constant(collections.namedtuple("DeviceProperties", vars(properties))(**vars(properties)))  # type: ignore[misc]
+
+
+def _autocast(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
+    plain_values, plain_options = _constants(values, options)
+    if target is torch.autocast:
+        given = dict(zip(("device_type", "dtype", "enabled", "cache_enabled"), plain_values, strict=False))
+    else:
+        given = dict(zip(("enabled", "dtype", "cache_enabled"), plain_values, strict=False))
+        given = {"device_type": "cuda", "dtype": torch.float16, **given}
+    given.update(plain_options)
+    if given["device_type"] != "cuda" or not views.redirecting():
+        return None
+    resolved = amp.resolve(given.get("dtype"), given.get("enabled", True))
+    from torch._dynamo.variables.torch import TorchCtxManagerClassVariable
+
+    arguments = [_build(tx, value) for value in (*resolved, given.get("cache_enabled"))]
+    return TorchCtxManagerClassVariable(torch.autocast), arguments, {}
+
+
+def _is_instance(tx: Any, variable: Any, tensor_type: Any) -> Any:
+    real = vars(variable).get("device")
+    on_gpu = isinstance(real, torch.device) and devices.show(real) is not real
+    return _build(tx, on_gpu and _is_legacy(tx) and variable.dtype is tensor_type.dtype)
+
+
+def _legacy_constructor(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
+    from torch._dynamo.variables import TorchInGraphFunctionVariable
+
+    is_data = len(values) == 1 and values[0].python_type() in (list, tuple)
+    if not values or not (is_data or all(value.python_type() in (int, torch.SymInt, torch.Size) for value in values)):
+        _break_graph(f"torch.cuda.{target.__name__}")
+    options = {"device": _build(tx, "cuda"), **options, "dtype": _build(tx, target.dtype)}
+    return TorchInGraphFunctionVariable(torch.tensor if is_data else torch.empty), values, options
+
+
+def _device_context(tx: Any, variable: Any) -> Any:
+    from torch._dynamo.variables.ctx_manager import NullContextVariable
+
+    if not views.redirecting():
+        return None
+    _guard(tx, "current_device")
+    device = vars(variable)["device"] if "device" in vars(variable) else variable.as_python_constant()
+    index = -1 if str(device) == "cpu" else devices.index_of(device)
+    if index < 0 or index == circumstances.current_device or state.bound().on_host:
+        return NullContextVariable()
+    switch = getattr(sys.modules["torch._dynamo.variables.ctx_manager"], "AcceleratorDeviceIndexVariable", None)
+    return switch.create(tx, index) if switch else _break_graph("torch.cuda.device for another device")
+
+
+def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
+    name = str(getattr(args[0], "argval", args[0]))
+    method: Any = vars(torch.Tensor).get(name)
+    if is_wrapper(method) and isinstance(method.__wrapped__, types.FunctionType) and name in vars(torch._C.TensorBase):
+        # A plugin has put a Python function in a builtin's place, and Dynamo cannot see through our wrapper of it.
+        from torch._dynamo.variables import GetAttrVariable, TensorVariable
+
+        if isinstance(tx.stack[-1].realize(), TensorVariable):
+            return tx.push(GetAttrVariable(tx.pop().realize(), name))
+    # Dynamo would read torch.version.cuda with its own, native, view.
+    if state.patched and name in ("cuda", "hip") and _value_of(tx.stack[-1]) is torch.version:
+        value = next(vars(kind)[name] for kind in type(torch.version).__mro__ if name in vars(kind))
+        if isinstance(value, ModuleValue) and _is_legacy(tx):
+            tx.pop()
+            return tx.push(_build(tx, value.legacy_value()))
+    return wrapped(*args, **kwargs)
+
+
+def _wrap_value(wrapped: Any, builder: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Dynamo would take our streams for CUDA's own, and lose their waits."""
+    if state.patched and issubclass(type(args[0]), (streams.Stream, streams.Event, streams.StreamContext)):
+        _break_graph("streams and events")
+    return wrapped(*args, **kwargs)
+
+
+def _skip_our_frames(original: Any, patch: Patch) -> Any:
+    """After a graph break, Dynamo would go on to compile the wrappers themselves."""
+    rules = sys.modules["torch._dynamo.trace_rules"]
+    folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__))).replace(os.sep, "/") + "/"
+
+    def forget() -> None:
+        with contextlib.suppress(ValueError):
+            rules.SKIP_DIRS.remove(folder)
+        rules._recompile_re()
+
+    rules.SKIP_DIRS.append(folder)
+    rules._recompile_re()
+    ledger.on_undo(forget)
+    return original
+
+
+_TENSOR = "torch._dynamo.variables.tensor:TensorVariable"
+_TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
+PATCHES = [
+    Patch(f"{_TENSOR}.method_attr_device", _tensor_answer(lambda shown: shown)),
+    Patch(f"{_TENSOR}.method_attr_is_cuda", _tensor_answer(lambda shown: True)),
+    Patch(f"{_TENSOR}.call_method", always(_tensor_method)),
+    Patch(f"{_TRANSLATOR}.call_function", always(_call_function)),
+    Patch(f"{_TRANSLATOR}._load_attr", always(_load_attribute)),
+    Patch("torch._dynamo.variables.builder:VariableBuilder._wrap", always(_wrap_value)),
+    Patch("torch._dynamo.trace_rules:SKIP_DIRS", _skip_our_frames),
+]

@@ -1,0 +1,209 @@
+"""TorchScript, which bypasses Python.
+
+Graphs keep saying `cuda`, so that saved files stay portable. A call runs a lowered copy with both views built in.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ..._core import devices, state, usage
+from ..._core.registry import Patch, emulated
+from ..._core.wrappers import Args, Kwargs, Wrapper, always, argument, request, with_argument
+from . import script_archive
+
+_HELPERS = """
+def to_real(device: Device) -> Device:
+    if device.type != "cuda":
+        return device
+    index = device.index
+    if index is None or {on_host}:
+        return torch.device("{kind}")
+    return torch.device("{kind}:" + str(index))
+
+def optional_to_real(device: Optional[Device]) -> Optional[Device]:
+    if device is None:
+        return None
+    return to_real(device)
+
+def must_copy(device: Optional[Device], copy: bool) -> bool:
+    if device is None:
+        return copy
+    return copy or device.type == "cuda"
+
+def device(x: Tensor) -> Device:
+    real = x.device
+    if {on_host} or real.type != "{kind}":
+        return real
+    return torch.device("cuda:" + str(x.get_device()))
+
+def is_cuda(x: Tensor) -> bool:
+    return not {on_host} and x.device.type == "{kind}"
+
+def cuda(x: Tensor) -> Tensor:
+    return x.to(torch.device("{kind}"), copy={on_host})
+
+def cpu(x: Tensor) -> Tensor:
+    return x.to(torch.device("cpu"), copy={on_host})
+"""
+_REPLACED = {"prim::device": "device", "prim::is_cuda": "is_cuda", "aten::cuda": "cuda", "aten::cpu": "cpu"}
+_ABOUT_DEVICES = (
+    "aten::eq",
+    "aten::ne",
+    "aten::str",
+    "aten::format",
+    "aten::append",
+    "aten::__is__",
+    "aten::__isnot__",
+)
+
+
+@functools.cache
+def _helpers(kind: str) -> Any:
+    return torch.jit.CompilationUnit(_HELPERS.format(kind=kind, on_host=kind == "cpu"))
+
+
+def _nodes(block: Any) -> Iterator[Any]:
+    for node in list(block.nodes()):
+        yield node
+        for inner in node.blocks():
+            yield from _nodes(inner)
+
+
+def _device_inputs(node: Any) -> list[int]:
+    if node.kind().startswith("prim::") or node.kind() in _ABOUT_DEVICES:
+        return []
+    return [n for n, value in enumerate(node.inputs()) if str(value.type()) in ("Device", "Optional[Device]")]
+
+
+def _lower_graph(graph: Any) -> bool:
+    """Rewrite a graph in place. False if it has nothing to do with devices."""
+    changed = False
+
+    def insert(before: Any, helper: str, *inputs: Any) -> Any:
+        graph.setInsertPoint(before)
+        return graph.insertGraph(getattr(_helpers(state.bound().device_type), helper).inlined_graph, list(inputs))[0]
+
+    for node in list(_nodes(graph)):
+        if node.hasAttribute("Subgraph"):
+            changed |= _lower_graph(node.g("Subgraph"))
+        if node.kind() in _REPLACED:
+            node.output().replaceAllUsesWith(insert(node, _REPLACED[node.kind()], node.input()))
+            node.destroy()
+            changed = True
+            continue
+        for position in _device_inputs(node):
+            device = node.inputsAt(position)
+            if node.kind() == "aten::to" and state.bound().on_host:
+                names = [parameter.name for parameter in torch._C.parse_schema(node.schema()).arguments]
+                copy = names.index("copy")
+                node.replaceInput(copy, insert(node, "must_copy", device, node.inputsAt(copy)))
+            node.replaceInput(
+                position, insert(node, "to_real" if str(device.type()) == "Device" else "optional_to_real", device)
+            )
+            changed = True
+    return changed
+
+
+def _lowered(callee: Any) -> Any:
+    """The function to run in the callee's place, or None."""
+    known = vars(callee).get("_lowered_for")
+    if known is None or known[0] is not state.backend:
+        graph = callee.inlined_graph
+        function = torch._C._create_function_from_graph(callee.name, graph) if _lower_graph(graph) else None
+        known = callee._lowered_for = (state.backend, function)
+    return known[1]
+
+
+def _call(wrapped: Any, callee: Any, args: Args, kwargs: Kwargs) -> Any:
+    function = None if _is_lowered(callee) else _lowered(callee)
+    if function is None:
+        return wrapped(*args, **kwargs)
+    usage.account(_SCRIPT)
+    if isinstance(callee, torch._C.ScriptMethod):
+        args = (callee.owner, *args)
+    rest, values = dict(kwargs), list(args)
+    for parameter in callee.schema.arguments[len(args) :]:
+        if parameter.name not in rest and not parameter.has_default_value():
+            break
+        values.append(rest.pop(parameter.name, parameter.default_value))
+    if rest or len(values) != len(callee.schema.arguments):
+        return wrapped(*args[isinstance(callee, torch._C.ScriptMethod) :], **kwargs)  # for torch's own error
+    function._lowered_for = None
+    return function(*values)
+
+
+def _is_lowered(callee: Any) -> bool:
+    return vars(callee).get("_lowered_for", True) is None
+
+
+def _find_builtin(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """TorchScript knows its builtins by identity."""
+    function = args[0]
+    return wrapped(function) or (wrapped(function.__wrapped__) if type(function) is Wrapper else None)
+
+
+def _check_trace(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Two traces are compared as text, source lines included, and a wrapper's first call takes another line."""
+    graph_class: Any = torch._C.Graph
+    printing = graph_class.global_print_source_ranges
+    graph_class.set_global_print_source_ranges(False)
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        graph_class.set_global_print_source_ranges(printing)
+
+
+def _to_cuda(location: str) -> str:
+    return str(devices.show(torch.device(location)))
+
+
+def _save_to_buffer(wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> bytes:
+    archive: bytes = wrapped(*args, **kwargs)
+    if state.backend is None or state.backend.on_host:
+        return archive
+    return script_archive.retag(io.BytesIO(archive), _to_cuda, code_device=state.backend.device_type).getvalue()
+
+
+def _save(wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> None:
+    if state.backend is None or state.backend.on_host:
+        return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
+    archive = owner.save_to_buffer(*args[1:], **{key: value for key, value in kwargs.items() if key != "filename"})
+    with open(argument(args, kwargs, 0, "filename"), "wb") as file:
+        file.write(archive)
+
+
+def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    source, map_location = argument(args, kwargs, 0, "f"), argument(args, kwargs, 1, "map_location")
+    if map_location is not None:
+        target = devices.translate(map_location)
+        if isinstance(target, torch.device) and target.type != "cpu" and target.index is None:
+            target = state.bound().device(state.bound().current_device())
+        args, kwargs = with_argument(args, kwargs, 1, "map_location", target)
+    elif hasattr(source, "read") or os.path.isfile(source):
+        source = io.BytesIO(source.read()) if hasattr(source, "read") else source
+        archive = script_archive.retag(source, lambda location: str(devices.translate(location)))
+        args, kwargs = with_argument(args, kwargs, 0, "f", archive)
+    return wrapped(*args, **kwargs)
+
+
+_SCRIPT = Patch("torch.jit:script", support=emulated("runs a copy of the graph with its devices translated"))
+PATCHES = [
+    _SCRIPT,
+    Patch("torch.jit._builtins:_find_builtin", always(_find_builtin)),
+    Patch("torch.jit._trace:_check_trace", request(_check_trace)),
+    Patch("torch.jit._serialization:load", request(_load), aliases=("torch.jit",)),
+    Patch("torch._C:ScriptFunction.__call__", request(_call)),
+    Patch("torch._C:ScriptMethod.__call__", request(_call)),
+]
+for _class in ("ScriptFunction", "ScriptModule"):
+    PATCHES += [
+        Patch(f"torch._C:{_class}.save", request(_save)),
+        Patch(f"torch._C:{_class}.save_to_buffer", request(_save_to_buffer)),
+    ]

@@ -1,0 +1,1 @@
+"""The torch.cuda namespace, and the switches and generic APIs that lead to it."""

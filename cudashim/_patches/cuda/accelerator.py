@@ -1,0 +1,134 @@
+"""CUDA devices handed to torch.accelerator, torch.get_device_module and the backend's own module."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ..._backends.cpu import sides
+from ..._core import devices, state, views
+from ..._core.registry import Patch
+from ..._core.wrappers import Args, Kwargs, Wrapper, argument, converting, for_legacy, instead
+from ..records import PublicNames
+from . import device, memory, randomness, streams
+
+if TYPE_CHECKING:
+    from ..._backends.base import Backend
+
+PATCHES: list[Patch] = []
+accelerator = PublicNames(PATCHES, "torch.accelerator")
+accelerator_memory = PublicNames(PATCHES, "torch.accelerator.memory", "torch.accelerator")
+
+
+@accelerator.function(constant=True)
+def current_accelerator(check_available: bool = False) -> torch.device | None:
+    backend = state.bound()
+    # The answer must agree with what tensors report, which on the cpu backend is cpu.
+    shown = backend.device(None) if backend.on_host else torch.device("cuda")
+    return None if check_available and not backend.device_count() else shown
+
+
+def _set_device_index(index: Any, /) -> None:
+    device.set_device(index)
+
+
+def _by_index(function: Any) -> Any:
+    return instead(lambda device_index=None: function(device_index))
+
+
+accelerator.add("is_available", instead(device.is_available), constant=True)
+accelerator.add("device_count", instead(device.device_count), constant=True)
+accelerator.add("current_device_index current_device_idx", instead(device.current_device), constant=True)
+accelerator.add("set_device_index set_device_idx", instead(_set_device_index))
+accelerator.add("synchronize", instead(device.synchronize))
+accelerator.add("current_stream", instead(streams.current_stream))
+accelerator.add("set_stream", instead(streams.set_stream))
+accelerator_memory.add("empty_cache", instead(memory.empty_cache), memory.CACHE)
+accelerator_memory.add("get_memory_info", _by_index(memory.mem_get_info), memory.INFO)
+for _function in (memory.memory_allocated, memory.memory_reserved, memory.memory_stats, memory.reset_peak_memory_stats):
+    accelerator_memory.add(_function.__name__, _by_index(_function), memory.counters)
+for _function in (memory.max_memory_allocated, memory.max_memory_reserved):
+    accelerator_memory.add(_function.__name__, _by_index(_function), memory.peaks)
+accelerator_random = PublicNames(PATCHES, "torch.accelerator.random")
+for _name in (
+    "get_rng_state",
+    "get_rng_state_all",
+    "set_rng_state",
+    "set_rng_state_all",
+    "manual_seed",
+    "manual_seed_all",
+):
+    accelerator_random.add(_name, instead(getattr(randomness, _name)))
+
+
+def _index_enter(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+    if context.idx is not None:
+        context.prev_idx = device.current_device()
+        device.set_device(context.idx)
+
+
+def _index_exit(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+    if context.idx is not None:
+        device.set_device(context.prev_idx)
+
+
+def _get_device_module(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    asked = argument(args, kwargs, 0, "device")
+    return torch.cuda if asked is None or _is_gpu_side(asked) else wrapped(*args, **kwargs)
+
+
+def _is_gpu_side(device: Any) -> bool:
+    return device is sides.UNKNOWN or sides.is_device_side(device)
+
+
+def _rename_spelled(device: Any) -> Any:
+    """Integers are indices here, and stay as they are."""
+    return devices.rename(device) if isinstance(device, (str, torch.device)) else device
+
+
+PATCHES += [
+    Patch("torch:get_device_module", for_legacy(_get_device_module)),
+    Patch(
+        "torch.accelerator._utils:_get_device_index",
+        converting("device", _rename_spelled),
+        aliases=("torch.accelerator", "torch.accelerator.memory"),
+    ),
+    Patch("torch.accelerator:device_index.__enter__", for_legacy(_index_enter), optional=True),
+    Patch("torch.accelerator:device_index.__exit__", for_legacy(_index_exit), optional=True),
+]
+
+
+def _renaming(original: Any, patch: Patch) -> Any:
+    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        if patch.target.endswith(":set_device") and views.frame_is_legacy(views.caller()):
+            devices.warn_about_naming()
+        return wrapped(*map(_rename_spelled, args), **{key: _rename_spelled(value) for key, value in kwargs.items()})
+
+    wrapper = Wrapper(original, call, patch)
+    return staticmethod(wrapper) if patch.target.endswith(".__new__") else wrapper
+
+
+def _takes_device(function: Any) -> bool:
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    return any(name.startswith(("device", "peer")) or name == "dev" for name in names)
+
+
+def for_device_module(backend: Backend) -> Iterator[Patch]:
+    """A patch for each public function and class of `torch.<backend>` that has a device parameter."""
+    if backend.on_host:
+        return
+    module = f"torch.{backend.device_type}"
+    for name, value in list(vars(backend.module).items()):
+        if name.startswith("_") or type(value) is Wrapper:
+            continue
+        if inspect.isclass(value):
+            for method in ("__new__", "__init__"):
+                if _takes_device(vars(value).get(method)) and not value.__module__.startswith("typing"):
+                    yield Patch(f"{module}:{name}.{method}", _renaming)
+        elif callable(value) and _takes_device(value):
+            yield Patch(f"{module}:{name}", _renaming)

@@ -1,0 +1,161 @@
+"""Mixed precision. torch switches CUDA autocast off when it finds no GPU; here it is on, or an error."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..._core import devices, state, usage, views
+from ..._core.registry import Patch, unsupported
+from ..._core.wrappers import Args, Kwargs, always, argument, converting, instead, request, with_argument
+from ..records import PublicNames
+
+_is_enabled, _get_dtype, _set_dtype = torch.is_autocast_enabled, torch.get_autocast_dtype, torch.set_autocast_dtype
+_set_enabled = torch.set_autocast_enabled
+
+
+def _device_type() -> str:
+    """Where the backend has no autocast, CUDA's own switches hold the state, which can only be off."""
+    backend = state.bound()
+    has_autocast = backend.device_type != torch._C._get_privateuse1_backend_name() or backend.offers(
+        "get_amp_supported_dtype"
+    )
+    return backend.device_type if has_autocast and torch.amp.is_autocast_available(backend.device_type) else "cuda"
+
+
+def is_enabled() -> bool:
+    return state.backend is not None and _is_enabled(_device_type())
+
+
+def current_dtype() -> torch.dtype:
+    """CUDA's slot is kept up to date, since backends' own defaults are not float16."""
+    return _get_dtype(_device_type() if is_enabled() else "cuda")
+
+
+def resolve(dtype: torch.dtype | None, enabled: bool) -> tuple[str, torch.dtype, bool]:
+    """The backend's arguments for a CUDA autocast region."""
+    dtype = dtype or current_dtype()
+    backend = state.bound()
+    usage.account(_AUTOCAST)
+    if enabled and dtype is torch.float32:
+        return _device_type(), dtype, False  # nothing is lowered, which is what float32 asks for
+    # Only a started backend is asked for its dtypes: autocast decorators run at import, before devices are selected.
+    if enabled and (_device_type() == "cuda" or (backend.started and dtype not in backend.autocast_dtypes())):
+        usage.note(
+            "torch.autocast", unsupported(f"it has no {dtype} autocast", "Run the program in another precision.")
+        )
+    return _device_type(), dtype, enabled
+
+
+def _autocast_init(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> None:
+    asked = argument(args, kwargs, 0, "device_type")
+    if not isinstance(asked, str) or asked.partition(":")[0] != "cuda" or _torch_found_no_device():
+        return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
+    device_type, dtype, enabled = resolve(
+        argument(args, kwargs, 1, "dtype"), argument(args, kwargs, 2, "enabled", True)
+    )
+    wrapped(device_type, dtype, enabled, argument(args, kwargs, 3, "cache_enabled"))
+    if enabled and not region._enabled:
+        usage.note(
+            "torch.autocast", unsupported(f"it has no {dtype} autocast", "Run the program in another precision.")
+        )
+    region._cuda_dtypes = []
+
+
+def _torch_found_no_device() -> bool:
+    """Checkpointing enters a CUDA region, switched off, around host tensors. It must not reach the backend's."""
+    frame = views.outside_caller()
+    return frame is not None and frame.f_globals.get("__name__") == "torch.utils.checkpoint"
+
+
+def _autocast_enter(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Any:
+    result = wrapped(*args, **kwargs)
+    if hasattr(region, "_cuda_dtypes") and region.device != "cuda":
+        region._cuda_dtypes.append(_get_dtype("cuda"))
+        _set_dtype("cuda", region.fast_dtype)
+    return result
+
+
+def _autocast_exit(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Any:
+    if getattr(region, "_cuda_dtypes", None):
+        _set_dtype("cuda", region._cuda_dtypes.pop())
+    return wrapped(*args, **kwargs)
+
+
+def _is_autocast_enabled(device_type: str = "cuda") -> bool:
+    return is_enabled() if device_type == "cuda" else _is_enabled(device_type)
+
+
+def _get_autocast_dtype(device_type: str = "cuda") -> torch.dtype:
+    return current_dtype() if device_type == "cuda" else _get_dtype(device_type)
+
+
+def _set_autocast_enabled(*args: Any, **kwargs: Any) -> None:
+    *device_type, enabled = (*args, *kwargs.values())
+    if device_type not in ([], ["cuda"]):
+        return _set_enabled(*args, **kwargs)
+    real_type, dtype, enabled = resolve(None, enabled)
+    _set_dtype(real_type, dtype)
+    return _set_enabled(real_type, enabled)
+
+
+def _set_autocast_dtype(device_type: str, dtype: torch.dtype) -> None:
+    _set_dtype(device_type, dtype)
+    if device_type == "cuda" and is_enabled():
+        _set_dtype(_device_type(), dtype)
+
+
+def _scaler_init(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> None:
+    if devices.as_cuda(argument(args, kwargs, 0, "device", "cuda")) is not None:
+        usage.account(_SCALER)
+        args, kwargs = with_argument(args, kwargs, 0, "device", state.bound().device_type)
+    wrapped(*args, **kwargs)
+
+
+def _scaler_setstate(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> None:
+    wrapped(*args, **kwargs)
+    scaler._device = devices.rename_type(scaler._device)
+
+
+def _scaler_getstate(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A pickled scaler says cuda, as it would have there."""
+    saved = wrapped(*args, **kwargs)
+    backend = state.backend
+    if backend is not None and not backend.on_host and saved.get("_device") == backend.device_type:
+        saved["_device"] = "cuda"
+    return saved
+
+
+def _autocast_type(device_type: Any) -> Any:
+    return _device_type() if device_type == "cuda" else device_type
+
+
+_AUTOCAST = Patch("torch.amp.autocast_mode:autocast", aliases=("torch",))
+_SCALER = Patch("torch.amp.grad_scaler:GradScaler", aliases=("torch.amp",))
+PATCHES = [
+    _AUTOCAST,
+    _SCALER,
+    Patch("torch.amp.autocast_mode:autocast.__init__", request(_autocast_init)),
+    Patch("torch.amp.autocast_mode:autocast.__enter__", always(_autocast_enter)),
+    Patch("torch.amp.autocast_mode:autocast.__exit__", always(_autocast_exit)),
+    Patch("torch.amp.autocast_mode:custom_fwd", converting("device_type", _autocast_type), aliases=("torch.amp",)),
+    Patch("torch.amp.autocast_mode:custom_bwd", converting("device_type", _autocast_type), aliases=("torch.amp",)),
+    Patch("torch.amp.grad_scaler:GradScaler.__init__", request(_scaler_init)),
+    Patch("torch.amp.grad_scaler:GradScaler.__getstate__", request(_scaler_getstate)),
+    Patch("torch.amp.grad_scaler:GradScaler.__setstate__", request(_scaler_setstate)),
+    Patch("torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__", request(_scaler_init)),
+]
+top = PublicNames(PATCHES, "torch")
+top.add("is_autocast_enabled", instead(_is_autocast_enabled), constant=True)
+top.add("get_autocast_dtype get_autocast_gpu_dtype", instead(_get_autocast_dtype), constant=True)
+top.add("set_autocast_enabled", instead(_set_autocast_enabled))
+top.add("set_autocast_dtype", instead(_set_autocast_dtype))
+top.add("set_autocast_gpu_dtype", instead(lambda dtype: _set_autocast_dtype("cuda", dtype)))
+
+# These pass "cuda" on to torch.amp, so they work as they are.
+PublicNames(PATCHES, "torch.cuda.amp.autocast_mode", "torch.cuda.amp").add("autocast custom_fwd custom_bwd", None)
+PublicNames(PATCHES, "torch.cuda.amp.grad_scaler", "torch.cuda.amp").add("GradScaler", None)
+PublicNames(PATCHES, "torch.cuda.amp.common", "torch.cuda.amp").add(
+    "amp_definitely_not_available", instead(lambda: _device_type() == "cuda")
+)

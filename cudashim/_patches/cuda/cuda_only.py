@@ -1,0 +1,157 @@
+"""What cannot be redirected. Each fails with an error that says why, of a type that programs already catch."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+from typing import Any
+
+from ..._core import usage
+from ..._core.errors import UnsupportedError
+from ..._core.registry import Patch, ignored, unsupported
+from ..._core.wrappers import Args, Kwargs, argument, for_legacy, instead, refuse, request
+from ..records import PublicNames
+
+PATCHES: list[Patch] = []
+_KERNEL = unsupported("it compiles or runs CUDA code", "Use the program's plain PyTorch path, if it has one.")
+
+
+class CudaBuildError(UnsupportedError, OSError):
+    """torch raises OSError when it finds no toolkit, and RuntimeError when a build fails."""
+
+
+def _refuse_build(name: str) -> None:
+    try:
+        usage.note(f"torch.utils.cpp_extension.{name}", _KERNEL)
+    except UnsupportedError as error:
+        raise CudaBuildError(str(error)) from None
+
+
+def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    sources = argument(args, kwargs, 1, "sources", ())
+    paths = [sources] if isinstance(sources, str) else sources
+    if kwargs.get("with_cuda") or any(str(path).endswith((".cu", ".cuh")) for path in paths):
+        _refuse_build("load")
+    return wrapped(*args, **kwargs)
+
+
+def _load_inline(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    if kwargs.get("with_cuda") or argument(args, kwargs, 2, "cuda_sources"):
+        _refuse_build("load_inline")
+    return wrapped(*args, **kwargs)
+
+
+def _triton_driver(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    try:
+        return wrapped(*args, **kwargs)
+    except RuntimeError as error:
+        if not str(error).startswith("0 active drivers"):
+            raise
+        support = _KERNEL._replace(reason="this Triton has no driver for the device")
+        raise UnsupportedError(f"{error} {usage.refusal('a Triton kernel', support)}") from None
+
+
+class _Runtime:
+    """`cudart()`, which most programs use only to signal Nsight."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name in ("cudaProfilerStart", "cudaProfilerStop"):
+            return lambda: 0
+        return usage.note(f"torch.cuda.cudart().{name}", _KERNEL)
+
+
+def _check_error(res: int) -> None:
+    if res != 0:
+        raise RuntimeError(f"CUDA error {res}")
+
+
+cuda = PublicNames(PATCHES, "torch.cuda")
+cuda.add("cudart", instead(_Runtime), ignored("the profiler signals do nothing, and other calls raise"))
+cuda.add("check_error", instead(_check_error))
+cuda.add("CudaError DeferredCudaCallError OutOfMemoryError AcceleratorError cudaStatus", None)
+cuda.add("_compile_kernel", refuse, _KERNEL)
+PublicNames(PATCHES, "torch.cuda.jiterator").add("_create_jit_fn _create_multi_output_jit_fn", refuse, _KERNEL)
+_FEATURE = unsupported("it is a feature of NVIDIA's driver")
+PublicNames(PATCHES, "torch.cuda.green_contexts", "torch.cuda").add(
+    "GreenContext SMPartition get_num_locality_domains", refuse, _FEATURE
+)
+PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add("LocalizedAllocator HostMemPool", refuse, _FEATURE)
+cuda.add("execute_on_streams", refuse, _FEATURE)
+PublicNames(PATCHES, "torch.cuda.graphs", "torch.cuda").add(
+    """export_dot export_graph_data register_graph_capture_start_hook register_graph_capture_end_hook
+    register_graph_instantiate_hook register_graph_replay_start_hook register_graph_replay_end_hook
+    register_graph_destroy_hook""",
+    refuse,
+    unsupported("it looks inside CUDA's own graphs"),
+)
+PublicNames(PATCHES, "torch.cuda.graph_annotations").add(
+    "clear_kernel_annotations dump_kernel_py_stacks get_kernel_annotations get_kernel_py_stacks mark_kernels",
+    refuse,
+    unsupported("it looks inside CUDA's own graphs"),
+)
+for _module, _probe in (
+    ("gds", "is_available"),
+    ("graph_annotations", "is_available"),
+    ("green_contexts", "is_localization_supported"),
+):
+    PublicNames(PATCHES, f"torch.cuda.{_module}").add(_probe, instead(lambda *args, **kwargs: False))
+PublicNames(PATCHES, "torch.cuda.gds").add("GdsFile gds_register_buffer gds_deregister_buffer", refuse, _FEATURE)
+PublicNames(PATCHES, "torch.cuda.nccl").add(
+    "all_gather all_reduce broadcast reduce reduce_scatter",
+    refuse,
+    unsupported("it calls NCCL directly", "Use torch.distributed or torch.cuda.comm."),
+)
+tunable = PublicNames(PATCHES, "torch.cuda.tunable")
+_TUNING = ignored("TunableOp tunes CUDA's matrix kernels")
+tunable.add(
+    """enable tuning_enable record_untuned_enable set_filename set_max_tuning_duration set_max_tuning_iterations
+    set_numerical_check_tolerances set_rotating_buffer_size write_file_on_exit wildcard_fallback_enable
+    set_cublaslt_requested_algo_count""",
+    instead(lambda *args, **kwargs: None),
+    _TUNING,
+)
+tunable.add(
+    "is_enabled tuning_is_enabled record_untuned_is_enabled wildcard_fallback_is_enabled",
+    instead(lambda: False),
+    _TUNING,
+)
+tunable.add(
+    """get_filename get_max_tuning_duration get_max_tuning_iterations get_results get_rotating_buffer_size
+    get_validators mgpu_tune_gemm_in_file read_file tune_gemm_in_file write_file dynamic_dims_mask
+    get_cublaslt_requested_algo_count""",
+    refuse,
+    unsupported("TunableOp tunes CUDA's matrix kernels"),
+)
+PATCHES += [
+    Patch("torch.utils.cpp_extension:load", for_legacy(_load)),
+    Patch("torch.utils.cpp_extension:load_inline", for_legacy(_load_inline)),
+    Patch("torch.utils.cpp_extension:CUDAExtension", for_legacy(lambda *call: _refuse_build("CUDAExtension")), _KERNEL),
+    Patch("triton.runtime.driver:_create_driver", request(_triton_driver), optional=True),
+]
+
+
+def public_names(modules: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each module and name that torch.cuda and its submodules export."""
+    for module in modules:
+        if (module + ".").startswith("torch.cuda.") and "._" not in module:
+            namespace = vars(sys.modules[module])
+            for name in dict.fromkeys(namespace.get("__all__", ())):
+                if not isinstance(namespace.get(name), ModuleType):
+                    yield module, name
+
+
+def for_unknown_names(patches: Iterable[Patch]) -> Iterator[Patch]:
+    """A torch newer than this registry has names that would otherwise fail in torch's own obscure ways."""
+    known: set[tuple[str, str]] = set()
+    for patch in patches:
+        module, _, name = patch.target.partition(":")
+        known.update((exporter, name) for exporter in (module, *patch.aliases))
+    support = unsupported("it is newer than this cudashim", "Upgrade cudashim, or remove the call.")
+    for module, name in public_names(list(sys.modules)):
+        value = vars(sys.modules[module]).get(name)
+        is_error = isinstance(value, type) and issubclass(value, BaseException)
+        if (module, name) not in known and callable(value) and not is_error:
+            yield Patch(f"{module}:{name}", refuse, support)

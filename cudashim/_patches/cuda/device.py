@@ -1,0 +1,113 @@
+"""Which devices there are, and which one is current."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..._core import devices, state, usage
+from ..._core.registry import Patch, if_offered, nominal
+from ..._core.wrappers import Args, Kwargs, always, argument, instead, request
+from ..records import PublicNames, on_host
+from ..tensors import legacy_types
+
+PATCHES: list[Patch] = []
+cuda = PublicNames(PATCHES, "torch.cuda")
+
+
+@cuda.function(constant=True)
+def is_available() -> bool:
+    return state.bound().device_count() > 0
+
+
+@cuda.function(constant=True)
+def device_count() -> int:
+    return state.bound().device_count()
+
+
+@cuda.function(constant=True)
+def current_device() -> int:
+    return devices.existing_index()
+
+
+@cuda.function()
+def set_device(device: Any) -> None:
+    index = devices.index_of(device, optional=False)
+    if index >= 0:
+        state.bound().check_index(index)
+        state.bound().set_device(index)
+
+
+@cuda.function()
+def init() -> None:
+    backend = state.bound()
+    backend.check_index(None)
+    getattr(backend.module, "init", getattr(backend.module, "_lazy_init", bool))()
+
+
+@cuda.function(constant=True)
+def is_initialized() -> bool:
+    backend = state.backend
+    if backend is None or backend.on_host or not backend.offers("is_initialized"):
+        return backend is not None and backend.started
+    return bool(backend.module.is_initialized())
+
+
+@cuda.function()
+def synchronize(device: Any = None) -> None:
+    state.bound().synchronize(devices.existing_index(device))
+
+
+@cuda.function(if_offered("can_device_access_peer", nominal("answered False")), constant=True)
+def can_device_access_peer(device: Any, peer_device: Any) -> bool:
+    backend, indices = state.bound(), (devices.existing_index(device), devices.existing_index(peer_device))
+    return backend.offers("can_device_access_peer") and bool(backend.module.can_device_access_peer(*indices))
+
+
+def _context_init(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+    device = argument(args, kwargs, 0, "device")
+    wrapped(device if isinstance(device, int) else devices.index_of(device))
+    context._on_backend = True
+
+
+def _device_of_init(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+    held = argument(args, kwargs, 0, "obj")
+    if isinstance(held, torch.Tensor):
+        on_gpu, device = legacy_types.is_on_gpu(held), legacy_types.device_of(held)
+    else:
+        on_gpu, device = devices.show(held.device).type == "cuda", held.device
+    torch.cuda.device.__init__(context, device if on_gpu else -1)
+
+
+def _context_enter(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> Any:
+    if not getattr(context, "_on_backend", False):
+        return wrapped(*args, **kwargs)
+    if context.idx >= 0:
+        usage.account(_DEVICE_CONTEXT)
+        context.prev_idx = current_device()
+        set_device(context.idx)
+    return None
+
+
+def _context_exit(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> Any:
+    if not getattr(context, "_on_backend", False):
+        return wrapped(*args, **kwargs)
+    if context.idx >= 0 and state.patched:
+        set_device(context.prev_idx)
+    return False
+
+
+_DEVICE_CONTEXT = Patch("torch.cuda:device")
+cuda.add("device_of", None)
+PATCHES += [
+    _DEVICE_CONTEXT,
+    Patch("torch.cuda:device.__init__", request(_context_init)),
+    Patch("torch.cuda:device.__enter__", always(_context_enter)),
+    Patch("torch.cuda:device.__exit__", always(_context_exit)),
+    Patch("torch.cuda:device_of.__init__", request(_device_of_init)),
+    Patch("torch.cuda:_lazy_init", instead(init)),
+    # Private, but copied code for parallel layers imports them.
+    Patch("torch._utils:_get_current_device_index", request(lambda *call: current_device()), only_if=on_host),
+    Patch("torch._utils:_get_all_device_indices", instead(lambda: list(range(device_count())))),
+]

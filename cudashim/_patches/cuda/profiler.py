@@ -1,0 +1,154 @@
+"""The profiler's CUDA activity, and NVTX ranges."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.profiler import ProfilerActivity
+
+from ..._backends.base import below_torch
+from ..._core import state, usage
+from ..._core.registry import DIRECT, Patch, Support, degraded, emulated, ignored
+from ..._core.wrappers import Args, Kwargs, argument, for_legacy, instead, request, with_argument
+from ..records import PublicNames
+
+if TYPE_CHECKING:
+    from ..._backends.base import Backend
+
+PATCHES: list[Patch] = []
+nvtx = PublicNames(PATCHES, "torch.cuda.nvtx")
+
+
+def _activity(backend: Backend) -> Any:
+    return getattr(torch.profiler.ProfilerActivity, backend.profiler_activity or "", None)
+
+
+def _profiling(backend: Backend) -> Support:
+    if backend.profiler_activity and (not backend.loaded or _activity(backend) is not None):
+        return DIRECT
+    if backend.on_host:
+        return emulated("the work is on the CPU, so it is recorded as CPU time")
+    return degraded("torch's profiler cannot trace this device, so only host time is recorded")
+
+
+def _profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwargs) -> None:
+    asked = kwargs.get("activities")
+    activities = asked if asked is None else list(asked)
+    if kwargs.get("use_cuda") or (activities and ProfilerActivity.CUDA in activities):
+        usage.account(_PROFILE)
+        device = _activity(state.bound()) or ProfilerActivity.CPU
+        named = [*(activities or [ProfilerActivity.CPU]), ProfilerActivity.CUDA]
+        activities = [device if activity == ProfilerActivity.CUDA else activity for activity in named]
+        activities = [activity for n, activity in enumerate(activities) if activity not in activities[:n]]
+    kwargs = {key: value for key, value in kwargs.items() if key != "use_cuda"}
+    wrapped(*args, **{**kwargs, "activities": activities})
+
+
+def _autograd_profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwargs) -> None:
+    if kwargs.get("use_cuda") or kwargs.get("use_device") == "cuda":
+        usage.account(_PROFILE)
+        backend = state.bound()
+        kwargs = {key: value for key, value in kwargs.items() if key != "use_cuda"}
+        kwargs["use_device"] = backend.device_type if _activity(backend) is not None else None
+    wrapped(*args, **kwargs)
+
+
+def _table(wrapped: Any, events: Any, args: Args, kwargs: Kwargs) -> Any:
+    """With no device times, sorting by them would put the rows in no order."""
+    key = argument(args, kwargs, 0, "sort_by")
+    if isinstance(key, str) and "cuda" in key:
+        traced = _activity(state.bound()) is not None
+        args, kwargs = with_argument(args, kwargs, 0, "sort_by", key.replace("cuda", "device" if traced else "cpu"))
+    return wrapped(*args, **kwargs)
+
+
+def _supported_activities(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> set[Any]:
+    return {*wrapped(), ProfilerActivity.CUDA} - {_activity(state.bound())}
+
+
+def _markers(backend: Backend) -> Support:
+    return DIRECT if backend.markers else ignored("the backend has no range markers")
+
+
+def _mark(name: str, *args: Any) -> Any:
+    backend = state.bound()
+    function = below_torch(f"{backend.markers}.{name}") if backend.markers else None
+    if backend.markers == "profiler.itt" and not torch.profiler.itt.is_available():
+        return None
+    return function(*args) if function else None
+
+
+class _Depth(threading.local):
+    value = 0
+
+
+_depth = _Depth()
+_range_ids = itertools.count(1)
+
+
+@nvtx.function(_markers)
+def range_push(msg: str) -> int:
+    _mark("range_push", msg)
+    _depth.value += 1
+    return _depth.value - 1
+
+
+@nvtx.function(_markers)
+def range_pop() -> int:
+    if _depth.value == 0:
+        return -1
+    _mark("range_pop")
+    _depth.value -= 1
+    return _depth.value
+
+
+@nvtx.function(_markers)
+def range_start(msg: str) -> int:
+    range_id = _mark("range_start", msg)
+    return next(_range_ids) if range_id is None else int(range_id)
+
+
+@nvtx.function(_markers)
+def range_end(range_id: int) -> None:
+    _mark("range_end", range_id)
+
+
+@nvtx.function(_markers)
+def mark(msg: str) -> None:
+    _mark("mark", msg)
+
+
+@contextlib.contextmanager
+def _range(msg: str, *args: Any, **kwargs: Any) -> Iterator[None]:
+    range_push(msg.format(*args, **kwargs))
+    try:
+        yield
+    finally:
+        range_pop()
+
+
+def _emit_nvtx_init(wrapped: Any, emitter: Any, args: Args, kwargs: Kwargs) -> None:
+    args, kwargs = with_argument(args, kwargs, 0, "enabled", False)
+    wrapped(*args, **kwargs)
+
+
+_NSIGHT = ignored("it signals NVIDIA's Nsight")
+_PROFILE = Patch("torch.profiler:ProfilerActivity.CUDA", support=_profiling)
+nvtx.add("range", instead(_range), _markers)
+PublicNames(PATCHES, "torch.cuda.profiler").add("init start stop", instead(lambda *args, **kwargs: None), _NSIGHT)
+PublicNames(PATCHES, "torch.cuda.profiler").add("profile", instead(contextlib.nullcontext), _NSIGHT)
+PATCHES += [
+    _PROFILE,
+    Patch("torch.profiler.profiler:profile.__init__", request(_profile_init)),
+    Patch(
+        "torch.profiler.profiler:supported_activities", for_legacy(_supported_activities), aliases=("torch.profiler",)
+    ),
+    Patch("torch.autograd.profiler:profile.__init__", request(_autograd_profile_init)),
+    Patch("torch.autograd.profiler:emit_nvtx.__init__", request(_emit_nvtx_init), _NSIGHT),
+    Patch("torch.autograd.profiler_util:EventList.table", request(_table)),
+]

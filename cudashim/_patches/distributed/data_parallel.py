@@ -1,0 +1,200 @@
+"""DataParallel and its helpers, whose scatter, gather and broadcast are CUDA-only in torch."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._utils import ExceptionWrapper
+
+from ..._backends.cpu import sides
+from ..._core import devices, state, usage
+from ..._core.registry import Patch, emulated
+from ..._core.wrappers import Args, Kwargs, Replace, request
+from ..cuda import amp, streams
+from ..tensors import legacy_types
+
+_BY_COPIES = emulated("built on ordinary copies between devices")
+
+
+def _device(device: Any) -> torch.device:
+    if device == -1 or (str(device) == "cpu" and not sides.is_device_side(device)):
+        return torch.device("cpu")
+    return state.bound().device(devices.existing_index(device))
+
+
+def _send(tensor: torch.Tensor, device: Any) -> torch.Tensor:
+    return tensor.to(_device(device))
+
+
+def _into(outputs: Sequence[torch.Tensor], parts: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    return tuple(output.copy_(part) for output, part in zip(outputs, parts, strict=True))
+
+
+def broadcast(tensor: torch.Tensor, devices: Any = None, *, out: Any = None) -> tuple[torch.Tensor, ...]:
+    if (devices is None) == (out is None):
+        raise RuntimeError("Exactly one of 'devices' and 'out' must be specified")
+    return tuple(_send(tensor, device) for device in devices) if out is None else _into(out, [tensor] * len(out))
+
+
+def broadcast_coalesced(
+    tensors: Sequence[torch.Tensor], devices: Any, buffer_size: int = 0
+) -> list[list[torch.Tensor]]:
+    # The first replica shares the module's own memory, so that its buffer updates last.
+    real = [torch.view_as_real(t) if t.is_complex() else t for t in tensors]
+    return [[t.detach() if n == 0 else _send(t.detach(), device) for t in real] for n, device in enumerate(devices)]
+
+
+def scatter(
+    tensor: torch.Tensor,
+    devices: Any = None,
+    chunk_sizes: Any = None,
+    dim: int = 0,
+    streams: Any = None,
+    *,
+    out: Any = None,
+) -> tuple[torch.Tensor, ...]:
+    if out is not None:
+        return _into(out, tensor.split([output.size(dim) for output in out], dim))
+    chunks = tensor.chunk(len(devices), dim) if chunk_sizes is None else tensor.split(list(chunk_sizes), dim)
+    return tuple(_send(chunk, device) for chunk, device in zip(chunks, devices, strict=False))
+
+
+def gather(tensors: Sequence[torch.Tensor], dim: int = 0, destination: Any = None, *, out: Any = None) -> torch.Tensor:
+    if out is not None:
+        return torch.cat([tensor.to(out.device) for tensor in tensors], dim, out=out)
+    return torch.cat([_send(tensor, destination) for tensor in tensors], dim)
+
+
+def reduce_add(inputs: Sequence[torch.Tensor], destination: Any = None) -> torch.Tensor:
+    if len({tensor.shape for tensor in inputs}) > 1:
+        raise ValueError(f"input has invalid size: got {[tuple(tensor.shape) for tensor in inputs]}")
+    first, *others = (_send(tensor, destination) for tensor in inputs)
+    return sum(others, first)
+
+
+def reduce_add_coalesced(inputs: Any, destination: Any = None, buffer_size: int = 0) -> tuple[torch.Tensor, ...]:
+    return tuple(reduce_add(tensors, destination) for tensors in zip(*inputs, strict=True))
+
+
+# Copies are differentiable, so torch's three autograd functions need no backward of their own.
+
+
+def _broadcast_apply(target_gpus: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tuple(t.view_as(t) if n == 0 else _send(t, gpu) for n, gpu in enumerate(target_gpus) for t in inputs)
+
+
+def _scatter_apply(target_gpus: Any, chunk_sizes: Any, dim: int, input: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return scatter(input, target_gpus, chunk_sizes, dim)
+
+
+def _gather_apply(target_device: Any, dim: int, *inputs: torch.Tensor) -> torch.Tensor:
+    if dim == 0 and all(tensor.dim() == 0 for tensor in inputs):
+        warnings.warn(
+            "Was asked to gather along dimension 0, but all input tensors were scalars; "
+            "will instead unsqueeze and return a vector.",
+            stacklevel=2,
+        )
+        inputs = tuple(tensor.view(1) for tensor in inputs)
+    return gather(inputs, dim, target_device)
+
+
+def _index_for(device: Any, inputs: Any) -> int:
+    if device is None:
+        tensors = [leaf for leaf in torch.utils._pytree.tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
+        device = legacy_types.device_of(tensors[0]) if tensors and legacy_types.is_on_gpu(tensors[0]) else None
+    return devices.existing_index(device)
+
+
+def parallel_apply(
+    modules: Sequence[Any], inputs: Sequence[Any], kwargs_tup: Any = None, devices: Any = None
+) -> list[Any]:
+    count = len(modules)
+    jobs = list(zip(modules, inputs, kwargs_tup or [{}] * count, devices or [None] * count, strict=True))
+    indices = [_index_for(device, given) for _, given, _, device in jobs]
+    queues = [streams.current_stream(index) for index in indices]
+    grad_enabled, autocast_dtype = torch.is_grad_enabled(), amp.current_dtype() if amp.is_enabled() else None
+    results: list[Any] = [None] * count
+
+    def work(n: int) -> None:
+        module, given, kwargs, _ = jobs[n]
+        precision = torch.autocast("cuda", autocast_dtype) if autocast_dtype else contextlib.nullcontext()
+        try:
+            with torch.set_grad_enabled(grad_enabled), streams.StreamContext(queues[n]), precision:
+                results[n] = module(*(given if isinstance(given, (list, tuple)) else (given,)), **kwargs)
+        except Exception:
+            results[n] = ExceptionWrapper(where=f"in replica {n} on device {indices[n]}")
+
+    # Replicas may wait for each other, as synchronised batch norms do.
+    threads = [threading.Thread(target=work, args=(n,)) for n in range(1, count)]
+    for thread in threads:
+        thread.start()
+    work(0)
+    for thread in threads:
+        thread.join()
+    for result in results:
+        if isinstance(result, ExceptionWrapper):
+            result.reraise()
+    return results
+
+
+def _init(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
+    def set_up(module: Any, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+        super(torch.nn.DataParallel, model).__init__()
+        backend = state.bound()
+        model.module, model.dim, model.device_ids = module, dim, []
+        if backend.device_count():
+            wanted = range(backend.device_count()) if device_ids is None else device_ids
+            model.device_ids = [devices.existing_index(device) for device in wanted]
+            output = model.device_ids[0] if output_device is None else output_device
+            model.output_device = -1 if output == -1 else devices.index_of(output)
+            model.src_device_obj = backend.device(model.device_ids[0])
+            if len(model.device_ids) == 1:
+                module.to(model.src_device_obj)
+
+    usage.account(_DATA_PARALLEL)
+    set_up(*args, **kwargs)
+
+
+def _setstate(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
+    wrapped(*args, **kwargs)
+    if "src_device_obj" in vars(model):
+        model.src_device_obj = devices.rename(model.src_device_obj)
+
+
+def data_parallel(
+    module: Any, inputs: Any, device_ids: Any = None, output_device: Any = None, dim: int = 0, module_kwargs: Any = None
+) -> Any:
+    inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
+    return torch.nn.DataParallel(module, device_ids, output_device, dim)(*inputs, **(module_kwargs or {}))
+
+
+def _for_everyone(function: Callable[..., Any]) -> Replace:
+    return request(lambda wrapped, instance, args, kwargs: function(*args, **kwargs))
+
+
+_PARALLEL = "torch.nn.parallel"
+_DATA_PARALLEL = Patch("torch.nn:DataParallel", support=_BY_COPIES)
+PATCHES = [
+    _DATA_PARALLEL,
+    *(
+        Patch(f"{_PARALLEL}.comm:{function.__name__}", _for_everyone(function), _BY_COPIES, ("torch.cuda.comm",))
+        for function in (broadcast, broadcast_coalesced, scatter, gather, reduce_add, reduce_add_coalesced)
+    ),
+    Patch(f"{_PARALLEL}._functions:Broadcast.apply", _for_everyone(_broadcast_apply)),
+    Patch(f"{_PARALLEL}._functions:Scatter.apply", _for_everyone(_scatter_apply)),
+    Patch(f"{_PARALLEL}._functions:Gather.apply", _for_everyone(_gather_apply)),
+    Patch(
+        f"{_PARALLEL}.parallel_apply:parallel_apply",
+        _for_everyone(parallel_apply),
+        _BY_COPIES,
+        (_PARALLEL, f"{_PARALLEL}.data_parallel"),
+    ),
+    Patch(f"{_PARALLEL}.data_parallel:data_parallel", _for_everyone(data_parallel), _BY_COPIES, (_PARALLEL,)),
+    Patch("torch.nn:DataParallel.__init__", request(_init)),
+    Patch("torch.nn:DataParallel.__setstate__", request(_setstate)),
+]

@@ -1,0 +1,271 @@
+"""torch.distributed: `nccl` means the backend's own collective library."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+
+from ..._backends.cpu import sides
+from ..._core import devices, ledger, state, usage, views
+from ..._core.registry import DIRECT, Patch, Support, emulated, ignored, nominal
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    argument,
+    converting,
+    for_legacy,
+    instead,
+    parameter_of,
+    request,
+    shown_property,
+    with_argument,
+)
+from ..records import on_host
+
+if TYPE_CHECKING:
+    from ..._backends.base import Backend
+
+_C10D = "torch.distributed.distributed_c10d"
+_STAGED = "staged_gloo"
+_asked_for: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # a group: the program's name for it
+
+
+def _own_library(backend: Backend) -> str | None:
+    registered = dist.Backend.default_device_backend_map.get(backend.device_type)
+    # torch names gloo for MPS, though gloo cannot read its memory.
+    return backend.collectives or (None if registered in ("gloo", "fake", _STAGED) else registered)
+
+
+def _support(backend: Backend) -> Support:
+    if backend.on_host:
+        return emulated("gloo stands in for nccl")
+    return DIRECT if _own_library(backend) else emulated("tensors are copied to the host and carried by gloo")
+
+
+def _library() -> str:
+    backend = state.bound()
+    if own := _own_library(backend):
+        return own
+    if _STAGED not in dist.Backend.backend_list:
+        from ..._core import staged_collectives
+
+        key = torch._C._dispatch_key_for_device(backend.device_type)
+        staged_collectives.register(_STAGED, backend.device_type, key)
+    return _STAGED
+
+
+def _translate_library(asked: Any, for_program: bool) -> Any:
+    backend = state.bound()
+    text = str(asked).lower().replace(" ", "")
+    if text == "gloo" and for_program and not backend.on_host and backend.device_count():
+        text = "cpu:gloo,cuda:nccl"  # gloo accepts CUDA tensors, but no other device's
+    if text == "nccl":
+        return _library()
+    if "cuda:" not in text:
+        return asked
+    pairs = dict(pair.partition(":")[::2] for pair in text.split(","))
+    if pairs.pop("cuda") and backend.on_host:
+        return pairs.get("cpu", "gloo")
+    return ",".join(f"{device}:{name}" for device, name in {**pairs, backend.device_type: _library()}.items())
+
+
+def _carry_settings() -> None:
+    backend = state.bound()
+    equivalents = dict(backend.collective_variables)
+    if _library() in ("gloo", _STAGED):
+        equivalents["NCCL_SOCKET_IFNAME"] = "GLOO_SOCKET_IFNAME"
+    for name, value in list(os.environ.items()):
+        if not name.startswith("NCCL_"):
+            continue
+        target = equivalents.get(name)
+        # NCCL takes prefixes and exclusions, where gloo takes only whole names.
+        if target and (not target.startswith("GLOO") or os.path.isdir(f"/sys/class/net/{value}")):
+            ledger.set_variable(target, os.environ.get(target, value))
+            usage.note(name, emulated(f"carried over to {target}"))
+        else:
+            usage.note(name, ignored(f"{_library()} has no documented equivalent"))
+
+
+def _group_maker(is_default: bool) -> Any:
+    def replace(original: Any, patch: Patch) -> Any:
+        def make(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+            position, _ = parameter_of(wrapped, "backend")
+            asked = argument(args, kwargs, position, "backend")
+            wanted = "nccl" if asked is None and is_default and _needs_a_choice() else asked
+            library = wanted and _translate_library(wanted, views.frame_is_legacy(views.outside_caller()))
+            if library is not wanted:
+                usage.account(patch)
+                _carry_settings()
+                args, kwargs = with_argument(args, kwargs, position, "backend", library)
+            if "NCCL" in type(kwargs.get("pg_options")).__qualname__:
+                kwargs = {**kwargs, "pg_options": None}
+            args, kwargs = _with_device_id(wrapped, args, kwargs)
+            result = wrapped(*args, **kwargs)
+            made = [dist.group.WORLD] if is_default else result[1] if isinstance(result, tuple) else [result]
+            for group in made:
+                if asked is not None and isinstance(group, dist.ProcessGroup):
+                    _asked_for[group] = str(asked).lower()
+            return result
+
+        return request(make)(original, patch)
+
+    return replace
+
+
+def _needs_a_choice() -> bool:
+    """With no backend named, torch picks by its accelerator, which may be CUDA or one with no library."""
+    return state.bound().on_host or not _own_library(state.bound())
+
+
+def _with_device_id(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+    position, _ = parameter_of(function, "device_id")
+    device = argument(args, kwargs, position, "device_id")
+    if device is None:
+        return args, kwargs
+    device = devices.translate(device)
+    if "device_id" not in inspect.signature(function).parameters:  # Gaudi's own version
+        return args, {key: value for key, value in kwargs.items() if key != "device_id"}
+    return with_argument(args, kwargs, position, "device_id", device if _binds(device) else None)
+
+
+def _binds(device: torch.device) -> bool:
+    """A group can be bound only to torch's accelerator, and before 2.7 only to CUDA. Binding is an optimisation."""
+    return device.type != "cpu" and device.type == torch._C._get_accelerator().type and torch.__version__ >= "2.7"
+
+
+def _averaging(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Older gloo has no ReduceOp.AVG."""
+    position, _ = parameter_of(wrapped, "op")
+    over_gloo = state.bound().on_host or "cudashim._core.staged_collectives" in sys.modules
+    if not over_gloo or argument(args, kwargs, position, "op", dist.ReduceOp.SUM) != dist.ReduceOp.AVG:
+        return wrapped(*args, **kwargs)
+    args, kwargs = with_argument(args, kwargs, position, "op", dist.ReduceOp.SUM)
+    work = wrapped(*args, **kwargs)
+    if work is not None:
+        work.wait()
+    group = argument(args, kwargs, parameter_of(wrapped, "group")[0], "group")
+    if dist.get_rank(group) >= 0:
+        result = args[0] if args else kwargs["tensor" if "tensor" in kwargs else "output"]
+        result.data.div_(dist.get_world_size(group))
+    return work
+
+
+def _get_backend(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    real = wrapped(*args, **kwargs)
+    group = argument(args, kwargs, 0, "group") or dist.group.WORLD
+    if group in _asked_for:
+        return dist.Backend(_asked_for[group])
+    if real == wrapped() and dist.group.WORLD in _asked_for:  # it inherited the default group's
+        return dist.Backend(_asked_for[dist.group.WORLD])
+    return _shown_libraries(real)
+
+
+def _shown_libraries(text: str) -> str:
+    backend = state.bound()
+    if backend.on_host:
+        return text
+    return text.replace(f"{backend.device_type}:", "cuda:").replace(_library(), "nccl")
+
+
+def _is_backend_available(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> bool:
+    return bool(wrapped(_translate_library(argument(args, kwargs, 0, "backend"), for_program=False)))
+
+
+def _default_backend_for(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    device = argument(args, kwargs, 0, "device")
+    return "nccl" if sides.is_device_side(device) else wrapped(*args, **kwargs)
+
+
+def _barrier(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    if argument(args, kwargs, 2, "device_ids") is not None:
+        args, kwargs = with_argument(args, kwargs, 2, "device_ids", None)
+    return wrapped(*args, **kwargs)
+
+
+def _flattening(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """NCCL asks only that the sizes agree, where gloo wants the parts stacked along the first dimension."""
+
+    def flat(value: Any) -> Any:
+        return value.view(-1) if isinstance(value, torch.Tensor) and value.is_contiguous() else value
+
+    return wrapped(*map(flat, args), **{name: flat(value) for name, value in kwargs.items()})
+
+
+def _ddp_init(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
+    """For backends whose real devices do not carry CUDA's indices."""
+    backend, named = state.bound(), argument(args, kwargs, 1, "device_ids")
+    real = None if backend.on_host or not named else [devices.translate(device) for device in named]
+    for position, name, value in ((1, "device_ids", real), (2, "output_device", None)):
+        args, kwargs = with_argument(args, kwargs, position, name, value)
+    wrapped(*args, **kwargs)
+
+
+def _sync_batch_norm(wrapped: Any, layer: Any, args: Args, kwargs: Kwargs) -> Any:
+    """torch's own refuses a device with no kernels for it."""
+    group = layer.process_group
+    if not (layer.training and dist.is_initialized() and dist.get_world_size(group) > 1):
+        return wrapped(*args, **kwargs)
+    from .sync_batch_norm import forward
+
+    return forward(layer, argument(args, kwargs, 0, "input"), group or dist.group.WORLD)
+
+
+def _fsdp_device(device: Any) -> Any:
+    return torch.device("cpu") if device is None and state.bound().on_host else devices.translate(device)
+
+
+def _shown_type(device_type: str) -> str:
+    return devices.show(torch.device(device_type)).type
+
+
+def _hides_indices(backend: Backend) -> bool:
+    return backend.on_host or backend.one_device_per_process
+
+
+def _lacks_sync_kernels(backend: Backend) -> bool:
+    return backend.device_type in ("cpu", "mps")
+
+
+_MESH = "torch.distributed.device_mesh"
+_DDP = "torch.nn.parallel.distributed:DistributedDataParallel"
+_PUBLIC = ("torch.distributed",)
+PATCHES = [
+    Patch(f"{_C10D}:init_process_group", _group_maker(is_default=True), _support, _PUBLIC),
+    *(
+        Patch(f"{_C10D}:{name}", _group_maker(is_default=False), _support, _PUBLIC)
+        for name in ("new_group", "new_subgroups", "new_subgroups_by_enumeration")
+    ),
+    Patch(f"{_C10D}:get_backend", for_legacy(_get_backend), aliases=_PUBLIC),
+    Patch(f"{_C10D}:get_backend_config", for_legacy(lambda f, _, a, k: _shown_libraries(f(*a, **k))), aliases=_PUBLIC),
+    Patch(f"{_C10D}:is_nccl_available", instead(lambda: True), nominal("answered True"), _PUBLIC, constant=True),
+    Patch(f"{_C10D}:is_backend_available", for_legacy(_is_backend_available), aliases=_PUBLIC),
+    Patch(f"{_C10D}:get_default_backend_for_device", for_legacy(_default_backend_for), aliases=_PUBLIC, optional=True),
+    Patch(f"{_C10D}:barrier", request(_barrier), aliases=_PUBLIC, only_if=_hides_indices),
+    *(
+        Patch(f"{_C10D}:{name}", for_legacy(_flattening), aliases=_PUBLIC, only_if=on_host, optional=True)
+        for name in ("all_gather_into_tensor", "reduce_scatter_tensor", "all_gather_single", "reduce_scatter_single")
+    ),
+    *(
+        Patch(f"{_C10D}:{name}", request(_averaging), aliases=_PUBLIC, before="2.9")
+        for name in ("all_reduce", "reduce_scatter_tensor")
+    ),
+    Patch(f"{_MESH}:init_device_mesh", converting("device_type", devices.rename_type), aliases=_PUBLIC),
+    Patch(f"{_MESH}:DeviceMesh.__init__", converting("device_type", devices.rename_type)),
+    Patch(f"{_MESH}:DeviceMesh.device_type", shown_property(_shown_type)),
+    Patch(f"{_DDP}.device", shown_property(devices.show)),
+    Patch(f"{_DDP}.__init__", request(_ddp_init), only_if=_hides_indices),
+    Patch(f"{_DDP}._passing_sync_batchnorm_handle", request(lambda *call: None), only_if=on_host),
+    Patch("torch.nn:SyncBatchNorm.forward", request(_sync_batch_norm), only_if=_lacks_sync_kernels),
+    Patch(
+        "torch.distributed.fsdp.fully_sharded_data_parallel:FullyShardedDataParallel.__init__",
+        converting("device_id", _fsdp_device),
+    ),
+]
+if not dist.is_available():
+    PATCHES = []

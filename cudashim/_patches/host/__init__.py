@@ -1,0 +1,1 @@
+"""Everything that only the cpu backend needs. No other patch mentions it."""

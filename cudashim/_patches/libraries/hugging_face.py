@@ -1,0 +1,186 @@
+"""The boundary with big libraries. Each record waits until its library is imported.
+
+A library that supports the backend sees the truth and takes its own tested path, so devices are converted where
+they cross: on the way in, and when legacy code reads them back. Any other library is legacy code itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ..._backends import discovery
+from ..._core import devices, ledger, state, views
+from ..._core.errors import BackendError
+from ..._core.registry import Patch, ignored
+from ..._core.wrappers import Args, Kwargs, Replace, converting, parameter_of, request, shown_property
+from ..tensors import serialization
+
+if TYPE_CHECKING:
+    from ..._backends.base import Backend
+
+# The versions that these records are written for. Outside them, a library gets none.
+_VERSIONS = {"transformers": ("4.40", "6"), "accelerate": ("1.0", "2"), "diffusers": ("0.30", "1")}
+_DEVICE_PARAMETERS = ("device", "device_map", "execution_device", "map_location", "onload_device")
+
+
+def _real(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _real(item) for key, item in value.items()}
+    if not isinstance(value, (str, torch.device)):
+        return value  # the libraries read an integer as their own accelerator
+    real = devices.rename(value)
+    return str(real) if isinstance(value, str) else real
+
+
+def _take_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    positions = {parameter_of(wrapped, name)[0] for name in _DEVICE_PARAMETERS} if args else set()
+    if wrapped.__name__ == "to":
+        positions.add(0)
+    args = tuple(_real(value) if n in positions else value for n, value in enumerate(args))
+    return wrapped(
+        *args, **{key: _real(value) if key in _DEVICE_PARAMETERS else value for key, value in kwargs.items()}
+    )
+
+
+def _map_on_host(device_map: Any) -> Any:
+    """The libraries call torch.device(0), which raises on the cpu backend. There, every GPU is the host anyway."""
+    if device_map is None or str(device_map) in ("meta", "disk", "cpu") or not state.bound().on_host:
+        return device_map
+    if isinstance(device_map, dict):
+        return {name: place if place == "disk" else "cpu" for name, place in device_map.items()}
+    return {"": "cpu"}
+
+
+def _shown(device: Any) -> Any:
+    if not isinstance(device, torch.device):
+        return device
+    if not state.bound().on_host:
+        return devices.show(device)
+    # Here the library believes in CUDA and tensors report cpu, so the conversion goes the other way.
+    reader = views.outside_caller()
+    return (
+        device
+        if reader and views.within(views.module_of(reader.f_globals), tuple(_VERSIONS))
+        else devices.rename(device)
+    )
+
+
+def _saving_state_as_cuda(key: str) -> Replace:
+    """Trainers file the random state under the device's name."""
+
+    def save(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        with serialization.renaming_key(key.format(state.bound().device_type), key.format("cuda")):
+            return wrapped(*args, **kwargs)
+
+    return request(save)
+
+
+def _under_both_names(saved: Any, key: str) -> Any:
+    if isinstance(saved, dict) and key.format("cuda") in saved:
+        saved.setdefault(key.format(state.bound().device_type), saved[key.format("cuda")])
+    return saved
+
+
+def _set_trainer_state(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    _under_both_names(args[2], "{}")
+    return wrapped(*args, **kwargs)
+
+
+def _load_accelerator_state(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    return _under_both_names(wrapped(*args, **kwargs), "torch_{}_manual_seed")
+
+
+def _cuda_for_accelerate(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Told that the accelerator is the CPU, accelerate would quietly drop float16."""
+    return ("cuda", torch.cuda) if state.bound().on_host and state.bound().device_count() else wrapped(*args, **kwargs)
+
+
+def _without_hub_kernels(original: Any, patch: Patch) -> Any:
+    """Where it sees CUDA, transformers downloads compiled CUDA kernels by default. This is its own switch for that."""
+    if views.module_is_legacy("transformers") and "USE_HUB_KERNELS" not in os.environ:
+        ledger.set_variable("USE_HUB_KERNELS", "NO")
+    return original
+
+
+def _choose_view(original: Any, patch: Patch) -> Any:
+    """A library's view depends on the backend, and must not change in the middle of its first call."""
+    if state.backend is None and any(backend.plugin for backend in discovery.possible(state.settings.backend)):
+        with contextlib.suppress(BackendError):  # raised again at the first CUDA use
+            state.bound()
+    return original
+
+
+def _record(target: str, replace: Replace, *aliases: str, when: Any = ...) -> Patch:
+    """By default, for where the library sees the truth. `when=None` is for what may be the first CUDA use."""
+    package = target.partition(".")[0]
+    since, before = _VERSIONS[package]
+
+    def is_native(backend: Backend) -> bool:
+        return not backend.on_host and not views.module_is_legacy(package)
+
+    only_if = is_native if when is ... else when
+    return Patch(target, replace, aliases=aliases, since=since, before=before, only_if=only_if, optional=True)
+
+
+def _reads(target: str, holds_cuda_on_host: bool = False) -> Patch:
+    package = target.partition(".")[0]
+
+    def crosses(backend: Backend) -> bool:
+        return holds_cuda_on_host if backend.on_host else not views.module_is_legacy(package)
+
+    return _record(target, shown_property(_shown), when=crosses)
+
+
+_TAKES = request(_take_devices)
+_HOST_MAP = converting("device_map", _map_on_host)
+PATCHES = [
+    *(Patch(f"{package}:__name__", _choose_view) for package in _VERSIONS),
+    Patch(
+        "transformers.utils.import_utils:is_kernels_available",
+        _without_hub_kernels,
+        ignored("kernels from the Hub are built for CUDA"),
+        optional=True,
+    ),
+    _reads("transformers.modeling_utils:ModuleUtilsMixin.device"),
+    _reads("transformers.training_args:TrainingArguments.device", holds_cuda_on_host=True),
+    _reads("transformers.pipelines.base:Pipeline.device", holds_cuda_on_host=True),
+    _record("transformers.modeling_utils:PreTrainedModel.from_pretrained", _TAKES),
+    _record("transformers.modeling_utils:PreTrainedModel.from_pretrained", _HOST_MAP, when=None),
+    _record("accelerate.big_modeling:dispatch_model", _HOST_MAP, "accelerate", when=None),
+    _record("accelerate.big_modeling:load_checkpoint_and_dispatch", _HOST_MAP, "accelerate", when=None),
+    _record("transformers.pipelines:pipeline", _TAKES),
+    _record("transformers.pipelines.base:Pipeline.__init__", _TAKES),
+    _record("transformers.trainer:Trainer._save_rng_state", _saving_state_as_cuda("{}")),
+    _record(
+        "transformers.trainer_pt_utils:set_rng_state_for_device", request(_set_trainer_state), "transformers.trainer"
+    ),
+    _reads("accelerate.accelerator:Accelerator.device", holds_cuda_on_host=True),
+    *(
+        _record(f"accelerate.big_modeling:{name}", _TAKES, "accelerate")
+        for name in (
+            "dispatch_model",
+            "cpu_offload",
+            "cpu_offload_with_hook",
+            "disk_offload",
+            "load_checkpoint_and_dispatch",
+        )
+    ),
+    _record("accelerate.utils.modeling:load_checkpoint_in_model", _TAKES, "accelerate.utils", "accelerate"),
+    _record("accelerate.accelerator:Accelerator.save_state", _saving_state_as_cuda("torch_{}_manual_seed")),
+    _record("accelerate.checkpointing:load", request(_load_accelerator_state)),
+    _record("accelerate.utils.imports:get_torch_accelerator_backend", request(_cuda_for_accelerate), when=None),
+    _reads("accelerate.state:PartialState.device", holds_cuda_on_host=True),
+    _reads("accelerate.state:AcceleratorState.device", holds_cuda_on_host=True),
+    _reads("diffusers.models.modeling_utils:ModelMixin.device"),
+    _reads("diffusers.pipelines.pipeline_utils:DiffusionPipeline.device"),
+    _reads("diffusers.pipelines.pipeline_utils:DiffusionPipeline._execution_device"),
+    *(
+        _record(f"diffusers.pipelines.pipeline_utils:DiffusionPipeline.{name}", _TAKES)
+        for name in ("to", "from_pretrained", "enable_model_cpu_offload", "enable_sequential_cpu_offload")
+    ),
+    _record("diffusers.utils.torch_utils:randn_tensor", _TAKES),
+]

@@ -1,0 +1,1 @@
+"""Making, moving, saving and loading tensors, and what they say about where they are."""

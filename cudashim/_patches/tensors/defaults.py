@@ -1,0 +1,77 @@
+"""Default devices and default tensor types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..._backends.cpu import sides
+from ..._core import devices, ledger, state, usage, views
+from ..._core.registry import Patch, emulated
+from ..._core.wrappers import Args, Kwargs, Wrapper, for_legacy, request
+from . import legacy_types, placement
+
+_NEW = Patch("torch:Tensor.__new__")
+
+
+def _start_using_defaults() -> None:
+    def stop() -> None:
+        placement.defaults_in_use = placement.default_type_on_device = False
+
+    if not placement.defaults_in_use:
+        placement.defaults_in_use = True
+        ledger.on_undo(stop)
+
+
+def _device_context(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+    """Both `with torch.device(...)` and set_default_device make one of these."""
+    asked = args[0] if args else kwargs.get("device")
+    device = devices.rename(asked)
+    wrapped(device)
+    if device is not asked or sides.is_device_side(device):
+        usage.account(_CONTEXT)
+        context.device = device
+        if state.bound().on_host or state.bound().float64 is not True or state.recording:
+            _start_using_defaults()
+
+
+def _get_default_device(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> torch.device:
+    return devices.show(wrapped(*args, **kwargs))
+
+
+def _new_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """`torch.Tensor(2, 3)` follows the default tensor type, but not the default device."""
+    tensor = wrapped(*args, **kwargs)
+    from_data = not kwargs and not any(isinstance(value, torch.Tensor) or torch.is_storage(value) for value in args)
+    if not (placement.default_type_on_device and from_data and views.redirecting()):
+        return tensor
+    with torch._C.DisableTorchFunctionSubclass():
+        moved = tensor.cuda()
+    return moved if args[0] is torch.Tensor else moved.as_subclass(args[0])
+
+
+def _wrap_tensor_constructor() -> None:
+    """Only on demand, since it slows every subclass down."""
+    if type(getattr(vars(torch.Tensor).get("__new__"), "__func__", None)) is not Wrapper:
+        ledger.set_attribute(torch.Tensor, "__new__", staticmethod(Wrapper(torch.Tensor.__new__, _new_tensor, _NEW)))
+
+
+def _set_default_tensor_type(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
+    dtype = legacy_types.cuda_dtype(args[0]) if args else None
+    if dtype is None:
+        wrapped(*args, **kwargs)
+    else:
+        usage.account(_DEFAULT_TYPE)
+        wrapped(getattr(torch, legacy_types.NAMES[dtype]))
+        _start_using_defaults()
+        _wrap_tensor_constructor()
+    placement.default_type_on_device = dtype is not None
+    placement.refresh()
+
+
+_CONTEXT = Patch("torch.utils._device:DeviceContext.__init__", request(_device_context))
+_DEFAULT_TYPE = Patch(
+    "torch:set_default_tensor_type", request(_set_default_tensor_type), emulated("applied by each factory")
+)
+PATCHES = [_CONTEXT, _DEFAULT_TYPE, Patch("torch:get_default_device", for_legacy(_get_default_device))]

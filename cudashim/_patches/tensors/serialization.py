@@ -1,0 +1,178 @@
+"""Checkpoints: NVIDIA's files load here, and ours are what CUDA would have written."""
+
+from __future__ import annotations
+
+import contextlib
+import copyreg
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import wrapt
+
+from ..._backends.cpu import sides
+from ..._core import devices, ledger, state, usage, views
+from ..._core.registry import Patch, degraded
+from ..._core.wrappers import Args, Kwargs, Wrapper, converting, request
+from ..records import off_host
+from . import placement, storages
+
+
+class _Saving(threading.local):
+    depth = 0
+    key: tuple[str, str] | None = None
+
+
+class _Loading(threading.local):
+    refills: list[Callable[[], Any]] | None = None
+
+
+_saving, _loading = _Saving(), _Loading()
+
+
+@contextlib.contextmanager
+def renaming_key(old: str, new: str) -> Iterator[None]:
+    """Have torch.save rename one top-level key, for a library that files something under the vendor's name."""
+    outer, _saving.key = _saving.key, (old, new)
+    try:
+        yield
+    finally:
+        _saving.key = outer
+
+
+def _tag(storage: Any) -> str | None:
+    real = storage.device
+    shown = devices.show(real)
+    if shown is real:
+        return None
+    usage.account(_SAVE)
+    return f"cuda:{shown.index or 0}"
+
+
+def _restore(storage: Any, location: str) -> Any:
+    cuda = devices.as_cuda(location)
+    if cuda is None:
+        return None
+    usage.account(_LOAD)
+    count = state.bound().device_count()
+    if (cuda.index or 0) >= count:
+        raise RuntimeError(
+            f"Attempting to deserialize object on CUDA device {cuda.index or 0} but torch.cuda.device_count() is "
+            f"{count}. Please use torch.load with map_location to map your storages to an existing device."
+        )
+    device = devices.translate(cuda)
+    if state.bound().on_host:
+        sides.mark_storage(storage, sides.meant_by(device))  # just read from the file, so it needs no copy
+    elif state.bound().has_storages():
+        return storages.move(storage, device)
+    else:
+        storage._cudashim_destination = device  # each tensor moves as it is rebuilt
+    return storage
+
+
+class _Registry(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """torch's list of taggers and deserializers, with ours first when torch reads it.
+
+    Plugins hold this list and edit it by position, so nothing is inserted into it.
+    """
+
+    def __iter__(self) -> Iterator[Any]:
+        if sys._getframe(1).f_globals.get("__name__") == "torch.serialization" and views.redirecting():
+            return iter([(0, _tag, _restore), *self.__wrapped__])
+        return iter(self.__wrapped__)
+
+
+def _reduce_device(device: torch.device) -> Any:
+    """Libraries and torch's wrappers keep real devices in their attributes. Copies of those must stay real."""
+    return (devices.show(device) if _saving.depth and views.redirecting() else device).__reduce__()
+
+
+def _save(original: Any, patch: Patch) -> Wrapper:
+    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        if _saving.key and args and type(args[0]) is dict:
+            old, new = _saving.key
+            args = ({new if key == old else key: value for key, value in args[0].items()}, *args[1:])
+        _saving.depth += 1
+        try:
+            return wrapped(*args, **kwargs)
+        finally:
+            _saving.depth -= 1
+
+    if torch.device not in copyreg.dispatch_table:
+        copyreg.pickle(torch.device, _reduce_device)
+        ledger.on_undo(lambda: copyreg.dispatch_table.pop(torch.device, None) and None)
+    return Wrapper(original, call, patch)
+
+
+def _reduce_tensor(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
+    """Devices with no storage, such as XLA's, are saved as a host copy and a device string."""
+    rebuild, parts, *rest = wrapped(*args, **kwargs)
+    if rebuild is torch._utils._rebuild_device_tensor_from_cpu_tensor:
+        parts = (*parts[:2], str(devices.show(torch.device(parts[2]))), *parts[3:])
+    return (rebuild, parts, *rest)
+
+
+def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    storage, *layout = args
+    if destination := getattr(storage._untyped_storage, "_cudashim_destination", None):
+        if hasattr(storage, "_cudashim_in_use"):
+            usage.note("torch.load", degraded("tensors that shared memory in the file are separate on this device"))
+        storage._cudashim_in_use = True
+        on_host = wrapped(*args, **kwargs)
+        return _filled(lambda: on_host.to(destination))
+    device = storage._untyped_storage.device
+    narrower = placement.narrow("torch.load", device, storage.dtype)
+    if narrower is None:
+        return wrapped(*args, **kwargs)
+
+    def narrow() -> torch.Tensor:
+        values = torch.empty(0, dtype=storage.dtype, device="cpu").set_(storage._untyped_storage.cpu())
+        return values.to(narrower).to(device)
+
+    if not hasattr(storage, "_cudashim_narrowed"):  # kept, so that views still share memory
+        storage._cudashim_narrowed = _filled(narrow)._typed_storage()
+    return wrapped(storage._cudashim_narrowed, *layout, **kwargs)
+
+
+def _filled(convert: Callable[[], torch.Tensor]) -> torch.Tensor:
+    """A converted copy of what the file holds. The legacy format reads its data last, so there it is made again."""
+    tensor = convert()
+    if _loading.refills is not None:
+        _loading.refills.append(lambda: tensor.detach().copy_(convert()))
+    return tensor
+
+
+def _legacy_load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    refills: list[Callable[[], Any]] = []
+    outer, _loading.refills = _loading.refills, refills
+    try:
+        result = wrapped(*args, **kwargs)
+    finally:
+        _loading.refills = outer
+    for refill in refills:
+        refill()
+    return result
+
+
+def _vendor_map_location(map_location: Any) -> Any:
+    """torch_npu's own torch.load reads the device itself. torch's goes through the registry."""
+    own_load = getattr(torch.load, "__module__", "") == "torch.serialization"
+    return (
+        map_location if own_load or not isinstance(map_location, (str, torch.device)) else devices.rename(map_location)
+    )
+
+
+_SAVE = Patch("torch.serialization:save", _save, aliases=("torch",))
+_LOAD = Patch("torch:load")
+PATCHES = [
+    _SAVE,
+    _LOAD,
+    Patch("torch:load", converting("map_location", _vendor_map_location), only_if=lambda backend: bool(backend.plugin)),
+    Patch("torch.serialization:_package_registry", lambda original, patch: _Registry(original)),
+    Patch("torch:Tensor._reduce_ex_internal", request(_reduce_tensor)),
+    Patch("torch._utils:_rebuild_tensor", request(_rebuild_tensor), only_if=off_host),
+    # On every backend, since the load itself may be what binds one.
+    Patch("torch.serialization:_legacy_load", request(_legacy_load)),
+]

@@ -1,0 +1,82 @@
+"""Storages: placing them, and reading where they are."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..._backends.cpu import sides
+from ..._core import devices, state, usage, views
+from ..._core.registry import Patch, unsupported
+from ..._core.wrappers import Args, Kwargs, argument, converting, for_legacy, request, shown_property
+from ..records import PublicNames, on_host
+
+
+def move(storage: Any, device: Any, non_blocking: bool = False) -> Any:
+    """A storage on a translated device, as a copy unless it is there already."""
+    if state.bound().on_host:
+        side = sides.meant_by(device)
+        if side is not None and sides.of_storage(storage) == side:
+            return storage
+        copy = storage.clone()
+        sides.mark_storage(copy, side)
+        return copy
+    if not state.bound().has_storages():
+        usage.note("torch.UntypedStorage.cuda", unsupported("the device has no storages", "Move the tensor instead."))
+    if device.index is None:
+        device = state.bound().device(state.bound().current_device())
+    if storage.device == device:
+        return storage
+    # Through a tensor, since not every backend has the device context that Storage.to needs.
+    copy = torch.empty(storage.nbytes(), dtype=torch.uint8, device=device).untyped_storage()
+    copy.copy_(storage, non_blocking)
+    return copy
+
+
+def _cuda(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
+    device = argument(args, kwargs, 0, "device")
+    target = torch.device("cuda") if device is None else device
+    return move(storage, devices.translate(target), argument(args, kwargs, 1, "non_blocking", False))
+
+
+def _to(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
+    asked = kwargs.get("device")
+    device = devices.translate(asked)
+    if device is asked and not sides.is_device_side(device):
+        return wrapped(*args, **kwargs)
+    return move(storage, device, kwargs.get("non_blocking", False))
+
+
+def _cpu(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
+    untyped = move(getattr(storage, "_untyped_storage", storage), torch.device("cpu"))
+    return storage._new_wrapped_storage(untyped) if isinstance(storage, torch.TypedStorage) else untyped
+
+
+def _constructor(original: Any, patch: Patch) -> Any:
+    return staticmethod(converting("device", devices.translate, position=99)(original, patch))
+
+
+def _is_cuda(original: Any, patch: Patch) -> property:
+    def is_cuda(self: Any) -> bool:
+        real = self.device
+        return real.type == "cuda" or (views.frame_is_legacy(views.caller()) and devices.show(real) is not real)
+
+    return property(is_cuda)
+
+
+PATCHES = [
+    Patch("torch:UntypedStorage.__new__", _constructor),
+    Patch("torch:UntypedStorage.cuda", request(_cuda)),
+    Patch("torch:UntypedStorage.to", request(_to)),
+]
+for _class in ("UntypedStorage", "TypedStorage"):
+    PATCHES += [
+        Patch(f"torch:{_class}.device", shown_property(devices.show)),
+        Patch(f"torch:{_class}.is_cuda", _is_cuda),
+        Patch(f"torch:{_class}.cpu", for_legacy(_cpu), only_if=on_host),
+    ]
+
+# These build an UntypedStorage on "cuda", so they work as they are.
+_KINDS = "BFloat16 Bool Byte Char ComplexDouble ComplexFloat Double Float Half Int Long Short"
+PublicNames(PATCHES, "torch.cuda").add(" ".join(f"{kind}Storage" for kind in _KINDS.split()), None)
