@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
+from .._core import packages, views
 from .._core.errors import BackendError
 from .._core.lazy import torch
 from .._visibility import selection
@@ -28,10 +29,6 @@ class Visibility(NamedTuple):
 # Names that most device modules have. Others count as missing unless a vendor lists them under `extras`.
 _USUAL = """Stream Event default_stream default_generators empty_cache memory_allocated max_memory_allocated
     mem_get_info set_per_process_memory_fraction reset_accumulated_memory_stats get_rng_state"""
-
-
-# These have tested paths of their own for every vendor that has a file here.
-HUGGING_FACE = ("transformers", "accelerate", "diffusers")
 
 
 class Backend:
@@ -99,9 +96,13 @@ class Backend:
             "Run `cudashim doctor` for details, or pass --backend cpu to run on the CPU."
         )
 
-    def native_packages(self) -> tuple[str, ...]:
+    def is_known_to(self, module: str) -> bool:
+        """Whether a module supports this backend itself, and so must see the real device."""
         home = getattr(self.module, "__name__", "").partition(".")[0] if self.loaded else ""
-        return tuple(filter(None, (self.plugin, home, *self.own_packages)))
+        if views.within(module, tuple(filter(None, (self.plugin, home, *self.own_packages)))):
+            return True
+        package = packages.find(module)
+        return package is not None and self.device_type in package.native_on
 
     def describe(self) -> str:
         return self.name

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 
 from .._core.errors import UnsupportedError
 from .._core.lazy import torch
-from .base import HUGGING_FACE, Backend, Visibility
+from .base import Backend, Visibility
 
 
 class HpuBackend(Backend):
     name = "hpu"
-    own_packages = HUGGING_FACE
     plugin = "habana_frameworks.torch"
     visibility = Visibility("HABANA_VISIBLE_MODULES")
     collectives = "hccl"

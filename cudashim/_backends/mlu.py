@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from .base import HUGGING_FACE, Backend, Visibility
+from .base import Backend, Visibility
 
 
 class MluBackend(Backend):
     name = "mlu"
-    own_packages = HUGGING_FACE
     plugin = "torch_mlu"
     visibility = Visibility("MLU_VISIBLE_DEVICES", outranked_by=("CN_VISIBLE_DEVICES",))
     collectives = "cncl"

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base import HUGGING_FACE, Backend, below_torch
+from .base import Backend, below_torch
 
 
 class MpsBackend(Backend):
     name = "mps"
-    own_packages = HUGGING_FACE
     raises_out_of_memory = False
     float64 = False
     pins_memory = False  # memory is unified

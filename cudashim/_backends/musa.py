@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from .base import HUGGING_FACE, Backend, Visibility
+from .base import Backend, Visibility
 
 
 class MusaBackend(Backend):
     name = "musa"
-    own_packages = HUGGING_FACE
     plugin = "torch_musa"
     visibility = Visibility("MUSA_VISIBLE_DEVICES")
     collectives = "mccl"

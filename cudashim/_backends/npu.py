@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from .base import HUGGING_FACE, Backend, Visibility
+from .base import Backend, Visibility
 
 
 class NpuBackend(Backend):
     name = "npu"
-    own_packages = HUGGING_FACE
     plugin = "torch_npu"
     visibility = Visibility("ASCEND_RT_VISIBLE_DEVICES", keeps_order=False)
     collectives = "hccl"

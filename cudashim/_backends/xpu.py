@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from .._core.lazy import torch
-from .base import HUGGING_FACE, Backend, Visibility
+from .base import Backend, Visibility
 
 
 class XpuBackend(Backend):
     name = "xpu"
-    own_packages = HUGGING_FACE
     # The driver skips entries that are out of range, so one that no machine has hides everything.
     visibility = Visibility("ZE_AFFINITY_MASK", keeps_order=False, empty_shows_all=True, nothing="4095")
     collectives = "xccl"

@@ -18,7 +18,7 @@ settings = Settings()
 patched = False  # False before torch is imported, and where CUDA is left alone
 backend: Backend | None = None  # None until the backend is bound
 recording = False
-direct = False  # placing a tensor needs nothing but a new device name
+rename_only = False  # placing a tensor needs nothing but a new device name
 plain_host = False  # the cpu backend, with no calls to count
 bind: Callable[[], Backend] = NotImplemented  # supplied by the lifecycle, which knows the backends
 

@@ -32,7 +32,7 @@ def user_frame() -> FrameType | None:
     frame = views.outside_caller()
     while frame is not None:
         path = frame.f_code.co_filename
-        if not views.within(views.module_of(frame.f_globals), views.NATIVE_PACKAGES):
+        if not views.is_always_native(views.module_of(frame.f_globals)):
             if "-packages" + os.sep in path:
                 library = library or frame
             elif not path.startswith(_LIBRARY_FOLDERS):

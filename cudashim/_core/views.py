@@ -9,19 +9,9 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeVar, cast
 
-from . import state
+from . import packages, state
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-NATIVE_PACKAGES = (
-    *("torch", "functorch", "torchgen", "cudashim"),
-    # Vendors' own packages. Their compiler workers are child processes, which get the shim too.
-    *("torch_npu", "torchair", "torch_mlu", "torch_mlu_ops", "torch_musa", "habana_frameworks", "torch_xla"),
-    *("intel_extension_for_pytorch", "oneccl_bindings_for_pytorch", "te", "tbe"),
-    # Packages that load device kernels of their own, and must not look for CUDA ones.
-    *("triton", "bitsandbytes", "flash_attn", "xformers", "torchao", "kernels", "deepspeed.accelerator"),
-    *("torchvision.extension", "torchvision.ops", "torchaudio._extension"),
-)
 
 # torchrun counts GPUs for --nproc_per_node=gpu.
 _LEGACY_MODULES = ("torch.distributed.run",)
@@ -37,17 +27,28 @@ state.on_reset(verdicts.clear)
 
 
 @functools.cache
-def _prefixes(packages: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(f"{package}." for package in packages)
+def _prefixes(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"{name}." for name in names)
 
 
-def within(module: str, packages: tuple[str, ...]) -> bool:
-    return f"{module}.".startswith(_prefixes(packages))
+def within(module: str, names: tuple[str, ...]) -> bool:
+    return f"{module}.".startswith(_prefixes(names))
+
+
+def is_always_native(module: str) -> bool:
+    package = packages.find(module)
+    return package is not None and package.native and packages.is_the_published_one(package)
 
 
 def module_is_legacy(module: str) -> bool:
-    native = (*NATIVE_PACKAGES, *state.settings.native, *(state.backend.native_packages() if state.backend else ()))
-    return state.patched and (module in _LEGACY_MODULES or not within(module, native))
+    if not state.patched:
+        return False
+    if module in _LEGACY_MODULES:
+        return True
+    backend = state.backend
+    if within(module, state.settings.native) or (backend and backend.is_known_to(module)):
+        return False
+    return not is_always_native(module)
 
 
 def module_of(namespace: dict[str, Any]) -> str:

@@ -19,6 +19,7 @@ Kwargs = dict[str, Any]
 Args = tuple[Any, ...]
 Around = Callable[[Any, Any, Args, Kwargs], Any]  # original, instance, args, kwargs
 Replace = Callable[[Any, Patch], Any]
+KEYWORD_ONLY = sys.maxsize  # a position that no call reaches
 
 
 class _BoundWrapper(wrapt.BoundFunctionWrapper):
@@ -86,12 +87,12 @@ def is_wrapper(value: Any) -> bool:
     return issubclass(type(value), Wrapper)
 
 
-def always(around: Around) -> Replace:
+def wrap_always(around: Around) -> Replace:
     """For hot paths, which work out for themselves whether they are active."""
     return lambda original, patch: Wrapper(original, around, patch)
 
 
-def request(around: Around) -> Replace:
+def wrap_unless_native(around: Around) -> Replace:
     """Used for every caller outside `native()`."""
     return lambda original, patch: Wrapper(original, around, patch, enabled=views.redirecting)
 
@@ -105,12 +106,12 @@ def _caller_is_legacy() -> bool:
     return views.frame_is_legacy(views.caller())
 
 
-def for_legacy(around: Around) -> Replace:
+def wrap_for_legacy(around: Around) -> Replace:
     """Used for legacy callers only, and not counted as a CUDA call."""
     return lambda original, patch: Wrapper(original, around, patch, enabled=_caller_is_legacy)
 
 
-def instead(function: Callable[..., Any]) -> Replace:
+def replace_for_legacy(function: Callable[..., Any]) -> Replace:
     """Legacy callers get `function`, which has CUDA's signature; native callers get the original."""
 
     def replace(original: Any, patch: Patch) -> Wrapper:
@@ -163,7 +164,7 @@ def converting(name: str, convert: Callable[[Any], Any], position: int | None = 
                 args, kwargs = with_argument(args, kwargs, place, name, converted)
             return wrapped(*args, **kwargs)
 
-        return request(around)(original, patch)
+        return wrap_unless_native(around)(original, patch)
 
     return replace
 
@@ -225,7 +226,7 @@ def stand_in(original: type, base: type, patch: Patch, **members: Any) -> type:
     return kind(original.__name__, (base,), {**names, "__module__": module, "_stands_for": original, **members})
 
 
-def class_instead(base: type) -> Replace:
+def class_for_legacy(base: type) -> Replace:
     """Legacy callers construct `base`; native callers construct the original."""
 
     def replace(original: type, patch: Patch) -> type:
@@ -273,10 +274,10 @@ class ModuleValue:
             vars(module)[self.name] = value
 
 
-def value_instead(legacy: Callable[[], Any]) -> Replace:
+def value_for_legacy(legacy: Callable[[], Any]) -> Replace:
     return lambda original, patch: ModuleValue(patch, legacy)
 
 
 def refuse(original: Any, patch: Patch) -> Any:
     """For a name whose record says unsupported: accounting for the call raises."""
-    return (class_instead(object) if isinstance(original, type) else instead(original))(original, patch)
+    return (class_for_legacy(object) if isinstance(original, type) else replace_for_legacy(original))(original, patch)

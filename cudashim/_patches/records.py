@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core import devices, state
 from .._core.registry import DIRECT, Patch, Support, SupportRule, if_offered
-from .._core.wrappers import Replace, instead
+from .._core.wrappers import Replace, replace_for_legacy
 
 if TYPE_CHECKING:
     from .._backends.base import Backend
@@ -37,7 +37,7 @@ class PublicNames:
         """Legacy callers get the decorated function in place of the one with its name."""
 
         def declare(function: _Function) -> _Function:
-            self.add(function.__name__, instead(function), support, **more)
+            self.add(function.__name__, replace_for_legacy(function), support, **more)
             return function
 
         return declare
@@ -45,7 +45,7 @@ class PublicNames:
     def forward(self, names: str, otherwise: Support, per_device: bool = False, default: Any = None) -> None:
         """The backend's function of the same name, or where it has none, `default`."""
         for name in names.split():
-            self.add(name, instead(_forwarder(name, per_device, default)), if_offered(name, otherwise))
+            self.add(name, replace_for_legacy(_forwarder(name, per_device, default)), if_offered(name, otherwise))
 
 
 def _forwarder(name: str, per_device: bool, default: Any) -> Callable[..., Any]:

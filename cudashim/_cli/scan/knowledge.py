@@ -9,14 +9,11 @@ from types import ModuleType
 
 from ..._backends import discovery
 from ..._backends.base import Backend
-from ..._core import views
+from ..._core import packages, views
 from ..._core.registry import Fidelity, Patch
 from .findings import Finding, cuda_package
 
-CUDA_PACKAGES = """apex amp_C bitsandbytes causal_conv1d cuda.bindings cuda.core cudf cuml cupy cupyx deep_gemm
-    diff_gaussian_rasterization flash_attn flash_attn_interface flashinfer GPUtil gpustat mamba_ssm numba.cuda
-    nvdiffrast nvidia nvidia_smi pycuda pynvml simple_knn tensorrt tinycudann torch_tensorrt transformer_engine
-    triton xformers""".split()
+CUDA_PACKAGES = [package.module for package in packages.TABLE if package.cuda_only]
 _FLOAT64 = ("torch.float64", "torch.double", "torch.complex128", "torch.cuda.DoubleTensor")
 
 

@@ -8,7 +8,7 @@ import torch
 
 from ..._core import state, usage
 from ..._core.registry import DIRECT, Patch, Support, emulated, ignored
-from ..._core.wrappers import Args, Kwargs, request
+from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -64,5 +64,5 @@ def _without_cuda_options(compiler: Any) -> Any:
 _COMPILE = Patch("torch:compile", support=_support)
 PATCHES = [
     _COMPILE,
-    Patch("torch:_TorchCompileInductorWrapper.__call__", request(_inductor_call)),
+    Patch("torch:_TorchCompileInductorWrapper.__call__", wrap_unless_native(_inductor_call)),
 ]

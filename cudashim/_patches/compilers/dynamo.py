@@ -15,7 +15,7 @@ import torch
 
 from ..._core import devices, ledger, state, views
 from ..._core.registry import Patch
-from ..._core.wrappers import Args, Kwargs, ModuleValue, StandInType, Wrapper, always, is_wrapper
+from ..._core.wrappers import Args, Kwargs, ModuleValue, StandInType, Wrapper, is_wrapper, wrap_always
 from ..cuda import amp, streams
 from ..tensors import legacy_types, reads
 
@@ -63,7 +63,7 @@ def _tensor_answer(show: Any) -> Any:
             return _build(args[0], show(devices.show(real)))
         return wrapped(*args, **kwargs)
 
-    return always(answer)
+    return wrap_always(answer)
 
 
 def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -276,9 +276,9 @@ _TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
 PATCHES = [
     Patch(f"{_TENSOR}.method_attr_device", _tensor_answer(lambda shown: shown)),
     Patch(f"{_TENSOR}.method_attr_is_cuda", _tensor_answer(lambda shown: True)),
-    Patch(f"{_TENSOR}.call_method", always(_tensor_method)),
-    Patch(f"{_TRANSLATOR}.call_function", always(_call_function)),
-    Patch(f"{_TRANSLATOR}._load_attr", always(_load_attribute)),
-    Patch("torch._dynamo.variables.builder:VariableBuilder._wrap", always(_wrap_value)),
+    Patch(f"{_TENSOR}.call_method", wrap_always(_tensor_method)),
+    Patch(f"{_TRANSLATOR}.call_function", wrap_always(_call_function)),
+    Patch(f"{_TRANSLATOR}._load_attr", wrap_always(_load_attribute)),
+    Patch("torch._dynamo.variables.builder:VariableBuilder._wrap", wrap_always(_wrap_value)),
     Patch("torch._dynamo.trace_rules:SKIP_DIRS", _skip_our_frames),
 ]

@@ -15,7 +15,7 @@ import torch
 
 from ..._core import devices, state, usage
 from ..._core.registry import Patch, emulated
-from ..._core.wrappers import Args, Kwargs, Wrapper, always, argument, request, with_argument
+from ..._core.wrappers import Args, Kwargs, Wrapper, argument, with_argument, wrap_always, wrap_unless_native
 from . import script_archive
 
 _HELPERS = """
@@ -196,14 +196,14 @@ def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
 _SCRIPT = Patch("torch.jit:script", support=emulated("runs a copy of the graph with its devices translated"))
 PATCHES = [
     _SCRIPT,
-    Patch("torch.jit._builtins:_find_builtin", always(_find_builtin)),
-    Patch("torch.jit._trace:_check_trace", request(_check_trace)),
-    Patch("torch.jit._serialization:load", request(_load), aliases=("torch.jit",)),
-    Patch("torch._C:ScriptFunction.__call__", request(_call)),
-    Patch("torch._C:ScriptMethod.__call__", request(_call)),
+    Patch("torch.jit._builtins:_find_builtin", wrap_always(_find_builtin)),
+    Patch("torch.jit._trace:_check_trace", wrap_unless_native(_check_trace)),
+    Patch("torch.jit._serialization:load", wrap_unless_native(_load), aliases=("torch.jit",)),
+    Patch("torch._C:ScriptFunction.__call__", wrap_unless_native(_call)),
+    Patch("torch._C:ScriptMethod.__call__", wrap_unless_native(_call)),
 ]
 for _class in ("ScriptFunction", "ScriptModule"):
     PATCHES += [
-        Patch(f"torch._C:{_class}.save", request(_save)),
-        Patch(f"torch._C:{_class}.save_to_buffer", request(_save_to_buffer)),
+        Patch(f"torch._C:{_class}.save", wrap_unless_native(_save)),
+        Patch(f"torch._C:{_class}.save_to_buffer", wrap_unless_native(_save_to_buffer)),
     ]

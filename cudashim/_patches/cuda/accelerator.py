@@ -11,7 +11,7 @@ import torch
 from ..._backends.cpu import sides
 from ..._core import devices, state, views
 from ..._core.registry import Patch
-from ..._core.wrappers import Args, Kwargs, Wrapper, argument, converting, for_legacy, instead
+from ..._core.wrappers import Args, Kwargs, Wrapper, argument, converting, replace_for_legacy, wrap_for_legacy
 from ..records import PublicNames
 from . import device, memory, randomness, streams
 
@@ -36,17 +36,17 @@ def _set_device_index(index: Any, /) -> None:
 
 
 def _by_index(function: Any) -> Any:
-    return instead(lambda device_index=None: function(device_index))
+    return replace_for_legacy(lambda device_index=None: function(device_index))
 
 
-accelerator.add("is_available", instead(device.is_available), constant=True)
-accelerator.add("device_count", instead(device.device_count), constant=True)
-accelerator.add("current_device_index current_device_idx", instead(device.current_device), constant=True)
-accelerator.add("set_device_index set_device_idx", instead(_set_device_index))
-accelerator.add("synchronize", instead(device.synchronize))
-accelerator.add("current_stream", instead(streams.current_stream))
-accelerator.add("set_stream", instead(streams.set_stream))
-accelerator_memory.add("empty_cache", instead(memory.empty_cache), memory.CACHE)
+accelerator.add("is_available", replace_for_legacy(device.is_available), constant=True)
+accelerator.add("device_count", replace_for_legacy(device.device_count), constant=True)
+accelerator.add("current_device_index current_device_idx", replace_for_legacy(device.current_device), constant=True)
+accelerator.add("set_device_index set_device_idx", replace_for_legacy(_set_device_index))
+accelerator.add("synchronize", replace_for_legacy(device.synchronize))
+accelerator.add("current_stream", replace_for_legacy(streams.current_stream))
+accelerator.add("set_stream", replace_for_legacy(streams.set_stream))
+accelerator_memory.add("empty_cache", replace_for_legacy(memory.empty_cache), memory.CACHE)
 accelerator_memory.add("get_memory_info", _by_index(memory.mem_get_info), memory.INFO)
 for _function in (memory.memory_allocated, memory.memory_reserved, memory.memory_stats, memory.reset_peak_memory_stats):
     accelerator_memory.add(_function.__name__, _by_index(_function), memory.counters)
@@ -61,7 +61,7 @@ for _name in (
     "manual_seed",
     "manual_seed_all",
 ):
-    accelerator_random.add(_name, instead(getattr(randomness, _name)))
+    accelerator_random.add(_name, replace_for_legacy(getattr(randomness, _name)))
 
 
 def _index_enter(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
@@ -90,14 +90,14 @@ def _rename_spelled(device: Any) -> Any:
 
 
 PATCHES += [
-    Patch("torch:get_device_module", for_legacy(_get_device_module)),
+    Patch("torch:get_device_module", wrap_for_legacy(_get_device_module)),
     Patch(
         "torch.accelerator._utils:_get_device_index",
         converting("device", _rename_spelled),
         aliases=("torch.accelerator", "torch.accelerator.memory"),
     ),
-    Patch("torch.accelerator:device_index.__enter__", for_legacy(_index_enter), optional=True),
-    Patch("torch.accelerator:device_index.__exit__", for_legacy(_index_exit), optional=True),
+    Patch("torch.accelerator:device_index.__enter__", wrap_for_legacy(_index_enter), optional=True),
+    Patch("torch.accelerator:device_index.__exit__", wrap_for_legacy(_index_exit), optional=True),
 ]
 
 

@@ -8,7 +8,16 @@ import torch
 
 from ..._core import devices, state, usage, views
 from ..._core.registry import Patch, unsupported
-from ..._core.wrappers import Args, Kwargs, always, argument, converting, instead, request, with_argument
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    argument,
+    converting,
+    replace_for_legacy,
+    with_argument,
+    wrap_always,
+    wrap_unless_native,
+)
 from ..records import PublicNames
 
 _is_enabled, _get_dtype, _set_dtype = torch.is_autocast_enabled, torch.get_autocast_dtype, torch.set_autocast_dtype
@@ -136,26 +145,26 @@ _SCALER = Patch("torch.amp.grad_scaler:GradScaler", aliases=("torch.amp",))
 PATCHES = [
     _AUTOCAST,
     _SCALER,
-    Patch("torch.amp.autocast_mode:autocast.__init__", request(_autocast_init)),
-    Patch("torch.amp.autocast_mode:autocast.__enter__", always(_autocast_enter)),
-    Patch("torch.amp.autocast_mode:autocast.__exit__", always(_autocast_exit)),
+    Patch("torch.amp.autocast_mode:autocast.__init__", wrap_unless_native(_autocast_init)),
+    Patch("torch.amp.autocast_mode:autocast.__enter__", wrap_always(_autocast_enter)),
+    Patch("torch.amp.autocast_mode:autocast.__exit__", wrap_always(_autocast_exit)),
     Patch("torch.amp.autocast_mode:custom_fwd", converting("device_type", _autocast_type), aliases=("torch.amp",)),
     Patch("torch.amp.autocast_mode:custom_bwd", converting("device_type", _autocast_type), aliases=("torch.amp",)),
-    Patch("torch.amp.grad_scaler:GradScaler.__init__", request(_scaler_init)),
-    Patch("torch.amp.grad_scaler:GradScaler.__getstate__", request(_scaler_getstate)),
-    Patch("torch.amp.grad_scaler:GradScaler.__setstate__", request(_scaler_setstate)),
-    Patch("torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__", request(_scaler_init)),
+    Patch("torch.amp.grad_scaler:GradScaler.__init__", wrap_unless_native(_scaler_init)),
+    Patch("torch.amp.grad_scaler:GradScaler.__getstate__", wrap_unless_native(_scaler_getstate)),
+    Patch("torch.amp.grad_scaler:GradScaler.__setstate__", wrap_unless_native(_scaler_setstate)),
+    Patch("torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__", wrap_unless_native(_scaler_init)),
 ]
 top = PublicNames(PATCHES, "torch")
-top.add("is_autocast_enabled", instead(_is_autocast_enabled), constant=True)
-top.add("get_autocast_dtype get_autocast_gpu_dtype", instead(_get_autocast_dtype), constant=True)
-top.add("set_autocast_enabled", instead(_set_autocast_enabled))
-top.add("set_autocast_dtype", instead(_set_autocast_dtype))
-top.add("set_autocast_gpu_dtype", instead(lambda dtype: _set_autocast_dtype("cuda", dtype)))
+top.add("is_autocast_enabled", replace_for_legacy(_is_autocast_enabled), constant=True)
+top.add("get_autocast_dtype get_autocast_gpu_dtype", replace_for_legacy(_get_autocast_dtype), constant=True)
+top.add("set_autocast_enabled", replace_for_legacy(_set_autocast_enabled))
+top.add("set_autocast_dtype", replace_for_legacy(_set_autocast_dtype))
+top.add("set_autocast_gpu_dtype", replace_for_legacy(lambda dtype: _set_autocast_dtype("cuda", dtype)))
 
 # These pass "cuda" on to torch.amp, so they work as they are.
 PublicNames(PATCHES, "torch.cuda.amp.autocast_mode", "torch.cuda.amp").add("autocast custom_fwd custom_bwd", None)
 PublicNames(PATCHES, "torch.cuda.amp.grad_scaler", "torch.cuda.amp").add("GradScaler", None)
 PublicNames(PATCHES, "torch.cuda.amp.common", "torch.cuda.amp").add(
-    "amp_definitely_not_available", instead(lambda: _device_type() == "cuda")
+    "amp_definitely_not_available", replace_for_legacy(lambda: _device_type() == "cuda")
 )

@@ -10,7 +10,7 @@ from typing import Any
 from ..._core import usage
 from ..._core.errors import UnsupportedError
 from ..._core.registry import Patch, ignored, unsupported
-from ..._core.wrappers import Args, Kwargs, argument, for_legacy, instead, refuse, request
+from ..._core.wrappers import Args, Kwargs, argument, refuse, replace_for_legacy, wrap_for_legacy, wrap_unless_native
 from ..records import PublicNames
 
 PATCHES: list[Patch] = []
@@ -69,8 +69,8 @@ def _check_error(res: int) -> None:
 
 
 cuda = PublicNames(PATCHES, "torch.cuda")
-cuda.add("cudart", instead(_Runtime), ignored("the profiler signals do nothing, and other calls raise"))
-cuda.add("check_error", instead(_check_error))
+cuda.add("cudart", replace_for_legacy(_Runtime), ignored("the profiler signals do nothing, and other calls raise"))
+cuda.add("check_error", replace_for_legacy(_check_error))
 cuda.add("CudaError DeferredCudaCallError OutOfMemoryError AcceleratorError cudaStatus", None)
 cuda.add("_compile_kernel", refuse, _KERNEL)
 PublicNames(PATCHES, "torch.cuda.jiterator").add("_create_jit_fn _create_multi_output_jit_fn", refuse, _KERNEL)
@@ -97,7 +97,7 @@ for _module, _probe in (
     ("graph_annotations", "is_available"),
     ("green_contexts", "is_localization_supported"),
 ):
-    PublicNames(PATCHES, f"torch.cuda.{_module}").add(_probe, instead(lambda *args, **kwargs: False))
+    PublicNames(PATCHES, f"torch.cuda.{_module}").add(_probe, replace_for_legacy(lambda *args, **kwargs: False))
 PublicNames(PATCHES, "torch.cuda.gds").add("GdsFile gds_register_buffer gds_deregister_buffer", refuse, _FEATURE)
 PublicNames(PATCHES, "torch.cuda.nccl").add(
     "all_gather all_reduce broadcast reduce reduce_scatter",
@@ -110,12 +110,12 @@ tunable.add(
     """enable tuning_enable record_untuned_enable set_filename set_max_tuning_duration set_max_tuning_iterations
     set_numerical_check_tolerances set_rotating_buffer_size write_file_on_exit wildcard_fallback_enable
     set_cublaslt_requested_algo_count""",
-    instead(lambda *args, **kwargs: None),
+    replace_for_legacy(lambda *args, **kwargs: None),
     _TUNING,
 )
 tunable.add(
     "is_enabled tuning_is_enabled record_untuned_is_enabled wildcard_fallback_is_enabled",
-    instead(lambda: False),
+    replace_for_legacy(lambda: False),
     _TUNING,
 )
 tunable.add(
@@ -126,10 +126,14 @@ tunable.add(
     unsupported("TunableOp tunes CUDA's matrix kernels"),
 )
 PATCHES += [
-    Patch("torch.utils.cpp_extension:load", for_legacy(_load)),
-    Patch("torch.utils.cpp_extension:load_inline", for_legacy(_load_inline)),
-    Patch("torch.utils.cpp_extension:CUDAExtension", for_legacy(lambda *call: _refuse_build("CUDAExtension")), _KERNEL),
-    Patch("triton.runtime.driver:_create_driver", request(_triton_driver), optional=True),
+    Patch("torch.utils.cpp_extension:load", wrap_for_legacy(_load)),
+    Patch("torch.utils.cpp_extension:load_inline", wrap_for_legacy(_load_inline)),
+    Patch(
+        "torch.utils.cpp_extension:CUDAExtension",
+        wrap_for_legacy(lambda *call: _refuse_build("CUDAExtension")),
+        _KERNEL,
+    ),
+    Patch("triton.runtime.driver:_create_driver", wrap_unless_native(_triton_driver), optional=True),
 ]
 
 

@@ -8,7 +8,7 @@ import torch
 
 from ..._core import devices, state, usage
 from ..._core.registry import Patch, if_offered, nominal
-from ..._core.wrappers import Args, Kwargs, always, argument, instead, request
+from ..._core.wrappers import Args, Kwargs, argument, replace_for_legacy, wrap_always, wrap_unless_native
 from ..records import PublicNames, on_host
 from ..tensors import legacy_types
 
@@ -102,12 +102,14 @@ _DEVICE_CONTEXT = Patch("torch.cuda:device")
 cuda.add("device_of", None)
 PATCHES += [
     _DEVICE_CONTEXT,
-    Patch("torch.cuda:device.__init__", request(_context_init)),
-    Patch("torch.cuda:device.__enter__", always(_context_enter)),
-    Patch("torch.cuda:device.__exit__", always(_context_exit)),
-    Patch("torch.cuda:device_of.__init__", request(_device_of_init)),
-    Patch("torch.cuda:_lazy_init", instead(init)),
+    Patch("torch.cuda:device.__init__", wrap_unless_native(_context_init)),
+    Patch("torch.cuda:device.__enter__", wrap_always(_context_enter)),
+    Patch("torch.cuda:device.__exit__", wrap_always(_context_exit)),
+    Patch("torch.cuda:device_of.__init__", wrap_unless_native(_device_of_init)),
+    Patch("torch.cuda:_lazy_init", replace_for_legacy(init)),
     # Private, but copied code for parallel layers imports them.
-    Patch("torch._utils:_get_current_device_index", request(lambda *call: current_device()), only_if=on_host),
-    Patch("torch._utils:_get_all_device_indices", instead(lambda: list(range(device_count())))),
+    Patch(
+        "torch._utils:_get_current_device_index", wrap_unless_native(lambda *call: current_device()), only_if=on_host
+    ),
+    Patch("torch._utils:_get_all_device_indices", replace_for_legacy(lambda: list(range(device_count())))),
 ]

@@ -9,7 +9,7 @@ import torch
 
 from ..._core import state, usage
 from ..._core.registry import DIRECT, Patch, Support, emulated, unsupported
-from ..._core.wrappers import Args, Kwargs, class_instead, request
+from ..._core.wrappers import Args, Kwargs, class_for_legacy, wrap_unless_native
 from ..records import PublicNames
 from . import streams
 from .graph_recording import Recording
@@ -119,13 +119,13 @@ def _capturable_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
     return [*wrapped(*args, **kwargs), state.bound().device_type]
 
 
-cuda.add("CUDAGraph", class_instead(CUDAGraph), _capture_support)
-cuda.add("graph", class_instead(graph), _capture_support)
+cuda.add("CUDAGraph", class_for_legacy(CUDAGraph), _capture_support)
+cuda.add("graph", class_for_legacy(graph), _capture_support)
 _OPTIMIZERS = "adadelta adam adamax adamw asgd nadam radam rmsprop rprop"
 PATCHES.append(
     Patch(
         "torch.optim.optimizer:_get_capturable_supported_devices",
-        request(_capturable_devices),
+        wrap_unless_native(_capturable_devices),
         aliases=tuple(f"torch.optim.{name}" for name in _OPTIMIZERS.split()),
         only_if=lambda backend: (
             not _has_own(backend) and backend.device_type != torch._C._get_privateuse1_backend_name()

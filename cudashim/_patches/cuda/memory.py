@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._core import devices, ledger, state, usage, views
 from ..._core.registry import DIRECT, Patch, Support, degraded, emulated, if_offered, ignored, nominal, unsupported
-from ..._core.wrappers import instead, refuse
+from ..._core.wrappers import refuse, replace_for_legacy
 from ..records import PublicNames
 
 if TYPE_CHECKING:
@@ -159,17 +159,19 @@ def _no_effect(*args: Any, **kwargs: Any) -> Iterator[None]:
 
 
 _HINT = ignored("a setting of CUDA's allocator")
-cuda.add("memory_cached", instead(memory_reserved), counters)
-cuda.add("max_memory_cached", instead(max_memory_reserved), peaks)
-cuda.add("reset_max_memory_allocated reset_max_memory_cached", instead(reset_peak_memory_stats))
+cuda.add("memory_cached", replace_for_legacy(memory_reserved), counters)
+cuda.add("max_memory_cached", replace_for_legacy(max_memory_reserved), peaks)
+cuda.add("reset_max_memory_allocated reset_max_memory_cached", replace_for_legacy(reset_peak_memory_stats))
 cuda.forward("reset_accumulated_memory_stats", ignored("the backend keeps no totals"), per_device=True)
 cuda.forward("host_memory_stats host_memory_stats_as_nested_dict", _NOT_KEPT)
 cuda.forward("reset_accumulated_host_memory_stats reset_peak_host_memory_stats", ignored("the backend keeps none"))
 cuda.forward("get_allocator_backend", nominal("answered 'native'"), default="native")
 cuda.add(
-    "caching_allocator_enable _set_allocator_settings _record_memory_history", instead(lambda *a, **k: None), _HINT
+    "caching_allocator_enable _set_allocator_settings _record_memory_history",
+    replace_for_legacy(lambda *a, **k: None),
+    _HINT,
 )
-cuda.add("caching_allocator_disabled", instead(_no_effect), _HINT)
+cuda.add("caching_allocator_disabled", replace_for_legacy(_no_effect), _HINT)
 cuda.add(
     """caching_allocator_alloc caching_allocator_delete CUDAPluggableAllocator change_current_allocator MemPool
     MemPoolContext use_mem_pool _dump_snapshot _snapshot""",

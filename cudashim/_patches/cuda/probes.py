@@ -8,7 +8,7 @@ import torch
 
 from ..._core import devices, state
 from ..._core.registry import Patch, nominal, unsupported
-from ..._core.wrappers import instead, refuse, value_instead
+from ..._core.wrappers import refuse, replace_for_legacy, value_for_legacy
 from ..records import PublicNames
 
 CUDA_VERSION = "12.4"
@@ -97,7 +97,7 @@ def get_gencode_flags() -> str:
 
 
 def _answer(value: Any) -> Any:
-    return instead(lambda *args, **kwargs: value)
+    return replace_for_legacy(lambda *args, **kwargs: value)
 
 
 _NO_SENSOR = unsupported("it reads NVIDIA's NVML, and the backend offers no such figure")
@@ -106,8 +106,10 @@ cuda.forward(
 )
 PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add("list_gpu_processes", refuse, _NO_SENSOR)
 cuda.add("has_half has_magma", None, nominal("describes this build of torch"))
-PublicNames(PATCHES, "torch.version").add("cuda", value_instead(lambda: CUDA_VERSION), nominal(f"says {CUDA_VERSION}"))
-PublicNames(PATCHES, "torch.version").add("hip", value_instead(lambda: None))
+PublicNames(PATCHES, "torch.version").add(
+    "cuda", value_for_legacy(lambda: CUDA_VERSION), nominal(f"says {CUDA_VERSION}")
+)
+PublicNames(PATCHES, "torch.version").add("hip", value_for_legacy(lambda: None))
 PublicNames(PATCHES, "torch.cuda.nccl").add("version", _answer(NCCL_VERSION), nominal("says 2.21.5"))
 PublicNames(PATCHES, "torch.backends.cuda").add("is_built", _answer(True), nominal("answered True"), constant=True)
 cudnn = PublicNames(PATCHES, "torch.backends.cudnn")

@@ -14,7 +14,15 @@ from torch.profiler import ProfilerActivity
 from ..._backends.base import below_torch
 from ..._core import state, usage
 from ..._core.registry import DIRECT, Patch, Support, degraded, emulated, ignored
-from ..._core.wrappers import Args, Kwargs, argument, for_legacy, instead, request, with_argument
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    argument,
+    replace_for_legacy,
+    with_argument,
+    wrap_for_legacy,
+    wrap_unless_native,
+)
 from ..records import PublicNames
 
 if TYPE_CHECKING:
@@ -139,16 +147,20 @@ def _emit_nvtx_init(wrapped: Any, emitter: Any, args: Args, kwargs: Kwargs) -> N
 
 _NSIGHT = ignored("it signals NVIDIA's Nsight")
 _PROFILE = Patch("torch.profiler:ProfilerActivity.CUDA", support=_profiling)
-nvtx.add("range", instead(_range), _markers)
-PublicNames(PATCHES, "torch.cuda.profiler").add("init start stop", instead(lambda *args, **kwargs: None), _NSIGHT)
-PublicNames(PATCHES, "torch.cuda.profiler").add("profile", instead(contextlib.nullcontext), _NSIGHT)
+nvtx.add("range", replace_for_legacy(_range), _markers)
+PublicNames(PATCHES, "torch.cuda.profiler").add(
+    "init start stop", replace_for_legacy(lambda *args, **kwargs: None), _NSIGHT
+)
+PublicNames(PATCHES, "torch.cuda.profiler").add("profile", replace_for_legacy(contextlib.nullcontext), _NSIGHT)
 PATCHES += [
     _PROFILE,
-    Patch("torch.profiler.profiler:profile.__init__", request(_profile_init)),
+    Patch("torch.profiler.profiler:profile.__init__", wrap_unless_native(_profile_init)),
     Patch(
-        "torch.profiler.profiler:supported_activities", for_legacy(_supported_activities), aliases=("torch.profiler",)
+        "torch.profiler.profiler:supported_activities",
+        wrap_for_legacy(_supported_activities),
+        aliases=("torch.profiler",),
     ),
-    Patch("torch.autograd.profiler:profile.__init__", request(_autograd_profile_init)),
-    Patch("torch.autograd.profiler:emit_nvtx.__init__", request(_emit_nvtx_init), _NSIGHT),
-    Patch("torch.autograd.profiler_util:EventList.table", request(_table)),
+    Patch("torch.autograd.profiler:profile.__init__", wrap_unless_native(_autograd_profile_init)),
+    Patch("torch.autograd.profiler:emit_nvtx.__init__", wrap_unless_native(_emit_nvtx_init), _NSIGHT),
+    Patch("torch.autograd.profiler_util:EventList.table", wrap_unless_native(_table)),
 ]

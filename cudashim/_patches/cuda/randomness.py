@@ -13,7 +13,17 @@ import torch
 from ..._backends.cpu import generators, sides
 from ..._core import devices, ledger, state, usage, views
 from ..._core.registry import DIRECT, Patch, Support, emulated, if_offered, unsupported
-from ..._core.wrappers import Args, Kwargs, Wrapper, argument, for_legacy, instead, request, stand_in, value_instead
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    Wrapper,
+    argument,
+    replace_for_legacy,
+    stand_in,
+    value_for_legacy,
+    wrap_for_legacy,
+    wrap_unless_native,
+)
 from ..records import PublicNames, on_host
 
 if TYPE_CHECKING:
@@ -63,7 +73,7 @@ def _manual_seed_all(original: Any, patch: Patch) -> Wrapper:
             _unseen_seed = None if hasattr(torch, torch._C._get_privateuse1_backend_name()) else seed
         return for_program(*args, **kwargs) if views.frame_is_legacy(views.caller()) else wrapped(*args, **kwargs)
 
-    for_program = instead(manual_seed_all)(original, patch)._self_legacy
+    for_program = replace_for_legacy(manual_seed_all)(original, patch)._self_legacy
     return Wrapper(original, call, patch, for_program)
 
 
@@ -248,10 +258,12 @@ def _checkpoint_forward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
 
 
 cuda.add("manual_seed_all", _manual_seed_all, _seeding)
-PublicNames(PATCHES, "torch.cuda").add("default_generators", value_instead(_default_generators))
+PublicNames(PATCHES, "torch.cuda").add("default_generators", value_for_legacy(_default_generators))
 PATCHES += [
     Patch("torch._C:Generator", _generator_class, aliases=("torch",)),
-    Patch("torch.random:fork_rng", for_legacy(_fork_rng)),
-    Patch("torch.utils.checkpoint:_CheckpointFrame.__init__", request(_checkpoint_frame), only_if=on_host),
-    Patch("torch.utils.checkpoint:CheckpointFunction.forward", request(_checkpoint_forward), only_if=on_host),
+    Patch("torch.random:fork_rng", wrap_for_legacy(_fork_rng)),
+    Patch("torch.utils.checkpoint:_CheckpointFrame.__init__", wrap_unless_native(_checkpoint_frame), only_if=on_host),
+    Patch(
+        "torch.utils.checkpoint:CheckpointFunction.forward", wrap_unless_native(_checkpoint_forward), only_if=on_host
+    ),
 ]

@@ -12,7 +12,7 @@ import torch
 from ..._backends.cpu import sides
 from ..._core import devices, state, usage, views
 from ..._core.registry import Patch, emulated, if_offered, ignored, unsupported
-from ..._core.wrappers import Args, Kwargs, always, argument, class_instead, refuse, stand_in, with_argument
+from ..._core.wrappers import Args, Kwargs, argument, class_for_legacy, refuse, stand_in, with_argument, wrap_always
 from ..records import PublicNames
 
 PATCHES: list[Patch] = []
@@ -289,15 +289,15 @@ def _generic_class(make_for_legacy: Any) -> Any:
 
 _RAW_HANDLE = unsupported("a raw CUDA handle means nothing to this device")
 classes = PublicNames(PATCHES, "torch.cuda.streams", "torch.cuda")
-classes.add("Stream", class_instead(Stream), STREAMS)
-classes.add("Event", class_instead(Event), EVENTS)
+classes.add("Stream", class_for_legacy(Stream), STREAMS)
+classes.add("Event", class_for_legacy(Event), EVENTS)
 classes.add("ExternalStream", refuse, _RAW_HANDLE)
-cuda.add("StreamContext", class_instead(StreamContext), STREAMS)
+cuda.add("StreamContext", class_for_legacy(StreamContext), STREAMS)
 cuda.add("get_stream_from_external current_blas_handle current_solver_handle", refuse, _RAW_HANDLE)
 cuda.forward("set_sync_debug_mode", ignored("the backend does not report implicit waits"))
 cuda.forward("get_sync_debug_mode", ignored("the backend does not report implicit waits"), default=0)
 PATCHES += [
-    Patch("torch:Tensor.record_stream", always(_record_stream), STREAMS),
+    Patch("torch:Tensor.record_stream", wrap_always(_record_stream), STREAMS),
     Patch("torch:Stream", _generic_class(lambda device, a, k: new_stream(device, *a, **k))),
     Patch("torch:Event", _generic_class(lambda device, a, k: new_event(**k))),
 ]

@@ -7,7 +7,7 @@ from typing import Any
 from ..._backends.base import below_torch
 from ..._core import state, usage, views
 from ..._core.registry import DIRECT, Patch, SupportRule, emulated, ignored
-from ..._core.wrappers import Args, Kwargs, Wrapper, instead, request
+from ..._core.wrappers import Args, Kwargs, Wrapper, replace_for_legacy, wrap_unless_native
 from ..records import PublicNames
 
 _math_wanted = True
@@ -72,7 +72,7 @@ PATCHES = [
     _ATTENTION,
     Patch("torch.backends.cuda:cuBLASModule.__setattr__", _matmul_setattr),
     Patch("torch:set_float32_matmul_precision", _matmul_precision, _switch_support("matmul_tf32")),
-    Patch("torch._C:_set_sdp_use_math", request(_use_math_attention)),
+    Patch("torch._C:_set_sdp_use_math", wrap_unless_native(_use_math_attention)),
 ]
 for _flag, _switch in (("allow_tf32", "conv_tf32"), ("deterministic", "deterministic"), ("benchmark", "benchmark")):
     _record = Patch(f"torch.backends.cudnn:{_flag}", support=_switch_support(_switch))
@@ -80,7 +80,9 @@ for _flag, _switch in (("allow_tf32", "conv_tf32"), ("deterministic", "determini
     PATCHES += [_record, Patch(f"torch.backends.cudnn:CudnnModule.{_flag}", _replace)]
 
 cuda = PublicNames(PATCHES, "torch.backends.cuda")
-cuda.add("math_sdp_enabled", instead(lambda: _math_wanted))
+cuda.add("math_sdp_enabled", replace_for_legacy(lambda: _math_wanted))
 cuda.add(
-    "preferred_blas_library preferred_linalg_library", instead(lambda backend=None: backend), ignored("a CUDA library")
+    "preferred_blas_library preferred_linalg_library",
+    replace_for_legacy(lambda backend=None: backend),
+    ignored("a CUDA library"),
 )

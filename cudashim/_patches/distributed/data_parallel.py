@@ -14,7 +14,7 @@ from torch._utils import ExceptionWrapper
 from ..._backends.cpu import sides
 from ..._core import devices, state, usage
 from ..._core.registry import Patch, emulated
-from ..._core.wrappers import Args, Kwargs, Replace, request
+from ..._core.wrappers import Args, Kwargs, Replace, wrap_unless_native
 from ..cuda import amp, streams
 from ..tensors import legacy_types
 
@@ -174,7 +174,7 @@ def data_parallel(
 
 
 def _for_everyone(function: Callable[..., Any]) -> Replace:
-    return request(lambda wrapped, instance, args, kwargs: function(*args, **kwargs))
+    return wrap_unless_native(lambda wrapped, instance, args, kwargs: function(*args, **kwargs))
 
 
 _PARALLEL = "torch.nn.parallel"
@@ -195,6 +195,6 @@ PATCHES = [
         (_PARALLEL, f"{_PARALLEL}.data_parallel"),
     ),
     Patch(f"{_PARALLEL}.data_parallel:data_parallel", _for_everyone(data_parallel), _BY_COPIES, (_PARALLEL,)),
-    Patch("torch.nn:DataParallel.__init__", request(_init)),
-    Patch("torch.nn:DataParallel.__setstate__", request(_setstate)),
+    Patch("torch.nn:DataParallel.__init__", wrap_unless_native(_init)),
+    Patch("torch.nn:DataParallel.__setstate__", wrap_unless_native(_setstate)),
 ]

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from ..._core import state
 from ..._core.registry import Patch
-from ..._core.wrappers import Args, Kwargs, request
+from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 from ..cuda import device, streams
 
 _WHERE_MISSING = {
@@ -50,6 +50,8 @@ _HOLDERS = (
     *(f"torch.distributed.fsdp._fully_shard._fsdp_{name}" for name in ("collectives", "init", "param_group", "state")),
     "torch.distributed.tensor._random",
 )
-PATCHES = [Patch("torch.distributed.device_mesh:_get_device_handle", request(_get_device_handle), aliases=_HOLDERS)]
+PATCHES = [
+    Patch("torch.distributed.device_mesh:_get_device_handle", wrap_unless_native(_get_device_handle), aliases=_HOLDERS)
+]
 if not dist.is_available():
     PATCHES = []

@@ -19,12 +19,12 @@ from ..._core.wrappers import (
     Kwargs,
     argument,
     converting,
-    for_legacy,
-    instead,
     parameter_of,
-    request,
+    replace_for_legacy,
     shown_property,
     with_argument,
+    wrap_for_legacy,
+    wrap_unless_native,
 )
 from ..records import on_host
 
@@ -113,7 +113,7 @@ def _group_maker(is_default: bool) -> Any:
                     _asked_for[group] = str(asked).lower()
             return result
 
-        return request(make)(original, patch)
+        return wrap_unless_native(make)(original, patch)
 
     return replace
 
@@ -241,27 +241,33 @@ PATCHES = [
         Patch(f"{_C10D}:{name}", _group_maker(is_default=False), _support, _PUBLIC)
         for name in ("new_group", "new_subgroups", "new_subgroups_by_enumeration")
     ),
-    Patch(f"{_C10D}:get_backend", for_legacy(_get_backend), aliases=_PUBLIC),
-    Patch(f"{_C10D}:get_backend_config", for_legacy(lambda f, _, a, k: _shown_libraries(f(*a, **k))), aliases=_PUBLIC),
-    Patch(f"{_C10D}:is_nccl_available", instead(lambda: True), nominal("answered True"), _PUBLIC, constant=True),
-    Patch(f"{_C10D}:is_backend_available", for_legacy(_is_backend_available), aliases=_PUBLIC),
-    Patch(f"{_C10D}:get_default_backend_for_device", for_legacy(_default_backend_for), aliases=_PUBLIC, optional=True),
-    Patch(f"{_C10D}:barrier", request(_barrier), aliases=_PUBLIC, only_if=_hides_indices),
+    Patch(f"{_C10D}:get_backend", wrap_for_legacy(_get_backend), aliases=_PUBLIC),
+    Patch(
+        f"{_C10D}:get_backend_config", wrap_for_legacy(lambda f, _, a, k: _shown_libraries(f(*a, **k))), aliases=_PUBLIC
+    ),
+    Patch(
+        f"{_C10D}:is_nccl_available", replace_for_legacy(lambda: True), nominal("answered True"), _PUBLIC, constant=True
+    ),
+    Patch(f"{_C10D}:is_backend_available", wrap_for_legacy(_is_backend_available), aliases=_PUBLIC),
+    Patch(
+        f"{_C10D}:get_default_backend_for_device", wrap_for_legacy(_default_backend_for), aliases=_PUBLIC, optional=True
+    ),
+    Patch(f"{_C10D}:barrier", wrap_unless_native(_barrier), aliases=_PUBLIC, only_if=_hides_indices),
     *(
-        Patch(f"{_C10D}:{name}", for_legacy(_flattening), aliases=_PUBLIC, only_if=on_host, optional=True)
+        Patch(f"{_C10D}:{name}", wrap_for_legacy(_flattening), aliases=_PUBLIC, only_if=on_host, optional=True)
         for name in ("all_gather_into_tensor", "reduce_scatter_tensor", "all_gather_single", "reduce_scatter_single")
     ),
     *(
-        Patch(f"{_C10D}:{name}", request(_averaging), aliases=_PUBLIC, before="2.9")
+        Patch(f"{_C10D}:{name}", wrap_unless_native(_averaging), aliases=_PUBLIC, before="2.9")
         for name in ("all_reduce", "reduce_scatter_tensor")
     ),
     Patch(f"{_MESH}:init_device_mesh", converting("device_type", devices.rename_type), aliases=_PUBLIC),
     Patch(f"{_MESH}:DeviceMesh.__init__", converting("device_type", devices.rename_type)),
     Patch(f"{_MESH}:DeviceMesh.device_type", shown_property(_shown_type)),
     Patch(f"{_DDP}.device", shown_property(devices.show)),
-    Patch(f"{_DDP}.__init__", request(_ddp_init), only_if=_hides_indices),
-    Patch(f"{_DDP}._passing_sync_batchnorm_handle", request(lambda *call: None), only_if=on_host),
-    Patch("torch.nn:SyncBatchNorm.forward", request(_sync_batch_norm), only_if=_lacks_sync_kernels),
+    Patch(f"{_DDP}.__init__", wrap_unless_native(_ddp_init), only_if=_hides_indices),
+    Patch(f"{_DDP}._passing_sync_batchnorm_handle", wrap_unless_native(lambda *call: None), only_if=on_host),
+    Patch("torch.nn:SyncBatchNorm.forward", wrap_unless_native(_sync_batch_norm), only_if=_lacks_sync_kernels),
     Patch(
         "torch.distributed.fsdp.fully_sharded_data_parallel:FullyShardedDataParallel.__init__",
         converting("device_id", _fsdp_device),

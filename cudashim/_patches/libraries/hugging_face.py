@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._backends import discovery
-from ..._core import devices, ledger, state, views
+from ..._core import devices, ledger, packages, state, views
 from ..._core.errors import BackendError
 from ..._core.registry import Patch, ignored
-from ..._core.wrappers import Args, Kwargs, Replace, converting, parameter_of, request, shown_property
+from ..._core.wrappers import Args, Kwargs, Replace, converting, parameter_of, shown_property, wrap_unless_native
 from ..tensors import serialization
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
 
 # The versions that these records are written for. Outside them, a library gets none.
-_VERSIONS = {"transformers": ("4.40", "6"), "accelerate": ("1.0", "2"), "diffusers": ("0.30", "1")}
+_VERSIONS = {package.module: package.versions for package in packages.TABLE if package.versions}
 _DEVICE_PARAMETERS = ("device", "device_map", "execution_device", "map_location", "onload_device")
 
 
@@ -76,7 +76,7 @@ def _saving_state_as_cuda(key: str) -> Replace:
         with serialization.renaming_key(key.format(state.bound().device_type), key.format("cuda")):
             return wrapped(*args, **kwargs)
 
-    return request(save)
+    return wrap_unless_native(save)
 
 
 def _under_both_names(saved: Any, key: str) -> Any:
@@ -135,7 +135,7 @@ def _reads(target: str, holds_cuda_on_host: bool = False) -> Patch:
     return _record(target, shown_property(_shown), when=crosses)
 
 
-_TAKES = request(_take_devices)
+_TAKES = wrap_unless_native(_take_devices)
 _HOST_MAP = converting("device_map", _map_on_host)
 PATCHES = [
     *(Patch(f"{package}:__name__", _choose_view) for package in _VERSIONS),
@@ -156,7 +156,9 @@ PATCHES = [
     _record("transformers.pipelines.base:Pipeline.__init__", _TAKES),
     _record("transformers.trainer:Trainer._save_rng_state", _saving_state_as_cuda("{}")),
     _record(
-        "transformers.trainer_pt_utils:set_rng_state_for_device", request(_set_trainer_state), "transformers.trainer"
+        "transformers.trainer_pt_utils:set_rng_state_for_device",
+        wrap_unless_native(_set_trainer_state),
+        "transformers.trainer",
     ),
     _reads("accelerate.accelerator:Accelerator.device", holds_cuda_on_host=True),
     *(
@@ -171,8 +173,10 @@ PATCHES = [
     ),
     _record("accelerate.utils.modeling:load_checkpoint_in_model", _TAKES, "accelerate.utils", "accelerate"),
     _record("accelerate.accelerator:Accelerator.save_state", _saving_state_as_cuda("torch_{}_manual_seed")),
-    _record("accelerate.checkpointing:load", request(_load_accelerator_state)),
-    _record("accelerate.utils.imports:get_torch_accelerator_backend", request(_cuda_for_accelerate), when=None),
+    _record("accelerate.checkpointing:load", wrap_unless_native(_load_accelerator_state)),
+    _record(
+        "accelerate.utils.imports:get_torch_accelerator_backend", wrap_unless_native(_cuda_for_accelerate), when=None
+    ),
     _reads("accelerate.state:PartialState.device", holds_cuda_on_host=True),
     _reads("accelerate.state:AcceleratorState.device", holds_cuda_on_host=True),
     _reads("diffusers.models.modeling_utils:ModelMixin.device"),

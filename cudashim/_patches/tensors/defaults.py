@@ -9,7 +9,7 @@ import torch
 from ..._backends.cpu import sides
 from ..._core import devices, ledger, state, usage, views
 from ..._core.registry import Patch, emulated
-from ..._core.wrappers import Args, Kwargs, Wrapper, for_legacy, request
+from ..._core.wrappers import Args, Kwargs, Wrapper, wrap_for_legacy, wrap_unless_native
 from . import legacy_types, placement
 
 _NEW = Patch("torch:Tensor.__new__")
@@ -70,8 +70,8 @@ def _set_default_tensor_type(wrapped: Any, instance: Any, args: Args, kwargs: Kw
     placement.refresh()
 
 
-_CONTEXT = Patch("torch.utils._device:DeviceContext.__init__", request(_device_context))
+_CONTEXT = Patch("torch.utils._device:DeviceContext.__init__", wrap_unless_native(_device_context))
 _DEFAULT_TYPE = Patch(
-    "torch:set_default_tensor_type", request(_set_default_tensor_type), emulated("applied by each factory")
+    "torch:set_default_tensor_type", wrap_unless_native(_set_default_tensor_type), emulated("applied by each factory")
 )
-PATCHES = [_CONTEXT, _DEFAULT_TYPE, Patch("torch:get_default_device", for_legacy(_get_default_device))]
+PATCHES = [_CONTEXT, _DEFAULT_TYPE, Patch("torch:get_default_device", wrap_for_legacy(_get_default_device))]

@@ -61,7 +61,7 @@ def _wrap(original: Any, patch: Patch) -> Wrapper:
         if not kwargs:
             if not placement.defaults_in_use:
                 return wrapped(*args)
-        elif state.direct and "pin_memory" not in kwargs:
+        elif state.rename_only and "pin_memory" not in kwargs:
             if "device" in kwargs:
                 kwargs = kwargs.copy()
                 kwargs["device"] = translate(kwargs["device"])

@@ -9,7 +9,7 @@ import torch
 from ..._backends.cpu import sides
 from ..._core import devices, state, usage, views
 from ..._core.registry import Patch, emulated
-from ..._core.wrappers import Args, Kwargs, StandInType, always, argument
+from ..._core.wrappers import Args, Kwargs, StandInType, argument, wrap_always
 from ..records import PublicNames
 from . import placement, reads
 
@@ -98,7 +98,7 @@ def _type(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
         device = device_of(tensor) if is_on_gpu(tensor) else "cuda"
         return torch.Tensor.to(tensor, device, dtype, *args[1:], **rest)
     if isinstance(wanted, torch.dtype):
-        return wrapped(*args, **kwargs) if state.direct else torch.Tensor.to(tensor, wanted, *args[1:], **rest)
+        return wrapped(*args, **kwargs) if state.rename_only else torch.Tensor.to(tensor, wanted, *args[1:], **rest)
     result = wrapped(*args, **kwargs)
     if result is tensor and state.backend and state.backend.on_host and sides.of(tensor) != sides.HOST:
         return sides.mark(result.clone(), sides.HOST) if views.frame_is_legacy(views.caller()) else result
@@ -106,6 +106,6 @@ def _type(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
 
 
 _BY_FACTORIES = emulated("built by the factories")
-PATCHES = [Patch("torch:Tensor.type", always(_type))]
+PATCHES = [Patch("torch:Tensor.type", wrap_always(_type))]
 PublicNames(PATCHES, "torch.cuda").add(" ".join(NAMES.values()), _tensor_class, _BY_FACTORIES)
 PublicNames(PATCHES, "torch.cuda.sparse").add(" ".join(NAMES.values()), _tensor_class, _BY_FACTORIES)

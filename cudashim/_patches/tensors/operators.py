@@ -13,7 +13,7 @@ from torch._ops import OpOverload, OpOverloadPacket, _OpNamespace
 
 from ..._core import devices, ledger, state, usage, views
 from ..._core.registry import Patch, emulated
-from ..._core.wrappers import Args, Kwargs, Wrapper, always, argument, request
+from ..._core.wrappers import Args, Kwargs, Wrapper, argument, wrap_always, wrap_unless_native
 from .factories import OPERATORS_WITH_DEVICE
 
 _KNOWN_NAMESPACES = ("aten::", "prims::", "quantized::")  # complete when torch has been imported
@@ -105,6 +105,8 @@ def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
 
 _OPERATOR = Patch("torch._ops:OpOverload.__init__", _redirect_all)
 _KERNEL = Patch(
-    "torch.library:Library.impl", request(_impl), emulated("a kernel for CUDA is also registered for the backend")
+    "torch.library:Library.impl",
+    wrap_unless_native(_impl),
+    emulated("a kernel for CUDA is also registered for the backend"),
 )
-PATCHES = [_OPERATOR, Patch("torch._ops:OpOverloadPacket.__init__", always(_after_init)), _KERNEL]
+PATCHES = [_OPERATOR, Patch("torch._ops:OpOverloadPacket.__init__", wrap_always(_after_init)), _KERNEL]

@@ -10,7 +10,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from ..._backends.cpu import sides
 from ..._core import devices, state, usage
 from ..._core.registry import DIRECT, Patch, Support, emulated
-from ..._core.wrappers import Args, Kwargs, always, argument, request
+from ..._core.wrappers import Args, Kwargs, argument, wrap_always, wrap_unless_native
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -76,10 +76,10 @@ def _iterator_next(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> A
     return pin_memory(batch) if state.patched and getattr(iterator, "_pins_on_delivery", False) else batch
 
 
-_PIN = Patch("torch:Tensor.pin_memory", request(_pin_memory), _support)
+_PIN = Patch("torch:Tensor.pin_memory", wrap_unless_native(_pin_memory), _support)
 PATCHES = [
     _PIN,
-    Patch("torch:Tensor.is_pinned", request(_is_pinned), _support),
-    Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__init__", request(_iterator_init)),
-    Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", always(_iterator_next)),
+    Patch("torch:Tensor.is_pinned", wrap_unless_native(_is_pinned), _support),
+    Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__init__", wrap_unless_native(_iterator_init)),
+    Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", wrap_always(_iterator_next)),
 ]

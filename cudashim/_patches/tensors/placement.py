@@ -32,7 +32,7 @@ def refresh() -> None:
     """Work out whether the fast paths may be taken. Never the first to start the runtime."""
     backend = state.backend
     state.plain_host = bool(state.patched and backend is not None and backend.on_host and not state.recording)
-    state.direct = bool(
+    state.rename_only = bool(
         state.patched
         and backend is not None
         and not (backend.on_host or state.recording or default_type_on_device)

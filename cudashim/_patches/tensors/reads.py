@@ -15,7 +15,7 @@ from torch._C import _has_torch_function_unary as has_torch_function
 from ..._backends.cpu import sides
 from ..._core import devices, patcher, state, views
 from ..._core.registry import Patch
-from ..._core.wrappers import Args, Kwargs, always, for_legacy, request
+from ..._core.wrappers import Args, Kwargs, wrap_always, wrap_for_legacy, wrap_unless_native
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -140,10 +140,10 @@ def _backward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _once_native_is_used(original: Any, patch: Patch) -> Any:
     def apply() -> None:
-        patcher.apply([dataclasses.replace(patch, replace=always(_backward))])
+        patcher.apply([dataclasses.replace(patch, replace=wrap_always(_backward))])
 
     if views.open_blocks:
-        return always(_backward)(original, patch)
+        return wrap_always(_backward)(original, patch)
     views.before_first_block[:] = [apply]
     return original
 
@@ -151,8 +151,8 @@ def _once_native_is_used(original: Any, patch: Patch) -> Any:
 PATCHES = [
     Patch("torch:Tensor.device", _device_property),
     Patch("torch:Tensor.is_cuda", _is_cuda_property),
-    Patch("torch:Tensor.__repr__", request(_repr)),
-    Patch("torch:typename", for_legacy(_typename)),
+    Patch("torch:Tensor.__repr__", wrap_unless_native(_repr)),
+    Patch("torch:typename", wrap_for_legacy(_typename)),
     Patch("torch.nn.utils.rnn:PackedSequence.is_cuda", _packed_is_cuda),
     Patch("torch.autograd.graph:_engine_run_backward", _once_native_is_used, aliases=("torch.autograd",)),
 ]

@@ -15,7 +15,7 @@ import wrapt
 from ..._backends.cpu import sides
 from ..._core import devices, ledger, state, usage, views
 from ..._core.registry import Patch, degraded
-from ..._core.wrappers import Args, Kwargs, Wrapper, converting, request
+from ..._core.wrappers import Args, Kwargs, Wrapper, converting, wrap_unless_native
 from ..records import off_host
 from . import placement, storages
 
@@ -171,8 +171,8 @@ PATCHES = [
     _LOAD,
     Patch("torch:load", converting("map_location", _vendor_map_location), only_if=lambda backend: bool(backend.plugin)),
     Patch("torch.serialization:_package_registry", lambda original, patch: _Registry(original)),
-    Patch("torch:Tensor._reduce_ex_internal", request(_reduce_tensor)),
-    Patch("torch._utils:_rebuild_tensor", request(_rebuild_tensor), only_if=off_host),
+    Patch("torch:Tensor._reduce_ex_internal", wrap_unless_native(_reduce_tensor)),
+    Patch("torch._utils:_rebuild_tensor", wrap_unless_native(_rebuild_tensor), only_if=off_host),
     # On every backend, since the load itself may be what binds one.
-    Patch("torch.serialization:_legacy_load", request(_legacy_load)),
+    Patch("torch.serialization:_legacy_load", wrap_unless_native(_legacy_load)),
 ]

@@ -9,7 +9,16 @@ import torch
 from ..._backends.cpu import sides
 from ..._core import devices, state, usage, views
 from ..._core.registry import Patch, unsupported
-from ..._core.wrappers import Args, Kwargs, argument, converting, for_legacy, request, shown_property
+from ..._core.wrappers import (
+    KEYWORD_ONLY,
+    Args,
+    Kwargs,
+    argument,
+    converting,
+    shown_property,
+    wrap_for_legacy,
+    wrap_unless_native,
+)
 from ..records import PublicNames, on_host
 
 
@@ -54,7 +63,7 @@ def _cpu(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _constructor(original: Any, patch: Patch) -> Any:
-    return staticmethod(converting("device", devices.translate, position=99)(original, patch))
+    return staticmethod(converting("device", devices.translate, position=KEYWORD_ONLY)(original, patch))
 
 
 def _is_cuda(original: Any, patch: Patch) -> property:
@@ -67,14 +76,14 @@ def _is_cuda(original: Any, patch: Patch) -> property:
 
 PATCHES = [
     Patch("torch:UntypedStorage.__new__", _constructor),
-    Patch("torch:UntypedStorage.cuda", request(_cuda)),
-    Patch("torch:UntypedStorage.to", request(_to)),
+    Patch("torch:UntypedStorage.cuda", wrap_unless_native(_cuda)),
+    Patch("torch:UntypedStorage.to", wrap_unless_native(_to)),
 ]
 for _class in ("UntypedStorage", "TypedStorage"):
     PATCHES += [
         Patch(f"torch:{_class}.device", shown_property(devices.show)),
         Patch(f"torch:{_class}.is_cuda", _is_cuda),
-        Patch(f"torch:{_class}.cpu", for_legacy(_cpu), only_if=on_host),
+        Patch(f"torch:{_class}.cpu", wrap_for_legacy(_cpu), only_if=on_host),
     ]
 
 # These build an UntypedStorage on "cuda", so they work as they are.

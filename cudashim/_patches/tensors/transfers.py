@@ -11,7 +11,7 @@ import torch
 from ..._backends.cpu import sides
 from ..._core import devices, state, usage, views
 from ..._core.registry import Patch
-from ..._core.wrappers import Args, Kwargs, Wrapper, hot_method, is_wrapper, request
+from ..._core.wrappers import Args, Kwargs, Wrapper, hot_method, is_wrapper, wrap_unless_native
 from ..records import on_host
 from . import placement, reads
 
@@ -31,10 +31,10 @@ def _wrap_to(original: Any, patch: Patch) -> Wrapper:
         try:
             target = routes[type(first)][first]
         except KeyError:  # no device, or one that has not been seen yet
-            if type(first) is torch.dtype and (state.direct or state.plain_host):
+            if type(first) is torch.dtype and (state.rename_only or state.plain_host):
                 return original(self, first, *args, **kwargs)
         else:
-            if state.direct:
+            if state.rename_only:
                 if target is None:
                     target = first
                 if target is first or not open_blocks:
@@ -126,7 +126,7 @@ def _cuda_arguments(device: Any = None, non_blocking: bool = False, **rest: Any)
 def _cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
     device, rest = _cuda_arguments(*args, **kwargs)
     to = plain_to(tensor)
-    return to(_translate(device), **rest) if state.direct else _move(_CUDA, to, tensor, (device,), rest)
+    return to(_translate(device), **rest) if state.rename_only else _move(_CUDA, to, tensor, (device,), rest)
 
 
 def plain_to(tensor: torch.Tensor) -> Any:
@@ -150,10 +150,10 @@ def _type_as(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> 
 
 def _widening(dtype: torch.dtype) -> Any:
     def cast(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
-        narrower = not state.direct and placement.narrow("torch.Tensor.double", reads.real_device(tensor), dtype)
+        narrower = not state.rename_only and placement.narrow("torch.Tensor.double", reads.real_device(tensor), dtype)
         return plain_to(tensor)(narrower, *args, **kwargs) if narrower else wrapped(*args, **kwargs)
 
-    return request(cast)
+    return wrap_unless_native(cast)
 
 
 def _parse_to(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -176,14 +176,14 @@ def _may_lack_float64(backend: Any) -> bool:
 
 
 _TO = Patch("torch:Tensor.to", _wrap_to, placement.support)
-_CUDA = Patch("torch:Tensor.cuda", request(_cuda), placement.support)
+_CUDA = Patch("torch:Tensor.cuda", wrap_unless_native(_cuda), placement.support)
 PATCHES = [
     _TO,
     _CUDA,
-    Patch("torch._subclasses.functional_tensor:FunctionalTensor.cuda", request(_cuda)),
-    Patch("torch._C._nn:_parse_to", request(_parse_to)),
-    Patch("torch:Tensor.cpu", request(_cpu), only_if=on_host),
-    Patch("torch:Tensor.type_as", request(_type_as), only_if=on_host),
+    Patch("torch._subclasses.functional_tensor:FunctionalTensor.cuda", wrap_unless_native(_cuda)),
+    Patch("torch._C._nn:_parse_to", wrap_unless_native(_parse_to)),
+    Patch("torch:Tensor.cpu", wrap_unless_native(_cpu), only_if=on_host),
+    Patch("torch:Tensor.type_as", wrap_unless_native(_type_as), only_if=on_host),
     Patch("torch:Tensor.double", _widening(torch.float64), placement.float64_support, only_if=_may_lack_float64),
     Patch("torch:Tensor.cdouble", _widening(torch.complex128), placement.float64_support, only_if=_may_lack_float64),
 ]
