@@ -17,7 +17,10 @@ from pathlib import Path
 PACKAGE = Path(__file__).parent.parent / "cudashim"
 CALLS = {
     "`x + x`": ("x + x", "x + x"),
-    '`torch.empty(4, device="cuda")`': ("torch.empty(4, device='cuda')", "torch.empty(4, device='sim')"),
+    '`torch.empty(4, device="cuda")`': (
+        "torch.empty(4, device='cuda')",
+        "torch.empty(4, device='sim')",
+    ),
     "`torch.empty(4)`": ("torch.empty(4)", "torch.empty(4)"),
     '`x.to("cuda")`, already there': ("x.to('cuda')", "x.to('sim')"),
     "`x.is_cuda`": ("x.is_cuda", "x.is_cuda"),
@@ -65,20 +68,29 @@ def in_process(backend):
     layers = [layer for _ in range(3) for layer in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers[:-1]).cuda()
     namespace = {"torch": torch, "model": model, "optimizer": torch.optim.AdamW(model.parameters())}
-    namespace.update(batch=torch.randn(32, 64), target=torch.randn(32, 64).cuda(), x=torch.ones(4).cuda())
+    namespace.update(
+        batch=torch.randn(32, 64), target=torch.randn(32, 64).cuda(), x=torch.ones(4).cuda()
+    )
     steps = {
         f"training step, {backend}": (STEP.format("target"), STEP.format("target")),
-        f"the same with an upload, {backend}": (STEP.format("batch.to('cuda')"), STEP.format(f"batch.to({backend!r})")),
+        f"the same with an upload, {backend}": (
+            STEP.format("batch.to('cuda')"),
+            STEP.format(f"batch.to({backend!r})"),
+        ),
     }
     rows = {name: compare(backend, pair, namespace, 5, 151) for name, pair in steps.items()}
     if backend == "sim":
-        rows.update({name: compare(backend, pair, namespace, 2_000, 21) for name, pair in CALLS.items()})
+        rows.update(
+            {name: compare(backend, pair, namespace, 2_000, 21) for name, pair in CALLS.items()}
+        )
     for name, (shimmed, native) in rows.items():
         row(name, f"{(shimmed - native) * 1e9:+,.0f} ns", shimmed / native)
 
 
 def peak_mib():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
 
 
 def memory():
@@ -111,20 +123,35 @@ torch.save(x, sys.argv[1]); del x; x = torch.load(sys.argv[1])
 
 def fresh(sources, rounds, *arguments):
     def measure(source):
-        return json.loads(subprocess.check_output([sys.executable, "-c", START.format(source), *arguments]))
+        return json.loads(
+            subprocess.check_output([sys.executable, "-c", START.format(source), *arguments])
+        )
 
     return median_pair([list(map(measure, sources)) for _ in range(rounds)], lambda run: run[0])
 
 
 def start_up():
     use = "torch.ones(1, device=device)"
-    for name, baseline in (("loading the simulator natively", NATIVE + use), ("`import torch` alone", "import torch")):
+    for name, baseline in (
+        ("loading the simulator natively", NATIVE + use),
+        ("`import torch` alone", "import torch"),
+    ):
         shimmed, native = fresh((SHIMMED + use, baseline), 25)
         extra = f"{(shimmed[0] - native[0]) * 1e3:+.0f} ms, {shimmed[1] - native[1]:+.1f} MiB"
-        row(f"start-up, against {name}", f"{extra}, {'' if shimmed[2] else 'no '}Dynamo", shimmed[0] / native[0])
+        row(
+            f"start-up, against {name}",
+            f"{extra}, {'' if shimmed[2] else 'no '}Dynamo",
+            shimmed[0] / native[0],
+        )
     with tempfile.TemporaryDirectory() as folder:
-        shimmed, native = fresh((SHIMMED + CHECKPOINT, NATIVE + CHECKPOINT), 1, os.path.join(folder, "big.pt"))
-    row("peak memory to save and load 1 GiB", f"{shimmed[1] - native[1]:+.1f} MiB", shimmed[1] / native[1])
+        shimmed, native = fresh(
+            (SHIMMED + CHECKPOINT, NATIVE + CHECKPOINT), 1, os.path.join(folder, "big.pt")
+        )
+    row(
+        "peak memory to save and load 1 GiB",
+        f"{shimmed[1] - native[1]:+.1f} MiB",
+        shimmed[1] / native[1],
+    )
     line = (PACKAGE / "_startup/cudashim.pth").read_text()
     seconds = timeit.timeit(lambda: exec(line), number=200) / 200
     row("the `.pth` line, in a Python without the shim", f"{seconds * 1e3:+.2f} ms")

@@ -2,7 +2,9 @@
 
 from packaging.version import Version
 
-EVERYWHERE = {"`torch.device(0)` is made by torch's own C class, and names the real device": "device_from_integer"}
+EVERYWHERE = {
+    "`torch.device(0)` is made by torch's own C class, and names the real device": "device_from_integer"
+}
 NO_FLOAT64 = {"the device has no float64": "float64_precision"}
 ONE_DEVICE = {"there is one device": "two_gpu_data_parallel two_gpu_ddp two_gpu_visible_devices"}
 
@@ -23,7 +25,10 @@ FAILURES = {
     "npu": NO_FLOAT64,
     "mlu": NO_FLOAT64,
     "xpu": NO_FLOAT64,
-    "hpu": {**NO_FLOAT64, "a process has one device": "two_gpu_data_parallel two_gpu_data_parallel_defaults"},
+    "hpu": {
+        **NO_FLOAT64,
+        "a process has one device": "two_gpu_data_parallel two_gpu_data_parallel_defaults",
+    },
     "mps": {**NO_FLOAT64, **ONE_DEVICE},
     "vulkan": {
         **ONE_DEVICE,

@@ -32,12 +32,18 @@ def cases(libraries=True):
 
 
 def run_program(arguments, backend, environment, shim=True):
-    flags = ["-m", "cudashim.run", "--quiet", *(["--backend", backend] if backend else [])] if shim else []
+    flags = (
+        ["-m", "cudashim.run", "--quiet", *(["--backend", backend] if backend else [])]
+        if shim
+        else []
+    )
     flags += ["--devices", "2"] if backend in ("cpu", "sim") else []
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, *flags, *map(str, arguments)]
         try:
-            return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600)
+            return subprocess.run(
+                command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600
+            )
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(command, 1, "", "timed out")
 
@@ -46,15 +52,24 @@ def outcome(done, reason):
     if done.returncode == 0:
         return {"result": "passed"}
     errors = re.findall(r"\b\w*(?:Error|Exception)\b.*", done.stderr)
-    return {"result": "failed", "reason": reason or (errors[-1][:120] if errors else f"exit {done.returncode}")}
+    return {
+        "result": "failed",
+        "reason": reason or (errors[-1][:120] if errors else f"exit {done.returncode}"),
+    }
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m compat_matrix.run", description=__doc__)
     parser.add_argument("--backend", help="as for cudashim.run; chosen automatically by default")
-    parser.add_argument("--profile", choices=sorted(profiles.PACKAGES), help="the simulator, wearing this profile")
-    parser.add_argument("--no-shim", action="store_true", help="on an NVIDIA GPU: check the cases themselves")
-    parser.add_argument("--software", action="store_true", help="the device is a software driver, not hardware")
+    parser.add_argument(
+        "--profile", choices=sorted(profiles.PACKAGES), help="the simulator, wearing this profile"
+    )
+    parser.add_argument(
+        "--no-shim", action="store_true", help="on an NVIDIA GPU: check the cases themselves"
+    )
+    parser.add_argument(
+        "--software", action="store_true", help="the device is a software driver, not hardware"
+    )
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--output", type=Path, help="by default, a file in compat_matrix/results")
     return parser.parse_args()
@@ -79,7 +94,10 @@ def main():
             result = outcome(done, reasons.get(case.stem))
             if (result["result"] == "failed") != (case.stem in reasons):
                 surprises.append(case.stem)
-                print(f"unexpected: {case.stem} {result['result']} {result.get('reason', '')}", flush=True)
+                print(
+                    f"unexpected: {case.stem} {result['result']} {result.get('reason', '')}",
+                    flush=True,
+                )
             return case.stem, result
 
         surprises = []
@@ -89,7 +107,9 @@ def main():
     evidence = {"sim": "simulator", "cpu": "host CPU"}.get(
         backend, "software driver" if options.software else "hardware"
     )
-    evidence = "simulated profile" if options.profile else evidence + " without the shim" * options.no_shim
+    evidence = (
+        "simulated profile" if options.profile else evidence + " without the shim" * options.no_shim
+    )
     record = {
         "version": VERSION,
         "backend": backend,
@@ -105,7 +125,9 @@ def main():
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps(record, indent=1) + "\n")
     passed = sum(result["result"] == "passed" for result in results.values())
-    print(f"{backend} ({evidence}): {passed} of {len(results)} cases pass, {len(surprises)} unexpected. Wrote {path}")
+    print(
+        f"{backend} ({evidence}): {passed} of {len(results)} cases pass, {len(surprises)} unexpected. Wrote {path}"
+    )
     sys.exit(bool(surprises))
 
 

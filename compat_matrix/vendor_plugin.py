@@ -13,7 +13,9 @@ import torch
 
 from cudashim import _sim
 
-VENDOR = "hpu" if __name__.startswith("habana") else __name__.removeprefix("torch_").removeprefix("sim")
+VENDOR = (
+    "hpu" if __name__.startswith("habana") else __name__.removeprefix("torch_").removeprefix("sim")
+)
 # torch's in-tree device names cannot be given to a plugin.
 NAME = VENDOR if VENDOR in ("npu", "mlu", "musa") else f"sim{VENDOR}"
 DEVICES = 1 if VENDOR == "mps" else int(os.environ.get("PROFILE_DEVICES", "2"))
@@ -88,7 +90,9 @@ def graph_names(prefix):
 
 def markers():
     names = ("mark", "range_push", "range_pop", "range_start", "range_end")
-    return types.SimpleNamespace(**{n: lambda *args, n=n: calls.append((n, *args)) or len(calls) for n in names})
+    return types.SimpleNamespace(
+        **{n: lambda *args, n=n: calls.append((n, *args)) or len(calls) for n in names}
+    )
 
 
 def differences(sim):
@@ -99,7 +103,9 @@ def differences(sim):
         return sim.Event(enable_timing)
 
     if VENDOR == "npu":
-        present_but_none = dict.fromkeys(["major", "minor", "warp_size", "is_integrated", "gcnArchName"])
+        present_but_none = dict.fromkeys(
+            ["major", "minor", "warp_size", "is_integrated", "gcnArchName"]
+        )
         return {
             "get_device_capability": lambda device=None: None,
             "get_device_name": lambda device_name=None: sim.get_device_name(device_name),
@@ -127,24 +133,42 @@ def differences(sim):
                 device, major=major, minor=minor, multi_processor_count=8
             ),
         }
-        return {**shared, "is_bf16_supported": lambda: True, "cnpx": markers()} if VENDOR == "mlu" else shared
+        return (
+            {**shared, "is_bf16_supported": lambda: True, "cnpx": markers()}
+            if VENDOR == "mlu"
+            else shared
+        )
     if VENDOR == "xpu":
-        fields = {"has_fp64": False, "has_fp16": True, "gpu_subslice_count": 32, "last_level_cache_size": 16 << 20}
+        fields = {
+            "has_fp64": False,
+            "has_fp16": True,
+            "gpu_subslice_count": 32,
+            "last_level_cache_size": 16 << 20,
+        }
         return {
             "get_device_capability": lambda device=None: fields,
-            "get_device_properties": lambda device=None: properties(device, is_integrated_gpu=False, **fields),
+            "get_device_properties": lambda device=None: properties(
+                device, is_integrated_gpu=False, **fields
+            ),
             "Event": plain_event,
         }
     if VENDOR == "hpu":
         return {
             "device_count": lambda: len(read_visible(DEVICES)),
             "is_available": lambda: bool(read_visible(DEVICES)),
-            "set_device": lambda device: os.environ.update(HLS_MODULE_ID=str(read_visible(DEVICES)[device])),
+            "set_device": lambda device: os.environ.update(
+                HLS_MODULE_ID=str(read_visible(DEVICES)[device])
+            ),
             "get_device_capability": lambda device=None: "1.19.0",
             "get_device_properties": lambda device=None: "(sramBaseAddress=0, dramSize=0)",
             "get_device_name": lambda device=None: "GAUDI2",
-            "memory_stats": lambda device=None: {"InUse": sim.memory_allocated(), "Limit": sim.mem_get_info()[1]},
-            "max_memory_reserved": lambda device=None: sim.memory_stats()["reserved_bytes.all.peak"],
+            "memory_stats": lambda device=None: {
+                "InUse": sim.memory_allocated(),
+                "Limit": sim.mem_get_info()[1],
+            },
+            "max_memory_reserved": lambda device=None: sim.memory_stats()[
+                "reserved_bytes.all.peak"
+            ],
             "synchronize": lambda: sim.synchronize(),
             "is_bf16_supported": lambda: True,
             "Event": plain_event,
@@ -167,17 +191,25 @@ def differences(sim):
         "current_allocated_memory": lambda: sim.memory_allocated(),
         "driver_allocated_memory": lambda: sim.memory_reserved(),
         "recommended_max_memory": lambda: sim.mem_get_info()[1],
-        "set_per_process_memory_fraction": lambda fraction: sim.set_per_process_memory_fraction(fraction),
+        "set_per_process_memory_fraction": lambda fraction: sim.set_per_process_memory_fraction(
+            fraction
+        ),
     }
 
 
 def dress(sim):
     module = types.ModuleType(f"{__name__}.{NAME}")
-    vars(module).update({name: getattr(sim, name) for name in f"{ALWAYS} {BORROWED[VENDOR]}".split()})
+    vars(module).update(
+        {name: getattr(sim, name) for name in f"{ALWAYS} {BORROWED[VENDOR]}".split()}
+    )
     vars(module).update(differences(sim))
 
     def on_demand(name):
-        if VENDOR not in ("hpu", "mps") and name in ("graph", "graph_pool_handle", f"{VENDOR.upper()}Graph"):
+        if VENDOR not in ("hpu", "mps") and name in (
+            "graph",
+            "graph_pool_handle",
+            f"{VENDOR.upper()}Graph",
+        ):
             vars(module).update(graph_names(VENDOR.upper()))
             return vars(module)[name]
         if VENDOR not in ("hpu", "mps") and name == "default_generators":
@@ -212,17 +244,25 @@ def patch_torch():
             device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **kwargs)
             refuse_cuda(device)
             calls.append("Module.to")
-            return self._apply(lambda t: t.to(device, dtype if t.is_floating_point() else None, non_blocking))
+            return self._apply(
+                lambda t: t.to(device, dtype if t.is_floating_point() else None, non_blocking)
+            )
 
         torch.load, torch.nn.Module.to = own_load, module_to
     elif VENDOR == "musa":
         torch.Tensor.to = lambda self, *args, **kwargs: to(self, *args, **kwargs)
         torch.cuda._lazy_init = lambda: None
         priority, tagger, _ = torch.serialization._package_registry[1]
-        torch.serialization._package_registry[1] = (priority, tagger, lambda storage, tag: refuse_cuda(tag))
+        torch.serialization._package_registry[1] = (
+            priority,
+            tagger,
+            lambda storage, tag: refuse_cuda(tag),
+        )
     elif VENDOR == "hpu":
 
-        def without_device_id(backend, init_method=None, timeout=None, world_size=-1, rank=-1, store=None):
+        def without_device_id(
+            backend, init_method=None, timeout=None, world_size=-1, rank=-1, store=None
+        ):
             return init_process_group(backend, init_method, timeout, world_size, rank, store)
 
         torch.distributed.init_process_group = without_device_id
@@ -241,7 +281,14 @@ _sim.load(
     NAME,
     devices=DEVICES,
     float64=VENDOR == "musa",
-    collectives={"npu": "hccl", "hpu": "hccl", "mlu": "cncl", "musa": "mccl", "xpu": "simxccl", "mps": None}[VENDOR],
+    collectives={
+        "npu": "hccl",
+        "hpu": "hccl",
+        "mlu": "cncl",
+        "musa": "mccl",
+        "xpu": "simxccl",
+        "mps": None,
+    }[VENDOR],
     read_visible=read_one_module if VENDOR == "hpu" else read_visible,
     dress=dress,
 )

@@ -108,7 +108,9 @@ def real_device(tensor_or_device: torch.Tensor | torch.device | str | int) -> to
     with views.briefly_native():
         device = getattr(tensor_or_device, "device", None)
     if not isinstance(device, torch.device):
-        raise TypeError(f"real_device() takes a tensor or a device, not {type(tensor_or_device).__name__}")
+        raise TypeError(
+            f"real_device() takes a tensor or a device, not {type(tensor_or_device).__name__}"
+        )
     return device
 
 
@@ -126,7 +128,11 @@ def supports_dtype(dtype: torch.dtype, device: torch.device | str | int | None =
 
 
 def _unshimmed_backend(device: torch.device | str | int | None) -> Backend:
-    choice = discovery.automatic(final=True) if device is None else discovery.named(torch.device(device).type)
+    choice = (
+        discovery.automatic(final=True)
+        if device is None
+        else discovery.named(torch.device(device).type)
+    )
     assert choice is not None
     backend = choice()
     backend.load()
@@ -141,7 +147,9 @@ def set_cuda_visible_devices(devices: Devices) -> None:
     If it is set already, `devices` are positions in its list. `"auto"` and `"cpu"` change nothing.
     """
     current = os.environ.get(cuda_variable.NAME)
-    entries = cuda_variable.select(devices, None if current is None else cuda_variable.parse(current))
+    entries = cuda_variable.select(
+        devices, None if current is None else cuda_variable.parse(current)
+    )
     if entries is not None:
         os.environ[cuda_variable.NAME] = ",".join(entries)
 
@@ -152,20 +160,28 @@ def set_visible_devices(devices: Devices, backend: str | None = None) -> None:
     With `backend="cuda"`, only CUDA_VISIBLE_DEVICES is written.
     """
     in_use = state.backend.name if state.backend else settings.resolve().backend
-    names = [backend or in_use] if backend or in_use else [found.name for found in discovery.possible(None)]
+    names = (
+        [backend or in_use]
+        if backend or in_use
+        else [found.name for found in discovery.possible(None)]
+    )
     chosen = discovery.named(str(names[0])) if names else discovery.known["cuda"]
     rule, spellings = chosen.visibility, ("cuda", chosen.name)
     follows_cuda = backend is None or (backend == in_use and backend != "cuda")
     if rule is not None and not (follows_cuda and state.installed):
         variable = selection.variable_in_force(rule)
-        entries = cuda_variable.select(devices, selection.entries_of(rule, os.environ.get(variable)), spellings)
+        entries = cuda_variable.select(
+            devices, selection.entries_of(rule, os.environ.get(variable)), spellings
+        )
         if entries is not None:
             os.environ[variable] = selection.value_for(rule, entries)
             if follows_cuda:  # equal values are one selection to a later install()
                 os.environ[cuda_variable.NAME] = os.environ[variable] if entries else ""
         return
     current = os.environ.get(cuda_variable.NAME)
-    entries = cuda_variable.select(devices, None if current is None else cuda_variable.parse(current), spellings)
+    entries = cuda_variable.select(
+        devices, None if current is None else cuda_variable.parse(current), spellings
+    )
     if entries is not None:
         with selection.paused() if backend == "cuda" else contextlib.nullcontext():
             os.environ[cuda_variable.NAME] = ",".join(entries)
@@ -192,7 +208,9 @@ def register_backend(
     """
     checked = settings.resolve(backend=name or "?", native=native)
     if any(checked.backend == built_in.name for built_in in discovery.BUILT_IN):
-        raise ValueError(f"{name!r} is a built-in backend. Choose another name, and pass device_type={name!r}.")
+        raise ValueError(
+            f"{name!r} is a built-in backend. Choose another name, and pass device_type={name!r}."
+        )
     backend = discovery.known[str(checked.backend)] = discovery.define(
         str(checked.backend),
         device_type=device_type or "",
@@ -202,7 +220,11 @@ def register_backend(
         own_packages=checked.native,
     )
     with state.lock:
-        if state.installed and state.backend is None and backend in discovery.possible(state.settings.backend):
+        if (
+            state.installed
+            and state.backend is None
+            and backend in discovery.possible(state.settings.backend)
+        ):
             selection.follow([backend])
 
 

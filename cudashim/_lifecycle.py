@@ -19,14 +19,18 @@ from ._visibility import helpers, selection
 
 TESTED_TORCH = ((2, 6), (2, 16))
 
-_failure: BackendError | None = None  # why the backend could not be loaded; raised at every CUDA use
+_failure: BackendError | None = (
+    None  # why the backend could not be loaded; raised at every CUDA use
+)
 _redirection_mark = 0
 
 
 def install(settings: Settings, inherited: bool = False) -> None:
     if "torch" in sys.modules:
         importlib.import_module("torch")  # waits, if another thread is still importing it
-    if settings.backend and not inherited:  # a child may register its backend later, as its parent did
+    if (
+        settings.backend and not inherited
+    ):  # a child may register its backend later, as its parent did
         discovery.named(settings.backend)
     with state.lock:
         if not state.installed:
@@ -68,7 +72,10 @@ def _change(settings: Settings) -> None:
     previous, backend = state.settings, state.backend
     if backend is not None and previous.backend is None and settings.backend == backend.name:
         previous = previous._replace(backend=backend.name)
-    if all(getattr(settings, name) == getattr(previous, name) for name in ("backend", "devices", "device_memory")):
+    if all(
+        getattr(settings, name) == getattr(previous, name)
+        for name in ("backend", "devices", "device_memory")
+    ):
         state.settings = settings
         _export_settings()
         helpers.wrap(settings.helpers)
@@ -141,7 +148,9 @@ def _patch_torch(torch: ModuleType) -> None:
 
         _check_torch_version(torch)
         # A plugin goes first, so that we wrap its patches. One that is not imported yet may be late on purpose.
-        early = _load(choice) if choice is not None and choice.plugin in (None, *sys.modules) else None
+        early = (
+            _load(choice) if choice is not None and choice.plugin in (None, *sys.modules) else None
+        )
         state.patched = True
         state.reset()
         patcher.apply(patch for patch in _patches.all_patches() if patch.only_if is None)
@@ -184,7 +193,9 @@ def _activate(backend: Backend) -> None:
     _patches.on_bound(backend)
     job.announce(backend.name, f"running CUDA code on {backend.describe()}")
     for rival in discovery.rival_shims():
-        usage.warn_once(f"another CUDA shim is on ({rival}), and the two will conflict. Switch it off.")
+        usage.warn_once(
+            f"another CUDA shim is on ({rival}), and the two will conflict. Switch it off."
+        )
 
 
 def bind() -> Backend:
@@ -214,17 +225,27 @@ def _check_torch_version(torch: ModuleType) -> None:
     oldest, newest = TESTED_TORCH
     if not oldest <= Version(str(torch.__version__)).release[:2] <= newest:
         tested = " to ".join(".".join(map(str, version)) for version in TESTED_TORCH)
-        usage.warn_once(f"torch {torch.__version__} is outside the tested range, {tested}. Run `cudashim doctor`.")
+        usage.warn_once(
+            f"torch {torch.__version__} is outside the tested range, {tested}. Run `cudashim doctor`."
+        )
 
 
 def _warn_about_stale_references() -> None:
     stale = []
     for name, module in list(sys.modules.items()):
         package = name.partition(".")[0]
-        if package == "torch" or package in sys.stdlib_module_names or not issubclass(type(module), ModuleType):
+        if (
+            package == "torch"
+            or package in sys.stdlib_module_names
+            or not issubclass(type(module), ModuleType)
+        ):
             continue
-        namespace = object.__getattribute__(module, "__dict__").copy()  # the usual way would load a lazy module
-        if not ledger.replaced.keys().isdisjoint(map(id, namespace.values())) and views.module_is_legacy(name):
+        namespace = object.__getattribute__(
+            module, "__dict__"
+        ).copy()  # the usual way would load a lazy module
+        if not ledger.replaced.keys().isdisjoint(
+            map(id, namespace.values())
+        ) and views.module_is_legacy(name):
             held = [key for key, value in namespace.items() if id(value) in ledger.replaced]
             stale.append(f"{name} ({', '.join(held[:3])}{', ...' * (len(held) > 3)})")
     if stale:

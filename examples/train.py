@@ -26,8 +26,16 @@ def main():
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
 
-    loader = DataLoader(TensorDataset(*spirals(2048)), 64, shuffle=True, pin_memory=True, num_workers=options.workers)
-    model = nn.Sequential(nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)).cuda()
+    loader = DataLoader(
+        TensorDataset(*spirals(2048)),
+        64,
+        shuffle=True,
+        pin_memory=True,
+        num_workers=options.workers,
+    )
+    model = nn.Sequential(
+        nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)
+    ).cuda()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
     scaler = torch.amp.GradScaler("cuda")
 

@@ -29,7 +29,9 @@ atexit.register(_plugins.cleanup)
 
 def environment(backend=None, **more):
     ours = ("CUDASHIM_", "_CUDASHIM_", "CUDA_VISIBLE", "SIM_", "PYTHONPATH", "PYTEST_")
-    env = {k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "CUDASHIM_CACHE_DIR"}
+    env = {
+        k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "CUDASHIM_CACHE_DIR"
+    }
     env.update(
         HF_HUB_OFFLINE="1",
         OMP_NUM_THREADS="1",
@@ -44,7 +46,9 @@ def environment(backend=None, **more):
 
 def python(*arguments, check=True, env=None, **options):
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, env=env or environment(), capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(
+        command, env=env or environment(), capture_output=True, text=True, timeout=300, **options
+    )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
 
@@ -54,8 +58,14 @@ def run(source, *flags, backend="sim", check=True, shim=True, cwd=None, **variab
     with tempfile.TemporaryDirectory() as folder:
         script = Path(cwd or folder, "program.py")
         script.write_text(textwrap.dedent(source))
-        runner = ["-m", "cudashim.run", *(["--backend", backend] if backend else []), *flags] if shim else []
-        return python(*runner, script, check=check, env=environment(backend, **variables), cwd=script.parent)
+        runner = (
+            ["-m", "cudashim.run", *(["--backend", backend] if backend else []), *flags]
+            if shim
+            else []
+        )
+        return python(
+            *runner, script, check=check, env=environment(backend, **variables), cwd=script.parent
+        )
 
 
 def results(done):
@@ -71,10 +81,22 @@ def free_port():
 
 @functools.cache
 def _fork_server(backend, flags, variables):
-    runner = [sys.executable, "-m", "cudashim.run", "--quiet", "--backend", backend, "--devices", "2", *flags]
+    runner = [
+        sys.executable,
+        "-m",
+        "cudashim.run",
+        "--quiet",
+        "--backend",
+        backend,
+        "--devices",
+        "2",
+        *flags,
+    ]
     command = [*runner, str(Path(__file__).with_name("fork_server.py"))]
     env = environment(backend, **dict(variables))
-    server = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    server = subprocess.Popen(
+        command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
     atexit.register(server.communicate)
     return server
 
@@ -83,14 +105,20 @@ def run_forked(script, backend, folder, flags=(), **variables):
     server = _fork_server(backend, tuple(flags), tuple(variables.items()))
     print(json.dumps([str(script), str(folder)]), file=server.stdin, flush=True)
     status = int(server.stdout.readline())
-    return subprocess.CompletedProcess(script, status, *(Path(folder, name).read_text() for name in ("out", "err")))
+    return subprocess.CompletedProcess(
+        script, status, *(Path(folder, name).read_text() for name in ("out", "err"))
+    )
 
 
 def _as_script(function):
     """The test module's imports, then the function's body as top-level code on the lines where it stands."""
     source = inspect.getsource(inspect.getmodule(function))
     tree, lines = ast.parse(source), source.splitlines()
-    imports = [n for n in tree.body if isinstance(n, (ast.Import, ast.ImportFrom)) and "harness" not in ast.unparse(n)]
+    imports = [
+        n
+        for n in tree.body
+        if isinstance(n, (ast.Import, ast.ImportFrom)) and "harness" not in ast.unparse(n)
+    ]
     node = next(n for n in tree.body if getattr(n, "name", None) == function.__name__)
     body = textwrap.dedent("\n".join(lines[node.lineno : node.end_lineno]))
     return "; ".join(map(ast.unparse, imports)) + "\n" * node.lineno + body + "\n"
@@ -100,7 +128,10 @@ def program(*backends, flags=(), fresh=False, **variables):
     """Run the test's body as a CUDA-only script on each backend. It must pass, and give no warning of ours."""
 
     # One worker takes all of a backend's tests, so that its fork server starts once.
-    columns = [pytest.param(backend, marks=pytest.mark.xdist_group(backend)) for backend in backends or ["sim"]]
+    columns = [
+        pytest.param(backend, marks=pytest.mark.xdist_group(backend))
+        for backend in backends or ["sim"]
+    ]
 
     def decorate(function):
         @pytest.mark.parametrize("backend", columns)
@@ -108,7 +139,15 @@ def program(*backends, flags=(), fresh=False, **variables):
             script = tmp_path / "program.py"
             script.write_text(_as_script(function))
             if fresh:
-                done = run(script.read_text(), "--devices", "2", *flags, backend=backend, cwd=tmp_path, **variables)
+                done = run(
+                    script.read_text(),
+                    "--devices",
+                    "2",
+                    *flags,
+                    backend=backend,
+                    cwd=tmp_path,
+                    **variables,
+                )
             else:
                 done = run_forked(script, backend, tmp_path, flags, **variables)
             assert done.returncode == 0, done.stdout + done.stderr

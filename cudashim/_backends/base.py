@@ -38,16 +38,22 @@ class Backend:
     own_packages: tuple[str, ...] = ()  # besides the plugin, those that see the truth
     on_host = False  # its tensors are host tensors
     visibility: Visibility | None = None
-    collectives: str | None = None  # None: what torch has registered for the device, else gloo through the host
+    collectives: str | None = (
+        None  # None: what torch has registered for the device, else gloo through the host
+    )
     collective_variables: Mapping[str, str] = {}  # NCCL's: the vendor's
     allocator_variable: str | None = None
     allocator_options: tuple[str, ...] = ()
     graph_class: str | None = None
     profiler_activity: str | None = None
-    markers: str | None = None  # a dotted path below torch, to an object with range_push, range_pop and mark
+    markers: str | None = (
+        None  # a dotted path below torch, to an object with range_push, range_pop and mark
+    )
     switches: Mapping[str, str] = {}  # ours: the dotted path of the vendor's, below torch
     compile_backend: str | None = None
-    plugin_extends_inductor = False  # it registers a code generator, perhaps only when Inductor first runs
+    plugin_extends_inductor = (
+        False  # it registers a code generator, perhaps only when Inductor first runs
+    )
     one_device_per_process = False
     has_triton = False
     raises_out_of_memory = True  # as torch.OutOfMemoryError
@@ -72,10 +78,14 @@ class Backend:
             try:
                 importlib.import_module(self.plugin)
             except Exception as error:
-                raise self.unusable(f"importing {self.plugin} failed ({type(error).__name__}: {error})") from error
+                raise self.unusable(
+                    f"importing {self.plugin} failed ({type(error).__name__}: {error})"
+                ) from error
         self.module: Any = self._find_module() or self._plugin_as_module()
         if self.module is None:
-            raise self.unusable(f"{self.plugin or 'torch'} did not register torch.{self.device_type}")
+            raise self.unusable(
+                f"{self.plugin or 'torch'} did not register torch.{self.device_type}"
+            )
         self.loaded = True
 
     def _find_module(self) -> Any:
@@ -128,7 +138,9 @@ class Backend:
 
     @property
     def started(self) -> bool:
-        return self._count is not None or (self.loaded and bool(getattr(self.module, "is_initialized", bool)()))
+        return self._count is not None or (
+            self.loaded and bool(getattr(self.module, "is_initialized", bool)())
+        )
 
     def real_count(self) -> int:
         if hasattr(self.module, "is_available") and not self.module.is_available():
@@ -158,7 +170,9 @@ class Backend:
 
     def device(self, index: int | None) -> torch.device:
         if index not in self._devices:
-            self._devices[index] = torch.device(self.device_type if index is None else f"{self.device_type}:{index}")
+            self._devices[index] = torch.device(
+                self.device_type if index is None else f"{self.device_type}:{index}"
+            )
         return self._devices[index]
 
     def index_of(self, device: torch.device) -> int | None:
@@ -171,7 +185,9 @@ class Backend:
         if hasattr(self.module, "set_device"):
             self.module.set_device(index)
         elif index != self.current_device():
-            raise self.unusable(f"torch.{self.device_type} has no set_device, so only its first device can be current")
+            raise self.unusable(
+                f"torch.{self.device_type} has no set_device, so only its first device can be current"
+            )
 
     @contextlib.contextmanager
     def on_device(self, index: int) -> Iterator[None]:
@@ -188,7 +204,9 @@ class Backend:
         if hasattr(self.module, "synchronize"):
             self.call("synchronize", index)
         else:
-            torch.zeros(1, device=self.device(index)).cpu()  # a read waits for the work queued before it
+            torch.zeros(
+                1, device=self.device(index)
+            ).cpu()  # a read waits for the work queued before it
 
     def kernel_count(self) -> int | None:
         counter = getattr(self.module, "kernel_count", None) if self.loaded else None
@@ -198,9 +216,24 @@ class Backend:
 
     def properties(self, index: int) -> dict[str, Any]:
         """What the vendor reports, under CUDA's field names. Absent fields become nominal."""
-        reported = self.call("get_device_properties", index) if self.offers("get_device_properties") else None
-        fields = ("name", "total_memory", "multi_processor_count", "L2_cache_size", "is_integrated", "uuid")
-        facts = {field: value for field in fields if (value := getattr(reported, field, None)) is not None}
+        reported = (
+            self.call("get_device_properties", index)
+            if self.offers("get_device_properties")
+            else None
+        )
+        fields = (
+            "name",
+            "total_memory",
+            "multi_processor_count",
+            "L2_cache_size",
+            "is_integrated",
+            "uuid",
+        )
+        facts = {
+            field: value
+            for field in fields
+            if (value := getattr(reported, field, None)) is not None
+        }
         if "name" not in facts and self.offers("get_device_name"):
             facts["name"] = self.call("get_device_name", index)
         if "total_memory" not in facts and self.offers("mem_get_info"):
@@ -225,7 +258,9 @@ class Backend:
 
     def has_float64(self) -> bool:
         if self.float64 is None and self.loaded and self.device_count():
-            self.float64 = all(self.supports_dtype(torch.float64, index) for index in range(self.device_count()))
+            self.float64 = all(
+                self.supports_dtype(torch.float64, index) for index in range(self.device_count())
+            )
         return self.float64 is not False
 
     def can_pin(self) -> bool:
@@ -241,14 +276,20 @@ class Backend:
         """False for a lazy device such as XLA's, whose tensors are values with no memory behind them."""
         if self.lazy_tensors is None and self.loaded and self.device_count():
             probe = torch._C._VariableFunctions.empty(0, device=self.device(self.current_device()))
-            self.lazy_tensors = torch._is_functional_tensor(probe) or not torch._C._has_storage(probe)
+            self.lazy_tensors = torch._is_functional_tensor(probe) or not torch._C._has_storage(
+                probe
+            )
         return not self.lazy_tensors
 
     def autocast_dtypes(self) -> list[torch.dtype]:
         if hasattr(self.module, "get_amp_supported_dtype"):
             return list(self.module.get_amp_supported_dtype())
         in_tree = self.device_type != torch._C._get_privateuse1_backend_name()
-        return [torch.float16, torch.bfloat16] if in_tree and torch.amp.is_autocast_available(self.device_type) else []
+        return (
+            [torch.float16, torch.bfloat16]
+            if in_tree and torch.amp.is_autocast_available(self.device_type)
+            else []
+        )
 
     # Memory
 
@@ -279,7 +320,11 @@ class Backend:
         return tuple(self.module.default_generators)
 
     def manual_seed(self, seed: int, every_device: bool) -> None:
-        name = "manual_seed_all" if every_device and hasattr(self.module, "manual_seed_all") else "manual_seed"
+        name = (
+            "manual_seed_all"
+            if every_device and hasattr(self.module, "manual_seed_all")
+            else "manual_seed"
+        )
         getattr(self.module, name)(seed)
 
     def get_rng_state(self, index: int) -> torch.Tensor:
@@ -302,4 +347,6 @@ def _positional_count(function: Any) -> int:
 
 def below_torch(path: str) -> Any:
     """Follow a dotted path from `torch`. None if this version of the plugin lacks it."""
-    return functools.reduce(lambda parent, name: getattr(parent, name, None), path.split("."), torch)  # type: ignore[arg-type, return-value]
+    return functools.reduce(
+        lambda parent, name: getattr(parent, name, None), path.split("."), torch
+    )  # type: ignore[arg-type, return-value]

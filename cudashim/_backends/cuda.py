@@ -11,7 +11,13 @@ from .base import Backend
 _SIGNS = {
     "cuda": (
         "0x10de",
-        ("proc/driver/nvidia/gpus/*", "dev/nvidia[0-9]*", "dev/nvgpu", "dev/nvhost-gpu", "usr/lib/wsl/lib/libcuda.so*"),
+        (
+            "proc/driver/nvidia/gpus/*",
+            "dev/nvidia[0-9]*",
+            "dev/nvgpu",
+            "dev/nvhost-gpu",
+            "usr/lib/wsl/lib/libcuda.so*",
+        ),
         "nvcuda.dll",
     ),
     "hip": ("0x1002", ("dev/kfd",), "amdhip64*.dll"),
@@ -53,7 +59,11 @@ def gpu_present() -> bool:
         return False
     vendor, files, library = _SIGNS[kind]
     if os.name == "nt":
-        return bool(glob.glob(os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", library)))
+        return bool(
+            glob.glob(
+                os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", library)
+            )
+        )
     return any(glob.glob(os.path.join(_ROOT, pattern)) for pattern in files) or any(
         _read(f"{slot}/vendor") == vendor and _read(f"{slot}/class").startswith(_GPU_CLASSES)
         for slot in glob.glob(os.path.join(_ROOT, "sys/bus/pci/devices/*"))

@@ -60,7 +60,9 @@ def load_entry_points() -> None:
         try:
             entry.load()()
         except Exception as error:
-            usage.warn_once(f"the backend entry point {entry.name} failed and was skipped: {error!r}")
+            usage.warn_once(
+                f"the backend entry point {entry.name} failed and was skipped: {error!r}"
+            )
 
 
 def _spec(package: str) -> ModuleSpec | None:
@@ -95,7 +97,9 @@ def named(name: str) -> type[Backend]:
     if "torch" not in sys.modules and _entry_points("torch.backends"):
         __import__("torch")  # only loading a plugin tells what it calls its device
         return named(name)
-    raise SettingError(f"unknown backend {name!r}. Choose from {', '.join(sorted(known))}, or install its plugin.")
+    raise SettingError(
+        f"unknown backend {name!r}. Choose from {', '.join(sorted(known))}, or install its plugin."
+    )
 
 
 def _torch_has_xpu() -> bool:
@@ -108,7 +112,11 @@ def possible(name: str | None) -> list[type[Backend]]:
     """The backends that may turn out to be chosen, as far as can be told without torch."""
     if name:
         return [known[name]] if name in known else []
-    return [b for b in known.values() if is_installed(b.plugin) or (b is XpuBackend and _torch_has_xpu())]
+    return [
+        b
+        for b in known.values()
+        if is_installed(b.plugin) or (b is XpuBackend and _torch_has_xpu())
+    ]
 
 
 def _accelerator() -> str | None:
@@ -132,7 +140,9 @@ def automatic(final: bool) -> type[Backend] | None:
         return None
     load_entry_points()
     if kind is not None:
-        return next((b for b in known.values() if (b.device_type or b.name) == kind), None) or named(kind)
+        return next(
+            (b for b in known.values() if (b.device_type or b.name) == kind), None
+        ) or named(kind)
     return next((backend for backend in known.values() if is_installed(backend.plugin)), CpuBackend)
 
 
@@ -142,7 +152,12 @@ def explain(chosen: str) -> Iterator[tuple[str, str]]:
         if name == chosen:
             continue
         if backend is CudaBackend and not gpu_present():
-            yield name, "no GPU for this torch was found" if built_for() else "this torch is not built for it"
+            yield (
+                name,
+                "no GPU for this torch was found"
+                if built_for()
+                else "this torch is not built for it",
+            )
         elif backend in (XpuBackend, MpsBackend) and _accelerator() != name:
             yield name, "this torch is not built for it, or finds no such GPU"
         elif backend.plugin and not is_installed(backend.plugin):
@@ -156,5 +171,9 @@ def explain(chosen: str) -> Iterator[tuple[str, str]]:
 def rival_shims() -> list[str]:
     switches = ("TORCH_TRANSFER_TO_NPU", "TORCH_MLU_GPU_MIGRATION", "PT_HPU_GPU_MIGRATION")
     modules = ("torchada", "torch_npu.contrib.transfer_to_npu", "torch_mlu.utils.model_transfer")
-    switched_on = [name for name in switches if os.environ.get(name, "0").lower() not in ("", "0", "false", "off")]
+    switched_on = [
+        name
+        for name in switches
+        if os.environ.get(name, "0").lower() not in ("", "0", "false", "off")
+    ]
     return switched_on + [name for name in modules if name in sys.modules]

@@ -18,7 +18,11 @@ class MpsBackend(Backend):
         return name in ("memory_allocated", "mem_get_info") or super().offers(name)
 
     def properties(self, index: int) -> dict[str, Any]:
-        facts = {"name": "Apple GPU", "total_memory": self.mem_get_info(index)[1], "is_integrated": 1}
+        facts = {
+            "name": "Apple GPU",
+            "total_memory": self.mem_get_info(index)[1],
+            "is_integrated": 1,
+        }
         for field, path in (
             ("name", "backends.mps.get_name"),
             ("multi_processor_count", "backends.mps.get_core_count"),

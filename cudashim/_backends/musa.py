@@ -16,4 +16,6 @@ class MusaBackend(Backend):
     graph_class = "MUSAGraph"
     profiler_activity = "MUSA"
     switches = {"conv_tf32": "backends.mudnn.allow_tf32"}  # noqa: RUF012
-    extras = "memory_summary memory_snapshot can_device_access_peer ipc_collect get_allocator_backend"
+    extras = (
+        "memory_summary memory_snapshot can_device_access_peer ipc_collect get_allocator_backend"
+    )

@@ -29,8 +29,12 @@ class SimBackend(Backend):
             except RuntimeError as error:
                 raise BackendError(f"cudashim cannot use the sim backend: {error}") from None
             _shape = shape
-        elif _shape not in (None, shape) and (state.settings.devices or state.settings.device_memory):
-            raise BackendError("the simulator is already loaded with other devices or memory. Start a new process.")
+        elif _shape not in (None, shape) and (
+            state.settings.devices or state.settings.device_memory
+        ):
+            raise BackendError(
+                "the simulator is already loaded with other devices or memory. Start a new process."
+            )
         super().load()
 
     def describe(self) -> str:

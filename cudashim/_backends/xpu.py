@@ -11,7 +11,9 @@ from .base import Backend, Visibility
 class XpuBackend(Backend):
     name = "xpu"
     # The driver skips entries that are out of range, so one that no machine has hides everything.
-    visibility = Visibility("ZE_AFFINITY_MASK", keeps_order=False, empty_shows_all=True, nothing="4095")
+    visibility = Visibility(
+        "ZE_AFFINITY_MASK", keeps_order=False, empty_shows_all=True, nothing="4095"
+    )
     collectives = "xccl"
     has_triton = True
     graph_class = "XPUGraph"
@@ -32,7 +34,11 @@ class XpuBackend(Backend):
             "L2_cache_size": "last_level_cache_size",
             "is_integrated": "is_integrated_gpu",
         }
-        facts = {ours: int(getattr(reported, theirs)) for ours, theirs in renamed.items() if hasattr(reported, theirs)}
+        facts = {
+            ours: int(getattr(reported, theirs))
+            for ours, theirs in renamed.items()
+            if hasattr(reported, theirs)
+        }
         return {**super().properties(index), **facts}
 
     def supports_dtype(self, dtype: torch.dtype, index: int) -> bool:

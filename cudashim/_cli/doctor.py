@@ -27,14 +27,21 @@ Shows which backend is chosen and why, and tests it. Exits 1 if something fails.
 
 def _row(label: str, text: str) -> None:
     text = text.replace(os.path.expanduser("~") + os.sep, "~" + os.sep)
-    print(textwrap.fill(text, 80, initial_indent=f"  {label:<13} ", subsequent_indent=" " * 16), flush=True)
+    print(
+        textwrap.fill(text, 80, initial_indent=f"  {label:<13} ", subsequent_indent=" " * 16),
+        flush=True,
+    )
 
 
 def _versions() -> None:
     print("Versions")
     _row("cudashim", __version__)
     _row("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
-    for package in ("torch", "wrapt", *(backend.plugin for backend in discovery.known.values() if backend.plugin)):
+    for package in (
+        "torch",
+        "wrapt",
+        *(backend.plugin for backend in discovery.known.values() if backend.plugin),
+    ):
         try:
             _row(package, metadata.version(package))
         except metadata.PackageNotFoundError:
@@ -44,18 +51,31 @@ def _versions() -> None:
 def _environment(before_install: dict[str, str]) -> None:
     print("Environment")
     rules = [backend.visibility for backend in discovery.known.values() if backend.visibility]
-    names = ["CUDA_VISIBLE_DEVICES", *(name for rule in rules for name in (rule.variable, *rule.outranked_by))]
+    names = [
+        "CUDA_VISIBLE_DEVICES",
+        *(name for rule in rules for name in (rule.variable, *rule.outranked_by)),
+    ]
     for name in (name for name in names if name in os.environ):
         _row(
             "visibility",
-            f"{name}={os.environ[name]}" + " (by cudashim)" * (before_install.get(name) != os.environ[name]),
+            f"{name}={os.environ[name]}"
+            + " (by cudashim)" * (before_install.get(name) != os.environ[name]),
         )
     if not any(name in os.environ for name in names):
         _row("visibility", "no variable is set, so every device is visible")
-    route = "cudashim.pth" if _startup.has_pth_file() else "PYTHONPATH, since cudashim.pth is not installed"
+    route = (
+        "cudashim.pth"
+        if _startup.has_pth_file()
+        else "PYTHONPATH, since cudashim.pth is not installed"
+    )
     _row("children", f"get the shim through {route}")
     rivals = discovery.rival_shims()
-    _row("other shims", f"{', '.join(rivals)}: switch this off, or the two will conflict" if rivals else "none is on")
+    _row(
+        "other shims",
+        f"{', '.join(rivals)}: switch this off, or the two will conflict"
+        if rivals
+        else "none is on",
+    )
 
 
 def _choice(backend: Backend) -> None:

@@ -35,7 +35,9 @@ def parse(arguments: list[str], usage: str) -> tuple[dict[str, Any], list[str]]:
         if flag in ("-h", "--help"):
             print(f"{usage}\n{HELP}", end="")
             raise SystemExit(0)
-        if name == "local_rank":  # torch.distributed.launch puts it first, and means it for the program
+        if (
+            name == "local_rank"
+        ):  # torch.distributed.launch puts it first, and means it for the program
             given["local_rank"] = f"{flag}={value}"
             continue
         if name not in Settings._fields:

@@ -31,4 +31,6 @@ def main() -> None:
     elif command == "--version":
         print("cudashim", sys.modules["cudashim"].__version__)
     else:
-        fail(f"{f'unknown command {command!r}' if command else 'no command'}. Choose run, scan or doctor.")
+        fail(
+            f"{f'unknown command {command!r}' if command else 'no command'}. Choose run, scan or doctor."
+        )

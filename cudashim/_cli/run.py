@@ -61,7 +61,9 @@ def main(arguments: list[str]) -> None:
 _previous_mains: list[ModuleType] = []  # still running, so they must stay alive
 
 
-def _prepare(rest: list[str], safe_path: bool) -> tuple[Callable[[dict[str, Any]], None], str | None]:
+def _prepare(
+    rest: list[str], safe_path: bool
+) -> tuple[Callable[[dict[str, Any]], None], str | None]:
     """Set argv, and return how to start the program and what python would put first on its path."""
     target = rest[0] if rest else ""
     if target[:2] in ("-m", "-c"):
@@ -72,20 +74,30 @@ def _prepare(rest: list[str], safe_path: bool) -> tuple[Callable[[dict[str, Any]
         if target[:2] == "-m":
             folder = None if safe_path else os.getcwd()
             top = value.partition(".")[0]
-            if not (top.isidentifier() and importlib.util.find_spec(top)) and not PathFinder.find_spec(
-                top, [folder or ""]
-            ):
-                fail(f"no module named {top!r}. Check its spelling, and that it is installed in this environment.")
+            if not (
+                top.isidentifier() and importlib.util.find_spec(top)
+            ) and not PathFinder.find_spec(top, [folder or ""]):
+                fail(
+                    f"no module named {top!r}. Check its spelling, and that it is installed in this environment."
+                )
             return lambda namespace: _run_module_as_main(value), folder
         return lambda namespace: _run_command(value, namespace), None if safe_path else ""
     sys.argv = rest or [""]
     if target in ("", "-"):
         if not target and (sys.stdin is None or sys.stdin.isatty()):
             fail("nothing to run. Give a script, -m MODULE or -c CODE.")
-        return lambda namespace: _run_file("<stdin>", sys.stdin.buffer.read(), namespace), None if safe_path else ""
+        return lambda namespace: _run_file(
+            "<stdin>", sys.stdin.buffer.read(), namespace
+        ), None if safe_path else ""
     if target.startswith("-") and not os.path.exists(target):
-        fail(f"unknown flag {target}. Python's own flags go first: python {target} -m cudashim.run ...")
-    path = os.getcwd() if target == "." and sys.version_info >= (3, 11) else os.path.join(os.getcwd(), target)
+        fail(
+            f"unknown flag {target}. Python's own flags go first: python {target} -m cudashim.run ..."
+        )
+    path = (
+        os.getcwd()
+        if target == "." and sys.version_info >= (3, 11)
+        else os.path.join(os.getcwd(), target)
+    )
     if _is_importable_container(path):
         if PathFinder.find_spec("__main__", [path]) is None:
             fail(f"{target!r} has no __main__.py. Give the path of a Python script.")
@@ -109,7 +121,9 @@ def _is_importable_container(path: str) -> bool:
 def _give_way_to_program(folder: str | None) -> None:
     """Forget standard modules that only we imported, if the program has its own of that name."""
     try:
-        names = {name.removesuffix(".py") for name in os.listdir(folder or ".") if name.endswith(".py")}
+        names = {
+            name.removesuffix(".py") for name in os.listdir(folder or ".") if name.endswith(".py")
+        }
     except OSError:
         return
     loaded = list(sys.modules)
@@ -122,7 +136,12 @@ def _run_command(source: str, namespace: dict[str, Any]) -> None:
     if sys.version_info >= (3, 13):  # from which python shows the source of -c in tracebacks
         import linecache
 
-        linecache.cache["<string>"] = (len(source), None, source.splitlines(keepends=True), "<string>")
+        linecache.cache["<string>"] = (
+            len(source),
+            None,
+            source.splitlines(keepends=True),
+            "<string>",
+        )
     exec(compile(source, "<string>", "exec", dont_inherit=True), namespace)
 
 
@@ -130,9 +149,16 @@ def _run_file(path: str, source: bytes, namespace: dict[str, Any]) -> None:
     compiled = source.startswith(importlib.util.MAGIC_NUMBER)
     namespace.update(__file__=path, __cached__=None)
     if path != "<stdin>":
-        namespace["__loader__"] = (SourcelessFileLoader if compiled else SourceFileLoader)("__main__", path)
+        namespace["__loader__"] = (SourcelessFileLoader if compiled else SourceFileLoader)(
+            "__main__", path
+        )
     # From bytes, so that a BOM or a coding line is honoured.
-    exec(marshal.loads(source[16:]) if compiled else compile(source, path, "exec", dont_inherit=True), namespace)
+    exec(
+        marshal.loads(source[16:])
+        if compiled
+        else compile(source, path, "exec", dont_inherit=True),
+        namespace,
+    )
 
 
 @contextlib.contextmanager

@@ -11,7 +11,9 @@ import cudashim
 def transfer() -> str:
     host = torch.arange(4.0)
     gpu = host.cuda().add_(1)
-    assert host.tolist() == [0, 1, 2, 3] and gpu.cpu().tolist() == [1, 2, 3, 4], "the values are wrong"
+    assert host.tolist() == [0, 1, 2, 3] and gpu.cpu().tolist() == [1, 2, 3, 4], (
+        "the values are wrong"
+    )
     return f"ran on {cudashim.real_device(gpu)}"
 
 
@@ -51,6 +53,9 @@ if __name__ == "__main__":
         try:
             outcome = f"ok, {check()}"
         except Exception as error:
-            outcome, failed = f"FAILED: {type(error).__name__}: {' '.join(str(error).split())[:300]}", True
+            outcome, failed = (
+                f"FAILED: {type(error).__name__}: {' '.join(str(error).split())[:300]}",
+                True,
+            )
         print(f"{check.__name__.replace('_', ' ')}\t{outcome}", flush=True)
     sys.exit(failed)

@@ -11,7 +11,9 @@ from . import state, usage, views
 
 # By exact type, since 1, 1.0 and True are equal keys. None: not a CUDA device.
 routes: dict[type, dict[Any, torch.device | None]] = {str: {}, int: {}, torch.device: {}}
-shown: dict[torch.device, torch.device | None] = {}  # a real device: what legacy code reads, if that differs
+shown: dict[
+    torch.device, torch.device | None
+] = {}  # a real device: what legacy code reads, if that differs
 
 
 @state.on_reset
@@ -39,7 +41,11 @@ def rename(device: Any) -> Any:
 
 
 def rename_type(device_type: Any) -> Any:
-    return state.bound().device_type if isinstance(device_type, str) and device_type == "cuda" else device_type
+    return (
+        state.bound().device_type
+        if isinstance(device_type, str) and device_type == "cuda"
+        else device_type
+    )
 
 
 def translate(device: Any) -> Any:
@@ -71,7 +77,9 @@ def _find_route(device: Any) -> Any:
 
 def _names_backend(device: Any) -> bool:
     """Whether a person wrote the backend's name. Devices with an index are also what tensors report."""
-    if not isinstance(device, str) and not (isinstance(device, torch.device) and device.index is None):
+    if not isinstance(device, str) and not (
+        isinstance(device, torch.device) and device.index is None
+    ):
         return False
     kind = str(device).partition(":")[0]
     if kind in ("cpu", "meta") or not hasattr(torch, kind):
@@ -121,7 +129,9 @@ def index_of(device: Any, optional: bool = True) -> int:
             return index
         optional = optional or device.type == "cpu"
     if not optional:
-        raise ValueError(f"Expected a torch.device with a specified index or an integer, but got:{device}")
+        raise ValueError(
+            f"Expected a torch.device with a specified index or an integer, but got:{device}"
+        )
     return backend.current_device()
 
 

@@ -57,14 +57,18 @@ def _notify(name: str) -> None:
 
 
 class _Finder:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         search = (threading.get_ident(), name)
         if not _waiting.get(name) or search in _searching:
             return None
         _searching.add(search)  # another hook of this kind would ask us back
         try:
             for finder in list(sys.meta_path):
-                spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                spec = (
+                    finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                )
                 if spec is not None:
                     if hasattr(spec.loader, "exec_module"):
                         spec.loader = _Loader(spec)  # type: ignore[assignment]

@@ -13,7 +13,9 @@ VARIABLE = "_CUDASHIM_JOB"  # the .pth file installs the shim in any Python that
 _ANNOUNCED = "_CUDASHIM_ANNOUNCED"
 
 _root_pid: int | None = None
-sibling_ranks = 0  # how many roots this job has, when a launcher without the shim started each of them
+sibling_ranks = (
+    0  # how many roots this job has, when a launcher without the shim started each of them
+)
 
 
 def join() -> None:

@@ -15,7 +15,9 @@ class Package(NamedTuple):
     native: bool = False  # it sees the real device on every backend
     native_on: tuple[str, ...] = ()  # the backends that it has tested paths of its own for
     cuda_only: bool = False  # as published, it works only on an NVIDIA machine
-    versions: tuple[str, str] | None = None  # our records for it hold from the first, and before the second
+    versions: tuple[str, str] | None = (
+        None  # our records for it hold from the first, and before the second
+    )
     reserved: bool = False  # no program would give a module of its own this name
 
 
@@ -36,7 +38,9 @@ TABLE = (
     # These load device kernels of their own, and must not look for CUDA ones.
     *_each("triton bitsandbytes flash_attn xformers", native=True, cuda_only=True),
     *_each("torchao kernels deepspeed.accelerator", native=True),
-    *_each("torchvision.extension torchvision.ops torchaudio._extension", native=True, reserved=True),
+    *_each(
+        "torchvision.extension torchvision.ops torchaudio._extension", native=True, reserved=True
+    ),
     *_each(
         """apex amp_C causal_conv1d cuda.bindings cuda.core cudf cuml cupy cupyx deep_gemm
         diff_gaussian_rasterization flash_attn_interface flashinfer GPUtil gpustat mamba_ssm

@@ -36,7 +36,9 @@ def in_range(patch: Patch) -> bool:
 def apply(patches: Iterable[Patch]) -> None:
     for patch in patches:
         if patch.replace is not None:
-            import_hook.when_imported(patch.target.partition(":")[0], functools.partial(_apply_in, patch))
+            import_hook.when_imported(
+                patch.target.partition(":")[0], functools.partial(_apply_in, patch)
+            )
 
 
 def _lookup(owner: Any, name: str) -> Any:
@@ -57,7 +59,9 @@ def _apply_in(patch: Patch, module: ModuleType) -> None:
         for part in path:
             owner = getattr(owner, part, None)
         original = ledger.MISSING if owner is None else _lookup(owner, name)
-        if original is ledger.MISSING and not (owner and getattr(patch.replace, "adds_attribute", False)):
+        if original is ledger.MISSING and not (
+            owner and getattr(patch.replace, "adds_attribute", False)
+        ):
             if not patch.optional:
                 reason = f"{patch.target} has moved in this version, so it is not patched. Please report this"
                 usage.note(patch.name, degraded(reason))

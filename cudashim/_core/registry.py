@@ -47,7 +47,9 @@ def degraded(reason: str) -> Support:
     return Support(Fidelity.DEGRADED, reason)
 
 
-def unsupported(reason: str, advice: str = "Remove the call, or catch RuntimeError around it.") -> Support:
+def unsupported(
+    reason: str, advice: str = "Remove the call, or catch RuntimeError around it."
+) -> Support:
     return Support(Fidelity.UNSUPPORTED, reason, advice)
 
 
@@ -62,7 +64,9 @@ class Patch:
     aliases: tuple[str, ...] = ()  # other modules that export the same name
     since: str | None = None  # the versions of the target's package that have the target
     before: str | None = None
-    only_if: Callable[[Backend], bool] | None = None  # such a patch waits until the backend is bound
+    only_if: Callable[[Backend], bool] | None = (
+        None  # such a patch waits until the backend is bound
+    )
     optional: bool = False  # a public name that some versions lack, so that no program can miss it
     constant: bool = False  # a compiler may fold the call
 

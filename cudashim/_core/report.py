@@ -79,12 +79,17 @@ def collect() -> dict[str, Any]:
         "complete": state.recording,
         "processes": sum(1 for part in parts if part["calls"]),
         "kernels": sum(kernels) if kernels else None,
-        "calls": sorted(merged.values(), key=lambda row: (_ORDER.index(row["fidelity"]), -row["count"], row["call"])),
+        "calls": sorted(
+            merged.values(),
+            key=lambda row: (_ORDER.index(row["fidelity"]), -row["count"], row["call"]),
+        ),
     }
 
 
 def _write_json(path: str, content: dict[str, Any]) -> None:
-    if os.path.exists(path) and not os.path.isfile(path):  # /dev/stderr and pipes cannot be replaced
+    if os.path.exists(path) and not os.path.isfile(
+        path
+    ):  # /dev/stderr and pipes cannot be replaced
         partial = path
     else:
         path = os.path.realpath(path)
@@ -111,12 +116,16 @@ def _save(finished: bool = False) -> None:
         with _one_at_a_time(folder):
             _write_json(os.path.join(folder, f"{os.getpid()}.json"), _own_part(finished))
             path = state.settings.report_file
-            if path and (os.path.isfile(path) or not os.path.exists(path) or (finished and job.is_root())):
+            if path and (
+                os.path.isfile(path) or not os.path.exists(path) or (finished and job.is_root())
+            ):
                 _write_json(path, collect())
             if finished and job.is_root():
                 _print_if_last(folder)
     except OSError as error:
-        usage.warn_once(f"the report could not be saved: {error}. Check --report-file and TMPDIR.", key="report")
+        usage.warn_once(
+            f"the report could not be saved: {error}. Check --report-file and TMPDIR.", key="report"
+        )
 
 
 def _print_if_last(folder: str) -> None:
@@ -151,6 +160,8 @@ def as_table(report: dict[str, Any]) -> str:
     lines.append(f"{'call':<37} {'count':>7} {'fidelity':<11} first use")
     for row in report["calls"]:
         call = row["call"] if len(row["call"]) <= 37 else f"{row['call']}\n{'':37}"
-        lines.append(f"{call:<37} {row['count']:>7} {row['fidelity']:<11} {_short(row['first_use'], 22)}")
+        lines.append(
+            f"{call:<37} {row['count']:>7} {row['fidelity']:<11} {_short(row['first_use'], 22)}"
+        )
         lines += textwrap.wrap(row["reason"], 80, initial_indent="    ", subsequent_indent="    ")
     return "\n".join(lines) + "\n"

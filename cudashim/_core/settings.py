@@ -39,7 +39,9 @@ def _switch(value: Any) -> bool:
 
 
 def _output_file(value: Any) -> str:
-    path = os.path.abspath(os.fsdecode(value)) if isinstance(value, (str, bytes, os.PathLike)) else ""
+    path = (
+        os.path.abspath(os.fsdecode(value)) if isinstance(value, (str, bytes, os.PathLike)) else ""
+    )
     if not path or os.path.isdir(path) or not os.access(os.path.dirname(path), os.W_OK):
         raise ValueError("a file in a folder that exists and can be written")
     return path
@@ -48,7 +50,11 @@ def _output_file(value: Any) -> str:
 def _names(pattern: str, expected: str) -> Callable[[Any], tuple[str, ...]]:
     def parse(value: Any) -> tuple[str, ...]:
         items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        parts = [part.strip() for item in items for part in (item.split(",") if isinstance(item, str) else ["?"])]
+        parts = [
+            part.strip()
+            for item in items
+            for part in (item.split(",") if isinstance(item, str) else ["?"])
+        ]
         names = tuple(dict.fromkeys(filter(None, parts)))
         if not all(re.fullmatch(pattern, name) for name in names):
             raise ValueError(expected)

@@ -48,7 +48,9 @@ def _register_kernels(device_type: str, dispatch_key: str) -> None:
         op = getattr(torch.ops.c10d, name).default if namespace == "c10d" else None
         if op is not None and "ProcessGroup" in str(op._schema):
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # torch has generic kernels here, and warns when they are replaced
+                warnings.simplefilter(
+                    "ignore"
+                )  # torch has generic kernels here, and warns when they are replaced
                 library.impl(name, functools.partial(_carry, name, op, device_type), dispatch_key)
 
 
@@ -64,12 +66,22 @@ def _host_twin(boxed_group: Any, device_type: str) -> Any:
 def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
     def stage(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.device.type != device_type:
-            raise RuntimeError(f"Tensors must be on {device_type}, but {name} got one on {tensor.device}")
+            raise RuntimeError(
+                f"Tensors must be on {device_type}, but {name} got one on {tensor.device}"
+            )
         host = tensor.detach().cpu()
-        return host if host.is_sparse else host.reshape(-1).contiguous() if name in _BY_SIZE else host.contiguous()
+        return (
+            host
+            if host.is_sparse
+            else host.reshape(-1).contiguous()
+            if name in _BY_SIZE
+            else host.contiguous()
+        )
 
     staged = list(tree_map_only(torch.Tensor, stage, args))
-    position = next(i for i, argument in enumerate(op._schema.arguments) if argument.name == "process_group")
+    position = next(
+        i for i, argument in enumerate(op._schema.arguments) if argument.name == "process_group"
+    )
     staged[position] = _host_twin(args[position], device_type)
     result = op(*staged)
     if name in _WRITE_NOTHING:
@@ -82,8 +94,12 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
         work.wait()
         with torch.no_grad():
             for output, host in zip(outputs, tree_leaves(staged[0]), strict=True):
-                output.copy_(host) if output.is_sparse else output.data.copy_(host.view(output.shape))
-            copies: list[Any] = [value for value in tree_leaves(staged) if isinstance(value, torch.Tensor)]
+                output.copy_(host) if output.is_sparse else output.data.copy_(
+                    host.view(output.shape)
+                )
+            copies: list[Any] = [
+                value for value in tree_leaves(staged) if isinstance(value, torch.Tensor)
+            ]
             _outlive_their_work.append([copy if copy.is_sparse else copy.set_() for copy in copies])
         future.set_result(outputs)
 

@@ -48,12 +48,18 @@ def warn_once(message: str, key: str | None = None) -> None:
     _warned.add(key)
     frame = user_frame() or sys._getframe(1)
     module = str(frame.f_globals.get("__name__", "<unknown>"))
-    warnings.warn_explicit(f"cudashim: {message}", CudaShimWarning, frame.f_code.co_filename, frame.f_lineno, module)
+    warnings.warn_explicit(
+        f"cudashim: {message}", CudaShimWarning, frame.f_code.co_filename, frame.f_lineno, module
+    )
 
 
 def account(patch: Patch) -> None:
     support = patch.support
-    if not state.recording and isinstance(support, tuple) and support.fidelity.value not in ("degraded", "unsupported"):
+    if (
+        not state.recording
+        and isinstance(support, tuple)
+        and support.fidelity.value not in ("degraded", "unsupported")
+    ):
         return
     note(patch.name, support if isinstance(support, tuple) else support(state.bound()))
 
@@ -86,6 +92,12 @@ def _count(call: str, fidelity: str, reason: str) -> None:
             return
         frame = user_frame()
         first = f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else None
-        rows[call, reason] = {"call": call, "count": 1, "fidelity": fidelity, "reason": reason, "first_use": first}
+        rows[call, reason] = {
+            "call": call,
+            "count": 1,
+            "fidelity": fidelity,
+            "reason": reason,
+            "first_use": first,
+        }
         if on_new_row:
             on_new_row()

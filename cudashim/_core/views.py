@@ -17,12 +17,22 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _LEGACY_MODULES = ("torch.distributed.run",)
 
 # These call things on someone else's behalf, so their caller decides.
-_RELAYS = ("wrapt", "unittest.mock", "functools", "contextlib", "typing_extensions", "warnings", "_py_warnings")
+_RELAYS = (
+    "wrapt",
+    "unittest.mock",
+    "functools",
+    "contextlib",
+    "typing_extensions",
+    "warnings",
+    "_py_warnings",
+)
 
 verdicts: dict[object, bool] = {}  # module name: is legacy
 open_blocks: set[object] = set()  # lets hot paths skip the context variable
 _blocks: ContextVar[tuple[object, ...]] = ContextVar("cudashim.native", default=())
-before_first_block: list[Callable[[], None]] = []  # set-up that programs without native() need not pay for
+before_first_block: list[
+    Callable[[], None]
+] = []  # set-up that programs without native() need not pay for
 state.on_reset(verdicts.clear)
 
 
@@ -92,7 +102,9 @@ def caller() -> FrameType | None:
 def outside_caller() -> FrameType | None:
     """The nearest frame that is not cudashim's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and str(frame.f_globals.get("__name__")).startswith(("cudashim._", "wrapt.")):
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith(
+        ("cudashim._", "wrapt.")
+    ):
         frame = frame.f_back
     return frame
 
@@ -141,7 +153,9 @@ class native:
                     resume, value = generator.throw, error
 
         if inspect.isasyncgenfunction(function):
-            raise TypeError("native() cannot decorate an async generator. Use `with cudashim.native():` inside it.")
+            raise TypeError(
+                "native() cannot decorate an async generator. Use `with cudashim.native():` inside it."
+            )
         wrapper: Callable[..., Any] = call
         if inspect.iscoroutinefunction(function):
             wrapper = call_async

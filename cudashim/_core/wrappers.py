@@ -73,7 +73,9 @@ def hot_method(original: Any, method: Callable[..., Any], patch: Patch) -> Wrapp
 
     class HotMethod(Wrapper):
         def __get__(self, instance: Any, owner: Any = None) -> Any:
-            return super().__get__(None, owner) if instance is None else MethodType(method, instance)
+            return (
+                super().__get__(None, owner) if instance is None else MethodType(method, instance)
+            )
 
     def unbound(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         return wrapped(*args, **kwargs) if instance is None else method(instance, *args, **kwargs)
@@ -127,11 +129,19 @@ def replace_for_legacy(function: Callable[..., Any]) -> Replace:
     return replace
 
 
-def argument(args: Args, kwargs: Kwargs, position: int | None, name: str, default: Any = None) -> Any:
-    return args[position] if position is not None and position < len(args) else kwargs.get(name, default)
+def argument(
+    args: Args, kwargs: Kwargs, position: int | None, name: str, default: Any = None
+) -> Any:
+    return (
+        args[position]
+        if position is not None and position < len(args)
+        else kwargs.get(name, default)
+    )
 
 
-def with_argument(args: Args, kwargs: Kwargs, position: int | None, name: str, value: Any) -> tuple[Args, Kwargs]:
+def with_argument(
+    args: Args, kwargs: Kwargs, position: int | None, name: str, value: Any
+) -> tuple[Args, Kwargs]:
     if position is not None and position < len(args):
         return (*args[:position], value, *args[position + 1 :]), kwargs
     return args, {**kwargs, name: value}
@@ -221,9 +231,17 @@ class StandInType(type):
 def stand_in(original: type, base: type, patch: Patch, **members: Any) -> type:
     """A subclass of `base` that is named and documented as `original` is."""
     names = {name: getattr(original, name) for name in ("__qualname__", "__doc__")}
-    module = original.__module__ if original.__module__ in patch.aliases else patch.target.partition(":")[0]
+    module = (
+        original.__module__
+        if original.__module__ in patch.aliases
+        else patch.target.partition(":")[0]
+    )
     kind = StandInType if type(base) is type else type("StandInType", (StandInType, type(base)), {})
-    return kind(original.__name__, (base,), {**names, "__module__": module, "_stands_for": original, **members})
+    return kind(
+        original.__name__,
+        (base,),
+        {**names, "__module__": module, "_stands_for": original, **members},
+    )
 
 
 def class_for_legacy(base: type) -> Replace:
@@ -235,7 +253,9 @@ def class_for_legacy(base: type) -> Replace:
                 return original(*args, **kwargs)
             usage.account(patch)
             construct: Any = base.__new__
-            return construct(cls) if construct is object.__new__ else construct(cls, *args, **kwargs)
+            return (
+                construct(cls) if construct is object.__new__ else construct(cls, *args, **kwargs)
+            )
 
         replacement = stand_in(original, base, patch, __new__=__new__, _patch=patch)
         return replacement
@@ -253,7 +273,9 @@ class ModuleValue:
     def install_on(self, module: ModuleType, name: str) -> None:
         self.name = name
         previous = type(module)
-        module.__class__ = type(previous.__name__, (previous,), {name: self, "__module__": previous.__module__})
+        module.__class__ = type(
+            previous.__name__, (previous,), {name: self, "__module__": previous.__module__}
+        )
         ledger.on_undo(lambda: object.__setattr__(module, "__class__", previous))
 
     def legacy_value(self) -> Any:
@@ -263,7 +285,11 @@ class ModuleValue:
     def __get__(self, module: ModuleType | None, owner: type | None = None) -> Any:
         if module is None:
             return self
-        return self.legacy_value() if views.frame_is_legacy(views.caller()) else vars(module)[self.name]
+        return (
+            self.legacy_value()
+            if views.frame_is_legacy(views.caller())
+            else vars(module)[self.name]
+        )
 
     def __set__(self, module: ModuleType, value: Any) -> None:
         if views.frame_is_legacy(views.caller()):
@@ -280,4 +306,6 @@ def value_for_legacy(legacy: Callable[[], Any]) -> Replace:
 
 def refuse(original: Any, patch: Patch) -> Any:
     """For a name whose record says unsupported: accounting for the call raises."""
-    return (class_for_legacy(object) if isinstance(original, type) else replace_for_legacy(original))(original, patch)
+    return (
+        class_for_legacy(object) if isinstance(original, type) else replace_for_legacy(original)
+    )(original, patch)

@@ -8,18 +8,62 @@ from typing import TYPE_CHECKING
 
 from .._core.registry import Patch
 from .compilers import compiler, dynamo, script
-from .cuda import accelerator, amp, cuda_only, device, graphs, memory, probes, profiler, randomness, streams, switches
+from .cuda import (
+    accelerator,
+    amp,
+    cuda_only,
+    device,
+    graphs,
+    memory,
+    probes,
+    profiler,
+    randomness,
+    streams,
+    switches,
+)
 from .distributed import data_parallel, device_handle, groups
 from .host import recurrent
 from .libraries import hugging_face
-from .tensors import defaults, factories, legacy_types, operators, pinning, reads, serialization, storages, transfers
+from .tensors import (
+    defaults,
+    factories,
+    legacy_types,
+    operators,
+    pinning,
+    reads,
+    serialization,
+    storages,
+    transfers,
+)
 
 if TYPE_CHECKING:
     from .._backends.base import Backend
 
 _AREAS = (
-    *(factories, operators, reads, transfers, defaults, legacy_types, storages, device, accelerator, amp),
-    *(memory, pinning, streams, graphs, randomness, probes, switches, profiler, cuda_only, serialization),
+    *(
+        factories,
+        operators,
+        reads,
+        transfers,
+        defaults,
+        legacy_types,
+        storages,
+        device,
+        accelerator,
+        amp,
+    ),
+    *(
+        memory,
+        pinning,
+        streams,
+        graphs,
+        randomness,
+        probes,
+        switches,
+        profiler,
+        cuda_only,
+        serialization,
+    ),
     *(groups, device_handle, data_parallel, recurrent, compiler, dynamo, script, hugging_face),
 )
 

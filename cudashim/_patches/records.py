@@ -29,11 +29,19 @@ class PublicNames:
     def __init__(self, patches: list[Patch], module: str, *aliases: str) -> None:
         self.patches, self.module, self.aliases = patches, module, aliases
 
-    def add(self, names: str, replace: Replace | None, support: SupportRule = DIRECT, **more: Any) -> None:
+    def add(
+        self, names: str, replace: Replace | None, support: SupportRule = DIRECT, **more: Any
+    ) -> None:
         for name in names.split():
-            self.patches.append(Patch(f"{self.module}:{name}", replace, support, self.aliases, optional=True, **more))
+            self.patches.append(
+                Patch(
+                    f"{self.module}:{name}", replace, support, self.aliases, optional=True, **more
+                )
+            )
 
-    def function(self, support: SupportRule = DIRECT, **more: Any) -> Callable[[_Function], _Function]:
+    def function(
+        self, support: SupportRule = DIRECT, **more: Any
+    ) -> Callable[[_Function], _Function]:
         """Legacy callers get the decorated function in place of the one with its name."""
 
         def declare(function: _Function) -> _Function:
@@ -42,20 +50,32 @@ class PublicNames:
 
         return declare
 
-    def forward(self, names: str, otherwise: Support, per_device: bool = False, default: Any = None) -> None:
+    def forward(
+        self, names: str, otherwise: Support, per_device: bool = False, default: Any = None
+    ) -> None:
         """The backend's function of the same name, or where it has none, `default`."""
         for name in names.split():
-            self.add(name, replace_for_legacy(_forwarder(name, per_device, default)), if_offered(name, otherwise))
+            self.add(
+                name,
+                replace_for_legacy(_forwarder(name, per_device, default)),
+                if_offered(name, otherwise),
+            )
 
 
 def _forwarder(name: str, per_device: bool, default: Any) -> Callable[..., Any]:
     def for_device(device: Any = None) -> Any:
         backend = state.bound()
-        return backend.call(name, devices.existing_index(device)) if backend.offers(name) else default
+        return (
+            backend.call(name, devices.existing_index(device)) if backend.offers(name) else default
+        )
 
     def as_given(*args: Any, **kwargs: Any) -> Any:
         backend = state.bound()
         # By position, since vendors rename parameters.
-        return getattr(backend.module, name)(*args, *kwargs.values()) if backend.offers(name) else default
+        return (
+            getattr(backend.module, name)(*args, *kwargs.values())
+            if backend.offers(name)
+            else default
+        )
 
     return for_device if per_device else as_given

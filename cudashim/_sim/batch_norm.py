@@ -45,7 +45,12 @@ def batch_norm_gather_stats_with_counts(
 
 
 def batch_norm_elemt(
-    input: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, invstd: Tensor, eps: float
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    invstd: Tensor,
+    eps: float,
 ) -> Tensor:
     scale = invstd if weight is None else invstd * weight
     output = (input - _per_channel(mean, input)) * _per_channel(scale, input)
@@ -53,7 +58,12 @@ def batch_norm_elemt(
 
 
 def batch_norm_backward_reduce(
-    grad_out: Tensor, input: Tensor, mean: Tensor, invstd: Tensor, weight: Tensor | None, *wanted: bool
+    grad_out: Tensor,
+    input: Tensor,
+    mean: Tensor,
+    invstd: Tensor,
+    weight: Tensor | None,
+    *wanted: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     sum_dy = _wide(grad_out).sum(_other_dims(input))
     sum_dy_xmu = (grad_out * (input - _per_channel(mean, input))).sum(_other_dims(input))
@@ -74,9 +84,13 @@ def batch_norm_backward_elemt(
     total = count.sum()
     centred = input - _per_channel(mean, input)
     grad = (
-        grad_out - _per_channel(sum_dy / total, input) - centred * _per_channel(invstd**2 * sum_dy_xmu / total, input)
+        grad_out
+        - _per_channel(sum_dy / total, input)
+        - centred * _per_channel(invstd**2 * sum_dy_xmu / total, input)
     )
-    return (grad * _per_channel(invstd if weight is None else invstd * weight, input)).to(input.dtype)
+    return (grad * _per_channel(invstd if weight is None else invstd * weight, input)).to(
+        input.dtype
+    )
 
 
 KERNELS = (

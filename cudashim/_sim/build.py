@@ -30,7 +30,9 @@ def library_path() -> Path:
 
 def _cache_root() -> Path:
     chosen = os.environ.get("CUDASHIM_CACHE_DIR")
-    return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cudashim"))
+    return Path(
+        chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cudashim")
+    )
 
 
 def _fingerprint() -> str:
@@ -103,21 +105,33 @@ def _build(folder: Path) -> Path:
     from concurrent.futures import ThreadPoolExecutor
 
     compiler = _compiler()
-    print(f"cudashim: building the simulator for torch {torch.__version__} (once, about a minute)", file=sys.stderr)
+    print(
+        f"cudashim: building the simulator for torch {torch.__version__} (once, about a minute)",
+        file=sys.stderr,
+    )
 
     def run(*arguments: str) -> None:
-        done = subprocess.run([*compiler, *arguments], capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            [*compiler, *arguments], capture_output=True, text=True, errors="replace"
+        )
         if done.returncode:
             log = folder / "build.log"
             log.write_text(done.stdout + done.stderr)
-            raise BuildError(f"{compiler[0]} could not build the simulator: see {log}, or use --backend cpu.")
+            raise BuildError(
+                f"{compiler[0]} could not build the simulator: see {log}, or use --backend cpu."
+            )
 
     for leftover in folder.glob("work-*"):
         shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix="work-", dir=folder) as work:
         sources = sorted(_SOURCES.glob("*.cpp"))
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-            list(pool.map(lambda source: run(*_compile_flags(source), "-o", f"{work}/{source.stem}.o"), sources))
+            list(
+                pool.map(
+                    lambda source: run(*_compile_flags(source), "-o", f"{work}/{source.stem}.o"),
+                    sources,
+                )
+            )
         built = Path(work, "sim.so")
         objects = [f"{work}/{source.stem}.o" for source in sources]
         run(
@@ -140,4 +154,13 @@ def _compile_flags(source: Path) -> list[str]:
     includes = [root / "include", root / "include/torch/csrc/api/include"]
     # The autocast table is hundreds of template instances that only forward their arguments.
     optimisation = "-O0" if source.stem == "autocast" else "-O1"
-    return ["-c", str(source), "-std=c++20", "-fPIC", "-w", optimisation, _abi_flag(), *(f"-I{p}" for p in includes)]
+    return [
+        "-c",
+        str(source),
+        "-std=c++20",
+        "-fPIC",
+        "-w",
+        optimisation,
+        _abi_flag(),
+        *(f"-I{p}" for p in includes),
+    ]

@@ -30,7 +30,9 @@ def _index(device: _Device) -> int:
         device = device.index
     index = current_device() if device is None else device
     if not 0 <= index < device_count():
-        raise RuntimeError(f"{runtime.name} error: invalid device ordinal {index} ({device_count()} visible)")
+        raise RuntimeError(
+            f"{runtime.name} error: invalid device ordinal {index} ({device_count()} visible)"
+        )
     return index
 
 
@@ -111,18 +113,25 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 class Stream(_StreamBase):
     def __new__(cls, device: _Device = None, priority: int = 0, **identity: int) -> Stream:
-        arguments: Any = identity or {"device": torch.device(runtime.name, _index(device)), "priority": priority}
+        arguments: Any = identity or {
+            "device": torch.device(runtime.name, _index(device)),
+            "priority": priority,
+        }
         return super().__new__(cls, **arguments)
 
 
 class Event:
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
+    def __new__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> Any:
         # torch.Stream's methods refuse subclasses of torch.Event.
         return _EventBase(runtime.name, enable_timing=enable_timing)
 
 
 def _as_stream(stream: torch.Stream, stream_id: int) -> Stream:
-    return Stream(stream_id=stream_id, device_index=stream.device_index, device_type=stream.device_type)
+    return Stream(
+        stream_id=stream_id, device_index=stream.device_index, device_type=stream.device_type
+    )
 
 
 def current_stream(device: _Device = None) -> Stream:

@@ -28,7 +28,12 @@ def _thnn_fused_lstm_cell(
 
 
 def _thnn_fused_lstm_cell_backward_impl(
-    grad_hy: Tensor | None, grad_cy: Tensor | None, cx: Tensor, cy: Tensor, workspace: Tensor, has_bias: bool
+    grad_hy: Tensor | None,
+    grad_cy: Tensor | None,
+    cx: Tensor,
+    cy: Tensor,
+    workspace: Tensor,
+    has_bias: bool,
 ) -> tuple[Tensor | None, ...]:
     i, f, g, o = workspace.chunk(4, 1)
     grad_hy = torch.zeros_like(cy) if grad_hy is None else grad_hy
@@ -53,11 +58,16 @@ def _thnn_fused_gru_cell(
     return n + z * (hx - n), torch.cat([r, z, n, hx, hidden_n], 1)
 
 
-def _thnn_fused_gru_cell_backward(grad_hy: Tensor, workspace: Tensor, has_bias: bool) -> tuple[Tensor | None, ...]:
+def _thnn_fused_gru_cell_backward(
+    grad_hy: Tensor, workspace: Tensor, has_bias: bool
+) -> tuple[Tensor | None, ...]:
     r, z, n, hx, hidden_n = workspace.chunk(5, 1)
     grad_n = grad_hy * (1 - z) * (1 - n**2)
     grad_r, grad_z = grad_n * hidden_n * r * (1 - r), grad_hy * (hx - n) * z * (1 - z)
-    grad_input, grad_hidden = torch.cat([grad_r, grad_z, grad_n], 1), torch.cat([grad_r, grad_z, grad_n * r], 1)
+    grad_input, grad_hidden = (
+        torch.cat([grad_r, grad_z, grad_n], 1),
+        torch.cat([grad_r, grad_z, grad_n * r], 1),
+    )
     biases = (grad_input.sum(0), grad_hidden.sum(0)) if has_bias else (None, None)
     return grad_input, grad_hidden, grad_hy * z, *biases
 

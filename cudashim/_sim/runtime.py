@@ -27,7 +27,11 @@ _count_visible = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: len(start()))
 
 
 def open_library(
-    device_name: str, devices: int, memory: int, float64: bool, read_visible: Callable[[int], list[int]]
+    device_name: str,
+    devices: int,
+    memory: int,
+    float64: bool,
+    read_visible: Callable[[int], list[int]],
 ) -> None:
     global name, capacity, physical_count, library, _read_visible
     library = ctypes.CDLL(str(build.library_path()))

@@ -31,7 +31,9 @@ def install_in_child() -> None:
 
 def has_pth_file() -> bool:
     site = sys.modules.get("site")
-    folders = [*site.getsitepackages(), *[site.USER_SITE] * bool(site.ENABLE_USER_SITE)] if site else []
+    folders = (
+        [*site.getsitepackages(), *[site.USER_SITE] * bool(site.ENABLE_USER_SITE)] if site else []
+    )
     return any(os.path.isfile(os.path.join(folder, "cudashim.pth")) for folder in folders)
 
 

@@ -38,10 +38,14 @@ def _position(item: Any, device_types: tuple[str, ...]) -> int:
             return 0
         if match := re.fullmatch(rf"\s*(?:(?:{'|'.join(device_types)}):)?([0-9]+)\s*", item):
             return int(match[1])
-    raise ValueError(f"{item!r} is not a device. Give indices such as 0, '0,2', [0, 2] or 'cuda:1'.")
+    raise ValueError(
+        f"{item!r} is not a device. Give indices such as 0, '0,2', [0, 2] or 'cuda:1'."
+    )
 
 
-def select(devices: Any, current: list[str] | None, device_types: tuple[str, ...] = ("cuda",)) -> list[str] | None:
+def select(
+    devices: Any, current: list[str] | None, device_types: tuple[str, ...] = ("cuda",)
+) -> list[str] | None:
     """The entries that `devices` picks: positions in `current`, or ids if that is None. None changes nothing."""
     if isinstance(devices, str) or type(devices).__name__ == "device":
         text = str(devices).strip()
@@ -54,7 +58,9 @@ def select(devices: Any, current: list[str] | None, device_types: tuple[str, ...
         items = [] if type(devices) is int and devices == -1 else [devices]
     positions = [_position(item, device_types) for item in items]
     if len(set(positions)) != len(positions):
-        raise ValueError(f"{devices!r} names a device twice, which would hide every device. List each one once.")
+        raise ValueError(
+            f"{devices!r} names a device twice, which would hide every device. List each one once."
+        )
     if current is None:
         return [str(position) for position in positions]
     if any(position >= len(current) for position in positions):

@@ -11,7 +11,10 @@ from typing import Any
 from .._core import import_hook, ledger, usage
 from . import cuda_variable
 
-KNOWN = ("auto_round.utils.device:set_cuda_visible_devices", "auto_round.utils:set_cuda_visible_devices")
+KNOWN = (
+    "auto_round.utils.device:set_cuda_visible_devices",
+    "auto_round.utils:set_cuda_visible_devices",
+)
 
 
 def wrap(helpers: Iterable[str]) -> None:
@@ -29,7 +32,9 @@ def _wrap_in(helper: str, module: ModuleType) -> None:
         owner, name, original = wrapt.resolve_path(module, helper.partition(":")[2])
     except AttributeError:
         if helper not in KNOWN:
-            usage.warn_once(f"the helper {helper} does not exist, so it was not wrapped. Check --helpers.")
+            usage.warn_once(
+                f"the helper {helper} does not exist, so it was not wrapped. Check --helpers."
+            )
         return
     if type(original) is not Wrapper:
         ledger.set_attribute(owner, name, Wrapper(original, _call_then_carry, Patch(helper)))
@@ -50,7 +55,9 @@ def _process_value() -> str | None:
     return None if value is None else os.fsdecode(value)
 
 
-def _call_then_carry(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_then_carry(
+    wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     before = _process_value()
     try:
         return wrapped(*args, **kwargs)

@@ -46,7 +46,9 @@ def _ascending(entries: list[str]) -> list[str]:
 def value_for(rule: Visibility, entries: list[str]) -> str:
     ordered = entries if rule.keeps_order else _ascending(entries)
     if ordered != entries:
-        _differs(f"{rule.variable} cannot reorder devices, so {','.join(entries)} is used as {','.join(ordered)}")
+        _differs(
+            f"{rule.variable} cannot reorder devices, so {','.join(entries)} is used as {','.join(ordered)}"
+        )
     return ",".join(ordered) or rule.nothing
 
 
@@ -55,12 +57,17 @@ class _Selection:
 
     def __init__(self, rule: Visibility) -> None:
         self.rule, self.variable = rule, variable_in_force(rule)
-        self.note_name = f"_CUDASHIM_{self.variable}"  # tells a child which value is ours, and what it replaced
+        self.note_name = (
+            f"_CUDASHIM_{self.variable}"  # tells a child which value is ours, and what it replaced
+        )
         self.at_install = current = os.environ.get(self.variable)
         self.written = current
         written, allocation, same_ids = (*os.environ.get(self.note_name, "").split("|"), "", "")[:3]
         if self.note_name in os.environ and written == (_UNSET if current is None else current):
-            self.allocation, self.same_ids = None if allocation == _UNSET else allocation, bool(same_ids)
+            self.allocation, self.same_ids = (
+                None if allocation == _UNSET else allocation,
+                bool(same_ids),
+            )
         else:
             self.allocate(current, os.environ.get(cuda_variable.NAME))
 
@@ -75,11 +82,15 @@ class _Selection:
         if self.same_ids and allocation is not None and set(wanted) <= set(allocation):
             return wanted
         if any(map(cuda_variable.is_uuid, wanted)):
-            _differs(f"it lists NVIDIA UUIDs, which name no device here, so {self.variable} is left as it was")
+            _differs(
+                f"it lists NVIDIA UUIDs, which name no device here, so {self.variable} is left as it was"
+            )
             return None
         if allocation is None:
             return wanted
-        inside = next((n for n, entry in enumerate(wanted) if int(entry) >= len(allocation)), len(wanted))
+        inside = next(
+            (n for n, entry in enumerate(wanted) if int(entry) >= len(allocation)), len(wanted)
+        )
         return [allocation[int(entry)] for entry in wanted[:inside]]
 
     def carry(self, cuda: str | None) -> None:
@@ -108,7 +119,10 @@ def _follow(selection: _Selection) -> None:
 
     def stop() -> None:
         del _selections[selection.variable]
-        if os.environ.get(selection.variable) == selection.written and selection.variable not in _set_by_program:
+        if (
+            os.environ.get(selection.variable) == selection.written
+            and selection.variable not in _set_by_program
+        ):
             ledger.write_variable(selection.variable, selection.at_install)
         _set_by_program.discard(selection.variable)
         ledger.write_variable(selection.note_name, note)
@@ -188,11 +202,17 @@ def usable_count(backend: Backend) -> int:
     if count == 0 and wanted is None and not (rule and variable_in_force(rule) in os.environ):
         raise backend.unusable("it found no device. Check its driver")
     if wanted is not None and rule is None and not any(map(cuda_variable.is_uuid, wanted)):
-        wanted = wanted[: next((n for n, entry in enumerate(wanted) if int(entry) >= count), len(wanted))]
+        wanted = wanted[
+            : next((n for n, entry in enumerate(wanted) if int(entry) >= count), len(wanted))
+        ]
         count = len(wanted)
         if wanted != [str(n) for n in range(count)] and not backend.on_host:
-            _differs(f"{backend.name} has no visibility variable, so its first devices are used in place of {value}")
+            _differs(
+                f"{backend.name} has no visibility variable, so its first devices are used in place of {value}"
+            )
     if count == 0:
         selected = f"{cuda_variable.NAME}={value}" if value else rule and variable_in_force(rule)
-        _differs(f"{selected} leaves no {backend.name} device, so the program sees no GPU and may run on the CPU")
+        _differs(
+            f"{selected} leaves no {backend.name} device, so the program sees no GPU and may run on the CPU"
+        )
     return count

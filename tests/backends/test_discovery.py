@@ -42,7 +42,9 @@ print(x.device, torch.cuda.initial_seed(), dist.get_backend(), sorted(cudashim.a
 """
     capabilities = ["autocast", "events", "float64", "pinned_memory", "streams"]
     lines = run(code, backend=None, cwd=tmp_path).stdout.splitlines()
-    ours = [line for line in lines if not line.startswith("[Gloo]")]  # torch 2.9's gloo writes to stdout
+    ours = [
+        line for line in lines if not line.startswith("[Gloo]")
+    ]  # torch 2.9's gloo writes to stdout
     assert ours == ["acme acme:0", f"cuda:0 11 nccl {capabilities}"]
 
 
@@ -62,8 +64,15 @@ def test_an_entry_point_registers_a_backend(tmp_path):
     (tmp_path / "acme-1.dist-info/entry_points.txt").write_text(
         "[cudashim.backends]\na = acme_shim:register\nb = gone:x\n"
     )
-    done = run(WHERE + "print(torch.acme.physical_id(0))", backend=None, cwd=tmp_path, CUDA_VISIBLE_DEVICES=1)
-    assert done.stdout == "card acme:0\n1\n" and "entry point b failed and was skipped" in done.stderr
+    done = run(
+        WHERE + "print(torch.acme.physical_id(0))",
+        backend=None,
+        cwd=tmp_path,
+        CUDA_VISIBLE_DEVICES=1,
+    )
+    assert (
+        done.stdout == "card acme:0\n1\n" and "entry point b failed and was skipped" in done.stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,13 +80,19 @@ def test_an_entry_point_registers_a_backend(tmp_path):
     [
         ("raise OSError('libcnrt.so is missing')", "libcnrt.so is missing"),
         ("", "did not register torch.mlu"),
-        ("from cudashim import _sim; _sim.load('mlu', read_visible=lambda n: [])", "found no device"),
+        (
+            "from cudashim import _sim; _sim.load('mlu', read_visible=lambda n: [])",
+            "found no device",
+        ),
     ],
 )
 def test_an_unusable_plugin_is_an_error_at_first_use_and_never_the_cpu(tmp_path, source, cause):
     (tmp_path / "torch_mlu.py").write_text(source)
     done = run(
-        "import torch; print(torch.ones(1).item()); torch.cuda.is_available()", backend=None, cwd=tmp_path, check=False
+        "import torch; print(torch.ones(1).item()); torch.cuda.is_available()",
+        backend=None,
+        cwd=tmp_path,
+        check=False,
     )
     last = done.stderr.splitlines()[-1]
     assert done.stdout == "1.0\n" and cause in last and "--backend cpu" in last
@@ -90,5 +105,6 @@ def test_a_backend_that_this_machine_lacks_says_so():
 
 def test_a_vendors_own_shim_is_pointed_out():
     assert (
-        "another CUDA shim is on (TORCH_TRANSFER_TO_NPU)" in run(WHERE, backend="npu", TORCH_TRANSFER_TO_NPU=1).stderr
+        "another CUDA shim is on (TORCH_TRANSFER_TO_NPU)"
+        in run(WHERE, backend="npu", TORCH_TRANSFER_TO_NPU=1).stderr
     )

@@ -22,10 +22,25 @@ if __name__ == "__main__":
 @pytest.mark.parametrize("ending", ["pass", "1 / 0", "os.chdir('/'); os.kill(os.getpid(), 9)"])
 def test_the_report_covers_children_and_survives_a_crash(tmp_path, ending):
     flags = ["--report", "--report-file", "report.json"]
-    done = run(PROGRAM.format(ending=ending), *flags, backend="cpu", cwd=tmp_path, check=False, TMPDIR=tmp_path)
+    done = run(
+        PROGRAM.format(ending=ending),
+        *flags,
+        backend="cpu",
+        cwd=tmp_path,
+        check=False,
+        TMPDIR=tmp_path,
+    )
     report = json.loads((tmp_path / "report.json").read_text())
-    rows = [(row["call"], row["fidelity"], row["first_use"].rpartition("/")[2]) for row in report["calls"]]
-    assert (report["version"], report["backend"], report["processes"], report["complete"]) == (1, "cpu", 2, True)
+    rows = [
+        (row["call"], row["fidelity"], row["first_use"].rpartition("/")[2])
+        for row in report["calls"]
+    ]
+    assert (report["version"], report["backend"], report["processes"], report["complete"]) == (
+        1,
+        "cpu",
+        2,
+        True,
+    )
     assert rows == [
         ("torch.cuda.memory_allocated", "degraded", "program.py:11"),
         ("torch.cuda.get_device_capability", "nominal", "program.py:5"),
@@ -38,25 +53,41 @@ def test_the_report_covers_children_and_survives_a_crash(tmp_path, ending):
 
 
 def test_without_a_report_only_differences_are_kept_and_strict_stops_at_them():
-    source = PROGRAM.format(ending="import cudashim; r = cudashim.report(); print(r['complete'], len(r['calls']))")
+    source = PROGRAM.format(
+        ending="import cudashim; r = cudashim.report(); print(r['complete'], len(r['calls']))"
+    )
     assert run(source, backend="cpu").stdout == "False 1\n"
     done = run(source, "--strict", "--quiet", backend="cpu", check=False)
-    assert done.stderr.startswith("Traceback") and "memory_allocated differs from CUDA on cpu" in done.stderr
+    assert (
+        done.stderr.startswith("Traceback")
+        and "memory_allocated differs from CUDA on cpu" in done.stderr
+    )
 
 
 def test_doctor_explains_and_tests():
     env = environment("npu", CUDA_VISIBLE_DEVICES=1, TORCH_TRANSFER_TO_NPU=1)
     output = python("-m", "cudashim", "doctor", env=env).stdout
-    for text in ("npu, automatically", "torch_mlu is not installed", "Simulated device 1", "TORCH_TRANSFER_TO_NPU"):
+    for text in (
+        "npu, automatically",
+        "torch_mlu is not installed",
+        "Simulated device 1",
+        "TORCH_TRANSFER_TO_NPU",
+    ):
         assert text in output
     assert "ASCEND_RT_VISIBLE_DEVICES=1 (by cudashim)" in output and "float64       no" in output
-    assert output.count(" ok, ") == 4 and "ran on npu:0" in output and max(map(len, output.splitlines())) <= 80
+    assert (
+        output.count(" ok, ") == 4
+        and "ran on npu:0" in output
+        and max(map(len, output.splitlines())) <= 80
+    )
 
 
 def test_doctor_fails_with_the_cause():
     done = python("-m", "cudashim", "doctor", "--backend", "musa", check=False)
     assert (
-        done.returncode == 1 and "torch_musa" in done.stdout.partition("Problem")[2] and "Traceback" not in done.stderr
+        done.returncode == 1
+        and "torch_musa" in done.stdout.partition("Problem")[2]
+        and "Traceback" not in done.stderr
     )
 
 
@@ -73,7 +104,9 @@ def test_the_pytest_plugin_is_inert_unless_asked_for(tmp_path):
 
 
 def test_the_notebook_extension_in_a_real_kernel(tmp_path):
-    manager = pytest.importorskip("jupyter_client").KernelManager(transport="ipc", ip=str(tmp_path / "kernel"))
+    manager = pytest.importorskip("jupyter_client").KernelManager(
+        transport="ipc", ip=str(tmp_path / "kernel")
+    )
     manager.start_kernel(env=environment(CUDASHIM_BACKEND="sim", IPYTHONDIR=tmp_path))
     client, messages = manager.client(), []
     try:
@@ -86,9 +119,14 @@ def test_the_notebook_extension_in_a_real_kernel(tmp_path):
             "print(x, torch.sim.kernel_count())",
         ):
             assert (
-                client.execute_interactive(cell, output_hook=messages.append, timeout=120)["content"]["status"] == "ok"
+                client.execute_interactive(cell, output_hook=messages.append, timeout=120)[
+                    "content"
+                ]["status"]
+                == "ok"
             )
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
-    assert "tensor([2.], device='cuda:0') 1" in "".join(message["content"].get("text", "") for message in messages)
+    assert "tensor([2.], device='cuda:0') 1" in "".join(
+        message["content"].get("text", "") for message in messages
+    )

@@ -27,7 +27,13 @@ def both(*arguments, cwd, before=(), **options):
     outcomes = []
     for runner in ([], ["-m", "cudashim.run"]):
         done = python(*before, *runner, *arguments, check=False, cwd=cwd, **options)
-        outcomes.append((done.returncode, done.stdout.replace("".join(f"'{f}', " for f in before), ""), done.stderr))
+        outcomes.append(
+            (
+                done.returncode,
+                done.stdout.replace("".join(f"'{f}', " for f in before), ""),
+                done.stderr,
+            )
+        )
     assert outcomes[1] == outcomes[0]
     return outcomes[0]
 
@@ -36,7 +42,12 @@ def both(*arguments, cwd, before=(), **options):
 def project(tmp_path):
     for folder in (tmp_path, tmp_path / "app"):
         folder.mkdir(exist_ok=True)
-        for name, text in {"probe": PROBE, "__main__": PROBE, "sibling": "", "random": "MINE = 1"}.items():
+        for name, text in {
+            "probe": PROBE,
+            "__main__": PROBE,
+            "sibling": "",
+            "random": "MINE = 1",
+        }.items():
             (folder / f"{name}.py").write_text(text, encoding="utf-8")
     (tmp_path / "link.py").symlink_to("app/probe.py")
     (tmp_path / "bom.py").write_bytes(b"\xef\xbb\xbf" + PROBE.replace("\n", "\r\n").encode())
@@ -84,14 +95,30 @@ def test_isolated_mode_adds_nothing_to_the_path(tmp_path):
 
 
 def test_ctrl_c_ends_the_process_by_its_signal():
-    command = [sys.executable, "-m", "cudashim.run", "-c", "import time; print(flush=True); time.sleep(60)"]
+    command = [
+        sys.executable,
+        "-m",
+        "cudashim.run",
+        "-c",
+        "import time; print(flush=True); time.sleep(60)",
+    ]
     # A shell's background job ignores the signal, and its children inherit that.
-    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "text": True, "env": environment()}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as child:
+    options = {
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        "text": True,
+        "env": environment(),
+    }
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+    ) as child:
         child.stdout.readline()
         child.send_signal(signal.SIGINT)
         errors = child.communicate()[1]
-    assert child.returncode == -signal.SIGINT and "KeyboardInterrupt" in errors and "cudashim" not in errors
+    assert (
+        child.returncode == -signal.SIGINT
+        and "KeyboardInterrupt" in errors
+        and "cudashim" not in errors
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,7 +139,11 @@ def test_a_wrong_call_gets_one_line_before_anything_runs(tmp_path, arguments, te
     (tmp_path / "ran.py").write_text("print('ran')")
     (tmp_path / "empty").mkdir()
     done = python("-m", "cudashim", "run", *arguments.split(), cwd=tmp_path, check=False)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1) and text in done.stderr
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (
+        2,
+        "",
+        1,
+    ) and text in done.stderr
 
 
 def test_flags_variables_and_keywords_agree():
@@ -125,7 +156,9 @@ def test_flags_variables_and_keywords_agree():
         CUDASHIM_CAPABILITY="9.0",
         CUDASHIM_DEVICE_MEMORY=2**30,
     )
-    keywords = "'cpu', strict=True, native=['a', 'b', 'c'], capability=(9, 0), device_memory='1024M'"
+    keywords = (
+        "'cpu', strict=True, native=['a', 'b', 'c'], capability=(9, 0), device_memory='1024M'"
+    )
     outputs = {
         python("-m", "cudashim.run", *flags.split(), "-c", code).stdout,
         python("-m", "cudashim.run", "-c", code, env=variables).stdout,

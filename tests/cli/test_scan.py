@@ -82,7 +82,10 @@ def test_notebooks_and_launchers(scan, tmp_path):
         "%%time\nif t:\n    %time t.cuda.temperature()",
         "%%bash\nnvcc k.cu",
     ]
-    cells = [{"cell_type": "markdown", "source": "import apex"}, *({"cell_type": "code", "source": s} for s in sources)]
+    cells = [
+        {"cell_type": "markdown", "source": "import apex"},
+        *({"cell_type": "code", "source": s} for s in sources),
+    ]
     (tmp_path / "demo.ipynb").write_text(json.dumps({"cells": cells}))
     (tmp_path / "launch").write_text(
         "#!/bin/bash\n# nvidia-smi\nCUDA_VISIBLE_DEVICES=1,0 python a.py\npip install flash-attn\n"
@@ -114,7 +117,9 @@ def test_awkward_files_are_findings_and_the_scan_goes_on(scan, tmp_path):
     (tmp_path / "loop").symlink_to(tmp_path)
     (tmp_path / "self.py").symlink_to("self.py")
     os.mkfifo(tmp_path / "pipe.py")
-    found = {finding["file"][0]: finding["what"] for finding in scan(tmp_path, "--json")[1]["findings"]}
+    found = {
+        finding["file"][0]: finding["what"] for finding in scan(tmp_path, "--json")[1]["findings"]
+    }
     assert (
         sorted(found) == list("abcdefg")
         and "`async`" in found["a"]
@@ -126,12 +131,16 @@ def test_awkward_files_are_findings_and_the_scan_goes_on(scan, tmp_path):
 
 
 def test_names_that_extensions_register_are_not_missing(scan, tmp_path):
-    (tmp_path / "loads.py").write_text("import torch\ntorch.classes.mine.Queue()\ntorch.ops.mine.push.default()\n")
+    (tmp_path / "loads.py").write_text(
+        "import torch\ntorch.classes.mine.Queue()\ntorch.ops.mine.push.default()\n"
+    )
     assert scan(tmp_path)[0] == 0
 
 
 def test_a_variable_may_hide_an_import(scan, tmp_path):
-    (tmp_path / "hides.py").write_text("from torch.utils import data\ndef show(data):\n    print(data.read())\n")
+    (tmp_path / "hides.py").write_text(
+        "from torch.utils import data\ndef show(data):\n    print(data.read())\n"
+    )
     assert scan(tmp_path)[0] == 0
 
 
@@ -140,7 +149,9 @@ def test_a_large_tree_is_scanned_whole_and_in_order(tmp_path):
     for name in names:
         (tmp_path / name).write_text("import apex\n")
     done = python("-m", "cudashim", "scan", tmp_path, "--backend", "npu", "--json", check=False)
-    assert [finding["file"] for finding in json.loads(done.stdout)["findings"]] == names and not done.stderr
+    assert [
+        finding["file"] for finding in json.loads(done.stdout)["findings"]
+    ] == names and not done.stderr
 
 
 def test_the_verdict_depends_on_the_backend(scan, tmp_path):

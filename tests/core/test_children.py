@@ -65,11 +65,21 @@ def test_launchers_give_one_notice_and_one_report(command, tmp_path):
     rendezvous = f"--master_addr=127.0.0.1 --master_port={free_port()}"
     (tmp_path / "tmp").mkdir()
     done = python(
-        "-m", *command.format(rendezvous).split(), "ranks.py", cwd=tmp_path, env=environment(TMPDIR=tmp_path / "tmp")
+        "-m",
+        *command.format(rendezvous).split(),
+        "ranks.py",
+        cwd=tmp_path,
+        env=environment(TMPDIR=tmp_path / "tmp"),
     )
-    assert results(done) == (["sim:0 2.0", "sim:1 2.0"] if "sim" in command.split() else ["cpu 2.0"] * 2)
-    assert done.stderr.count("running CUDA code") == done.stderr.count("cudashim report") == 1, done.stderr
-    row = next(line for line in done.stderr.splitlines() if line.startswith("torch.cuda.set_device"))
+    assert results(done) == (
+        ["sim:0 2.0", "sim:1 2.0"] if "sim" in command.split() else ["cpu 2.0"] * 2
+    )
+    assert done.stderr.count("running CUDA code") == done.stderr.count("cudashim report") == 1, (
+        done.stderr
+    )
+    row = next(
+        line for line in done.stderr.splitlines() if line.startswith("torch.cuda.set_device")
+    )
     assert row.split()[1] == "2" and not list((tmp_path / "tmp").glob("cudashim-*"))
 
 
@@ -87,9 +97,13 @@ CHILD = "import subprocess, sys; subprocess.run([sys.executable, sys.argv[1], '-
 def check_the_example_trains_in_a_child(command, env, tmp_path):
     example = shutil.copy(ROOT / "examples/train.py", tmp_path)
     arguments = [*command, "--report", "--backend", "sim", "-c", CHILD, example]
-    done = subprocess.run(arguments, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        arguments, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300
+    )
     assert done.returncode == 0, done.stderr
-    first, second = (float(line.split()[3]) for line in done.stdout.splitlines() if line.startswith("epoch"))
+    first, second = (
+        float(line.split()[3]) for line in done.stdout.splitlines() if line.startswith("epoch")
+    )
     assert second < first / 2 and "torch.float16" in done.stdout
     assert int(done.stderr.split(" kernels")[0].split()[-1].replace(",", "")) > 1000
     return done
@@ -99,13 +113,25 @@ def test_a_built_wheel_works_outside_the_checkout(tmp_path):
     interpreter = environment_beside_torch(tmp_path / "env")
     python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     wheel = next(tmp_path.glob("*.whl"))
-    python("-m", "pip", "--python", interpreter, "install", "--no-deps", "--no-index", "--ignore-installed", wheel)
+    python(
+        "-m",
+        "pip",
+        "--python",
+        interpreter,
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--ignore-installed",
+        wheel,
+    )
     command = interpreter.with_name("cudashim")
     check_the_example_trains_in_a_child([command, "run"], environment(), tmp_path)
     options = {"cwd": tmp_path, "env": environment(), "text": True}
     assert "through cudashim.pth" in subprocess.check_output([command, "doctor"], **options)
     assert "runs as is" in subprocess.check_output([command, "scan", "train.py"], **options)
-    unused = subprocess.check_output([interpreter, "-c", "import sys; print('cudashim' in sys.modules)"], **options)
+    unused = subprocess.check_output(
+        [interpreter, "-c", "import sys; print('cudashim' in sys.modules)"], **options
+    )
     assert unused == "False\n"
 
 

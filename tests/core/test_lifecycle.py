@@ -51,7 +51,9 @@ def test_install_before_torch_imports_nothing_heavy_and_says_one_line():
 
 
 def test_install_after_torch_names_stale_references(tmp_path):
-    (tmp_path / "early.py").write_text("from torch.cuda import is_available\nfrom torch import zeros\n")
+    (tmp_path / "early.py").write_text(
+        "from torch.cuda import is_available\nfrom torch import zeros\n"
+    )
     (tmp_path / "careful.py").write_text(
         "import torch\nfrom torch import cuda, nn\nfrom torch.cuda.amp import autocast\n"
     )
@@ -114,7 +116,9 @@ def test_a_thousand_cycles_leave_nothing_behind():
         cudashim.install("cpu", quiet=True)
         assert id(torch.ones) != original
         cudashim.uninstall()
-    assert id(torch.ones) == original and ledger.mark() == 0 and not any(import_hook._waiting.values())
+    assert (
+        id(torch.ones) == original and ledger.mark() == 0 and not any(import_hook._waiting.values())
+    )
     assert __import__("gc").isenabled()
     assert not ledger.replaced and type(torch.version) is type(sys)
 
@@ -123,20 +127,30 @@ def test_a_thousand_cycles_leave_nothing_behind():
 def test_other_peoples_patches_are_not_lost():
     cudashim.uninstall()
     calls, zeros, ones = [], torch.zeros, torch.ones
-    torch.zeros = earlier = lambda *args, **kwargs: calls.append(kwargs["device"]) or zeros(*args, **kwargs)
+    torch.zeros = earlier = lambda *args, **kwargs: (
+        calls.append(kwargs["device"]) or zeros(*args, **kwargs)
+    )
     with pytest.warns(cudashim.CudaShimWarning, match="keep the unshimmed"):
         cudashim.install("sim", quiet=True)
-    later = wrapt.wrap_function_wrapper(torch, "ones", lambda f, _, a, k: calls.append("later") or f(*a, **k))
+    later = wrapt.wrap_function_wrapper(
+        torch, "ones", lambda f, _, a, k: calls.append("later") or f(*a, **k)
+    )
     assert torch.zeros(1, device="cuda").is_cuda and torch.ones(1, device="cuda").is_cuda
     assert calls == [torch.device("sim"), "later"]
-    with mock.patch("torch.cuda.device_count", return_value=9), mock.patch("torch.version.cuda", "9.0"):
+    with (
+        mock.patch("torch.cuda.device_count", return_value=9),
+        mock.patch("torch.version.cuda", "9.0"),
+    ):
         assert (torch.cuda.device_count(), torch.version.cuda) == (9, "9.0")
     assert (torch.cuda.device_count(), torch.version.cuda) == (2, "12.4")
     with mock.patch("torch.cuda.is_available", return_value="mocked"):
         cudashim.uninstall()
         assert torch.cuda.is_available() == "mocked"
     assert (
-        torch.zeros is earlier and torch.ones is later and later.__wrapped__ is ones and not torch.cuda.is_available()
+        torch.zeros is earlier
+        and torch.ones is later
+        and later.__wrapped__ is ones
+        and not torch.cuda.is_available()
     )
 
 
@@ -222,10 +236,18 @@ def test_an_untested_torch_and_a_moved_target_are_reported():
         except RuntimeError as error:
             print(error)
     """)
-    assert done.stderr.count("outside the tested range") == 1 and "reduce_add_coalesced has moved" in done.stderr
-    assert "torch.cuda.brand_new is unsupported on cpu: it is newer than this cudashim" in done.stdout
+    assert (
+        done.stderr.count("outside the tested range") == 1
+        and "reduce_add_coalesced has moved" in done.stderr
+    )
+    assert (
+        "torch.cuda.brand_new is unsupported on cpu: it is newer than this cudashim" in done.stdout
+    )
 
 
 def test_the_public_names():
     public = "CudaShimWarning active_backend install is_installed native real_device register_backend report"
-    assert cudashim.__all__ == f"{public} set_cuda_visible_devices set_visible_devices supports_dtype uninstall".split()
+    assert (
+        cudashim.__all__
+        == f"{public} set_cuda_visible_devices set_visible_devices supports_dtype uninstall".split()
+    )

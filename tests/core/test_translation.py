@@ -16,7 +16,9 @@ import cudashim
 
 @program()
 def test_any_spelling_maps_or_fails_as_torchs_does():
-    pieces = st.sampled_from(["cuda", "cpu", "meta", "CUDA", ":", "0", "1", "01", "-1", " ", "x", ","])
+    pieces = st.sampled_from(
+        ["cuda", "cpu", "meta", "CUDA", ":", "0", "1", "01", "-1", " ", "x", ","]
+    )
 
     @settings(max_examples=300, derandomize=True, database=None, deadline=None)
     @given(st.lists(pieces, max_size=4).map("".join))
@@ -29,7 +31,9 @@ def test_any_spelling_maps_or_fails_as_torchs_does():
             try:
                 got = place()
             except RuntimeError as error:
-                assert str(error) == str(expected) or (expected.index > 1 and "ordinal" in str(error))
+                assert str(error) == str(expected) or (
+                    expected.index > 1 and "ordinal" in str(error)
+                )
             else:
                 assert got.device.type == expected.type
                 if expected.type == "cuda":
@@ -73,13 +77,18 @@ def test_random_programs_agree_with_a_model_of_cudas_copies():
     for seed in range(40):
         rng = random.Random(seed)
         # Each entry: the tensor, the model's array, the side, and whether the cpu backend knows that side.
-        pool = [(torch.zeros(3), np.zeros(3), "cpu", False), (torch.ones(3, device="cuda"), np.ones(3), "cuda:0", True)]
+        pool = [
+            (torch.zeros(3), np.zeros(3), "cpu", False),
+            (torch.ones(3, device="cuda"), np.ones(3), "cuda:0", True),
+        ]
         for _ in range(60):
             tensor, array, side, known = rng.choice(pool)
             step = rng.choice(["move", "move", "compute", "update", "view", "reload"])
             if step == "move":
                 target = rng.choice(["cpu", "cuda:0", "cuda:1"])
-                moved = rng.choice([tensor.to, lambda d, t=tensor: t.cpu() if d == "cpu" else t.cuda(d)])(target)
+                moved = rng.choice(
+                    [tensor.to, lambda d, t=tensor: t.cpu() if d == "cpu" else t.cuda(d)]
+                )(target)
                 stays = target == side and (known or not on_cpu)
                 pool.append((moved, array if stays else array.copy(), target, True))
             elif step == "compute":
@@ -94,7 +103,9 @@ def test_random_programs_agree_with_a_model_of_cudas_copies():
                 torch.save(tensor, buffer)
                 pool.append((torch.load(io.BytesIO(buffer.getvalue())), array.copy(), side, False))
         for tensor, array, side, _ in pool:
-            assert tensor.tolist() == array.tolist() and str(tensor.device) == ("cpu" if on_cpu else side), seed
+            assert tensor.tolist() == array.tolist() and str(tensor.device) == (
+                "cpu" if on_cpu else side
+            ), seed
 
 
 @program("sim", "cpu")
@@ -102,7 +113,10 @@ def test_real_models_get_the_gradients_of_native_code():
     nn = torch.nn
     models = [
         (nn.TransformerEncoderLayer(8, 2, 16, dropout=0.3, batch_first=True), (2, 5, 8)),
-        (nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout2d(), nn.MaxPool2d(2)), (2, 3, 8, 8)),
+        (
+            nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout2d(), nn.MaxPool2d(2)),
+            (2, 3, 8, 8),
+        ),
         (nn.LSTM(4, 4, 2, dropout=0.3), (3, 2, 4)),
     ]
 

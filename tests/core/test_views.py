@@ -28,7 +28,9 @@ def test_the_view_follows_the_calling_module():
         assert eval(ask, {"torch": torch, "x": x, "__name__": name}) == truth, name
     cudashim.install(native=["mine"])
     assert eval(ask, {"torch": torch, "x": x, "__name__": "mine.sub"}) == truth
-    assert eval("torch.ones(1).cuda().device.type", {"torch": torch, "__name__": "mine"}) == "sim"  # a request
+    assert (
+        eval("torch.ones(1).cuda().device.type", {"torch": torch, "__name__": "mine"}) == "sim"
+    )  # a request
 
 
 @program()
@@ -56,7 +58,9 @@ def test_torch_never_sees_cuda_through_subclasses_and_modes():
         assert (x.device.type, x.is_cuda, x.type()) == ("cuda", True, "torch.cuda.FloatTensor")
         for reentrant in (False, True):
             leaf = x.detach().requires_grad_()
-            y = checkpoint(lambda t: torch.nn.functional.dropout(t, 0.5) * t, leaf, use_reentrant=reentrant)
+            y = checkpoint(
+                lambda t: torch.nn.functional.dropout(t, 0.5) * t, leaf, use_reentrant=reentrant
+            )
             y.sum().backward()
             assert torch.equal(leaf.grad, 2 * y.detach())
 
@@ -74,24 +78,34 @@ def test_torch_never_sees_cuda_through_subclasses_and_modes():
 def test_wrapper_subclasses_take_a_legacy_device():
     class Boxed(torch.Tensor):
         def __new__(cls, inner):
-            return torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+            return torch.Tensor._make_wrapper_subclass(
+                cls, inner.shape, dtype=inner.dtype, device=inner.device
+            )
 
         def __init__(self, inner):
             self.inner = inner
 
         @classmethod
         def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
-            return Boxed(func(*(getattr(value, "inner", value) for value in args), **(kwargs or {})))
+            return Boxed(
+                func(*(getattr(value, "inner", value) for value in args), **(kwargs or {}))
+            )
 
     doubled = Boxed(torch.ones(2, device="cuda:1")) * 2
-    assert doubled.is_cuda and str(cudashim.real_device(doubled)) == "sim:1" and doubled.inner.tolist() == [2, 2]
+    assert (
+        doubled.is_cuda
+        and str(cudashim.real_device(doubled)) == "sim:1"
+        and doubled.inner.tolist() == [2, 2]
+    )
 
 
 @program()
 def test_backward_hooks_keep_the_view_that_backward_started_in():
     seen = []
     x = torch.ones(1, device="cuda", requires_grad=True)
-    x.register_hook(lambda grad: seen.append(grad.device.type) or grad + torch.ones(1, device=grad.device))
+    x.register_hook(
+        lambda grad: seen.append(grad.device.type) or grad + torch.ones(1, device=grad.device)
+    )
     (x * 2).backward()
     with cudashim.native():
         (x * 2).backward()
@@ -106,9 +120,15 @@ def test_native_nests_survives_errors_and_gives_torchs_own():
         with cudashim.native():
             assert not torch.cuda.is_available()
         assert x.device.type == "sim" and "sim:0" in repr(x)
-        for request in (lambda: torch.ones(1, device="cuda"), x.cuda, lambda: x.to("cuda"), torch.cuda.current_device):
+        for request in (
+            lambda: torch.ones(1, device="cuda"),
+            x.cuda,
+            lambda: x.to("cuda"),
+            torch.cuda.current_device,
+        ):
             with pytest.raises(
-                (AssertionError, RuntimeError), match=r"not compiled with CUDA|not linked|NVIDIA driver"
+                (AssertionError, RuntimeError),
+                match=r"not compiled with CUDA|not linked|NVIDIA driver",
             ):
                 request()
         raise KeyError
@@ -148,12 +168,17 @@ def test_threads_keep_their_view_while_another_enters_native():
 
     def work():
         wrong.extend(
-            "legacy saw the truth" for _ in range(2000) if not torch.empty(1, device="cuda").to(x.device).is_cuda
+            "legacy saw the truth"
+            for _ in range(2000)
+            if not torch.empty(1, device="cuda").to(x.device).is_cuda
         )
         finished.append(True)
 
     finished = []
-    toggler, workers = threading.Thread(target=toggle), [threading.Thread(target=work) for _ in range(4)]
+    toggler, workers = (
+        threading.Thread(target=toggle),
+        [threading.Thread(target=work) for _ in range(4)],
+    )
     for thread in (toggler, *workers):
         thread.start()
     for thread in workers:
@@ -182,6 +207,8 @@ def test_naming_the_backend_warns_once():
 def test_the_native_flag_covers_a_package(tmp_path):
     (tmp_path / "aware").mkdir()
     (tmp_path / "aware/__init__.py").write_text("")
-    (tmp_path / "aware/where.py").write_text("import torch\nplace = torch.ones(1, device='sim').device.type\n")
+    (tmp_path / "aware/where.py").write_text(
+        "import torch\nplace = torch.ones(1, device='sim').device.type\n"
+    )
     done = run("import aware.where; print(aware.where.place)", "--native", "aware", cwd=tmp_path)
     assert done.stdout == "sim\n" and "Warning" not in done.stderr

@@ -49,7 +49,9 @@ def test_the_helper(variable, before, inputs, after):
         assert environ == ({} if after is None else {NAME: after})
 
 
-@pytest.mark.parametrize("devices", ["5", "cuda:foo,bar", "0,,1", "0,0", "xpu:0", 1.0, None, True, [0, "x"], -2, "²"])
+@pytest.mark.parametrize(
+    "devices", ["5", "cuda:foo,bar", "0,,1", "0,0", "xpu:0", 1.0, None, True, [0, "x"], -2, "²"]
+)
 def test_bad_input_changes_nothing(variable, devices):
     environ = variable("0,1")
     with pytest.raises(ValueError, match="positions" if devices == "5" else "device"):
@@ -68,12 +70,16 @@ def test_the_general_form_without_installing(variable):
 
 @settings(max_examples=200, derandomize=True, database=None)
 @given(
-    st.lists(st.integers(0, 9), unique=True), st.sampled_from(["-1", "", "x", "cuda:0"]), st.lists(st.integers(0, 9))
+    st.lists(st.integers(0, 9), unique=True),
+    st.sampled_from(["-1", "", "x", "cuda:0"]),
+    st.lists(st.integers(0, 9)),
 )
 def test_the_parser_follows_cudas_rules(valid, invalid, after):
     """NVIDIA documents that order is kept, and that only the entries before an invalid one count."""
     entries = list(map(str, valid))
-    assert cuda_variable.parse(",".join(entries)) == cuda_variable.parse(", ".join(entries)) == entries
+    assert (
+        cuda_variable.parse(",".join(entries)) == cuda_variable.parse(", ".join(entries)) == entries
+    )
     assert cuda_variable.parse(",".join([*entries, invalid, *map(str, after)])) == entries
     assert cuda_variable.parse(",".join(entries * 2)) == []
 
@@ -97,7 +103,11 @@ VARIABLES = {
 
 
 def used(code, backend="sim", cuda=None, vendor=None, flags=(), **options):
-    variables = {name: value for name, value in ((NAME, cuda), (VARIABLES[backend], vendor)) if value is not None}
+    variables = {
+        name: value
+        for name, value in ((NAME, cuda), (VARIABLES[backend], vendor))
+        if value is not None
+    }
     return run(
         f"import os, cudashim\n{code}\n{USE}",
         "--devices=4",
@@ -115,7 +125,13 @@ def used(code, backend="sim", cuda=None, vendor=None, flags=(), **options):
         ("sim", "3,1", None, "", [3, 1]),
         ("sim", "1,9,2", None, "", [1]),
         ("sim", None, None, "os.environ['CUDA_VISIBLE_DEVICES'] = '2'", [2]),
-        ("sim", "0", None, "import torch; torch.manual_seed(0); del os.environ['CUDA_VISIBLE_DEVICES']", [0, 1, 2, 3]),
+        (
+            "sim",
+            "0",
+            None,
+            "import torch; torch.manual_seed(0); del os.environ['CUDA_VISIBLE_DEVICES']",
+            [0, 1, 2, 3],
+        ),
         ("sim", "1,2,3", None, "import torch; cudashim.set_cuda_visible_devices('cuda:1')", [2]),
         ("sim", "1,2,3", None, "cudashim.set_visible_devices([2, 0])", [3, 1]),
         (
@@ -125,7 +141,13 @@ def used(code, backend="sim", cuda=None, vendor=None, flags=(), **options):
             "cudashim.set_visible_devices(1, backend='cuda'); assert 'SIM_VISIBLE_DEVICES' not in os.environ",
             [0, 1, 2, 3],
         ),
-        ("npu", None, "2,3", "import torch; os.environ['CUDA_VISIBLE_DEVICES'] = '1'; torch.npu.is_available()", [3]),
+        (
+            "npu",
+            None,
+            "2,3",
+            "import torch; os.environ['CUDA_VISIBLE_DEVICES'] = '1'; torch.npu.is_available()",
+            [3],
+        ),
         ("npu", "1,5,0", "2,3", "", [3]),
         ("npu", "2,3", "2,3", "", [2, 3]),
         ("npu", "2,3", "2,3", "cudashim.set_cuda_visible_devices(1)", [3]),
@@ -152,7 +174,10 @@ def test_a_selection_that_leaves_nothing_warns():
 
 
 def test_a_late_change_has_no_effect_and_warns_once():
-    done = used("import torch; torch.ones(1).cuda()\nfor n in '12': os.environ['CUDA_VISIBLE_DEVICES'] = n", cuda="3")
+    done = used(
+        "import torch; torch.ones(1).cuda()\nfor n in '12': os.environ['CUDA_VISIBLE_DEVICES'] = n",
+        cuda="3",
+    )
     assert done.stdout == "[3]\n" and done.stderr.count("after the device was first used") == 1
 
 
@@ -174,7 +199,10 @@ def test_gaudi_gives_each_process_one_of_the_selected_devices():
         with pytest.raises(RuntimeError, match="only one Gaudi device"):
             torch.ones(1).cuda(0)
     """
-    assert run(code, backend="hpu", PROFILE_DEVICES=4, CUDA_VISIBLE_DEVICES="2,3").stdout == "cuda:1 3\n"
+    assert (
+        run(code, backend="hpu", PROFILE_DEVICES=4, CUDA_VISIBLE_DEVICES="2,3").stdout
+        == "cuda:1 3\n"
+    )
 
 
 @pytest.mark.parametrize("value", ["", "-1"])

@@ -56,8 +56,18 @@ def test_placement_compiles_whole_and_once():
             low = torch.is_autocast_enabled()
         with torch.autocast("cuda", torch.bfloat16):
             brain = x @ x
-        moved = host.cuda() + host.to("cuda") + host.to(0) + host.to(x.device) + host.type(torch.cuda.FloatTensor)
-        made = torch.ones(2, device="cuda") + x.new_ones(2, device=x.device) + torch.cuda.FloatTensor([1, 2])
+        moved = (
+            host.cuda()
+            + host.to("cuda")
+            + host.to(0)
+            + host.to(x.device)
+            + host.type(torch.cuda.FloatTensor)
+        )
+        made = (
+            torch.ones(2, device="cuda")
+            + x.new_ones(2, device=x.device)
+            + torch.cuda.FloatTensor([1, 2])
+        )
         torch.cuda.synchronize()
         return half, brain, moved + made + low, torch.zeros(2, device="cuda:1")
 
@@ -124,7 +134,9 @@ def test_the_default_compiler_trains_degrades_with_a_reason_and_hits_its_cache()
     weight = torch.ones(2, device="cuda", requires_grad=True)
     for _ in range(2):
         torch._dynamo.reset()
-        torch.compile(lambda w: (w * torch.arange(2, device="cuda")).sum(), mode="reduce-overhead")(weight).backward()
+        torch.compile(lambda w: (w * torch.arange(2, device="cuda")).sum(), mode="reduce-overhead")(
+            weight
+        ).backward()
     reasons = " ".join(row["reason"] for row in cudashim.report()["calls"])
     assert weight.grad.tolist() == [0, 2] and "CUDA graphs" in reasons
     if cudashim.active_backend().name == "cpu":
@@ -141,15 +153,23 @@ def test_export_and_fx_do_not_refer_to_the_shim():
 
     for strict in (False, True):
         exported = torch.export.export(Net(), (torch.ones(2),), strict=strict)
-        assert exported.module()(torch.ones(2)).tolist() == [2, 2] and "cudashim" not in exported.graph_module.code
+        assert (
+            exported.module()(torch.ones(2)).tolist() == [2, 2]
+            and "cudashim" not in exported.graph_module.code
+        )
         buffer = io.BytesIO()
         torch.export.save(exported, buffer)
         assert b"cudashim/" not in buffer.getvalue() and b"cudashim." not in buffer.getvalue()
     traced = torch.fx.symbolic_trace(Net())
-    assert cudashim.real_device(traced(torch.ones(2))) == cudashim.real_device(0) and "cudashim" not in traced.code
+    assert (
+        cudashim.real_device(traced(torch.ones(2))) == cudashim.real_device(0)
+        and "cudashim" not in traced.code
+    )
 
 
-needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
+)
 
 
 @needs_torchscript
@@ -190,11 +210,23 @@ def test_torchscript_files_are_portable():
     torch.jit.save(torch.jit.script(net), "scripted.pt")
     for path in ("traced.pt", "scripted.pt"):
         with zipfile.ZipFile(path) as archive:
-            text = b"".join(archive.read(name) for name in archive.namelist() if name.endswith((".py", "data.pkl")))
+            text = b"".join(
+                archive.read(name)
+                for name in archive.namelist()
+                if name.endswith((".py", "data.pkl"))
+            )
         assert b"cuda:1" in text and text.count(b"sim:") == (path == "scripted.pt")
         with open(path, "rb") as file:
             for loaded in (torch.jit.load(path), torch.jit.load(file)):
-                assert torch.equal(loaded(x), net(x)) and loaded.host.is_cpu and loaded.layer.bias.device.index == 1
+                assert (
+                    torch.equal(loaded(x), net(x))
+                    and loaded.host.is_cpu
+                    and loaded.layer.bias.device.index == 1
+                )
     assert loaded.note == "sim:1"
     plain = {key: value for key, value in os.environ.items() if "CUDASHIM" not in key}
-    subprocess.run([sys.executable, "-c", "import torch; torch.jit.load('traced.pt', 'cpu')"], env=plain, check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import torch; torch.jit.load('traced.pt', 'cpu')"],
+        env=plain,
+        check=True,
+    )

@@ -42,9 +42,13 @@ def test_replacements_accept_every_parameter_of_cudas():
     for name in torch.cuda.__all__:
         wrapper = getattr(torch.cuda, name)
         if legacy := getattr(wrapper, "_self_legacy", None):
-            ours = inspect.signature(inspect.getclosurevars(legacy).nonlocals["function"]).parameters
+            ours = inspect.signature(
+                inspect.getclosurevars(legacy).nonlocals["function"]
+            ).parameters
             theirs = inspect.signature(wrapper).parameters
-            takes_anything = any(parameter.kind is parameter.VAR_KEYWORD for parameter in ours.values())
+            takes_anything = any(
+                parameter.kind is parameter.VAR_KEYWORD for parameter in ours.values()
+            )
             assert takes_anything or list(ours)[: len(theirs)] == list(theirs), name
 
 
@@ -64,7 +68,10 @@ def test_every_function_without_arguments_answers_or_says_unsupported():
                 function()
                 answered += 1
             except RuntimeError as error:
-                assert f"torch.cuda.{name} is unsupported on {cudashim.active_backend().name}: " in str(error)
+                assert (
+                    f"torch.cuda.{name} is unsupported on {cudashim.active_backend().name}: "
+                    in str(error)
+                )
     assert answered >= 35
     with pytest.raises(RuntimeError, match="NVML"):
         torch.cuda.temperature()
@@ -103,7 +110,9 @@ def test_autocast_is_really_on_and_nests():
 
     leaf = x.clone().requires_grad_()
     with torch.autocast("cuda"):
-        y = torch.utils.checkpoint.checkpoint(lambda t: Square.apply(t @ t) @ t, leaf, use_reentrant=False)
+        y = torch.utils.checkpoint.checkpoint(
+            lambda t: Square.apply(t @ t) @ t, leaf, use_reentrant=False
+        )
     y.sum().backward()
     assert set(seen) == {torch.float32} and y.dtype is torch.float16 and leaf.grad.isfinite().all()
 
@@ -114,7 +123,10 @@ def test_recurrent_layers_train_under_autocast():
     for kind in (torch.nn.LSTM, torch.nn.GRU):
         layer = kind(4, 4, 2).cuda()
         with torch.autocast("cuda"):
-            padded, packed = layer(x)[0], layer(torch.nn.utils.rnn.pack_padded_sequence(x, [3, 3]))[0].data
+            padded, packed = (
+                layer(x)[0],
+                layer(torch.nn.utils.rnn.pack_padded_sequence(x, [3, 3]))[0].data,
+            )
         assert padded.dtype is packed.dtype is torch.float16
         assert cudashim.real_device(padded).type == cudashim.active_backend().name
         torch.testing.assert_close(padded.float(), layer(x)[0], atol=0.01, rtol=0)
@@ -152,7 +164,9 @@ def test_empty_cache_releases_and_counters_are_per_device():
     del block
     assert (torch.cuda.memory_allocated(), torch.cuda.memory_reserved()) == (0, 1 << 20)
     torch.cuda.empty_cache()
-    assert torch.cuda.memory_reserved() == (1 << 20 if cudashim.active_backend().name == "hpu" else 0)
+    assert torch.cuda.memory_reserved() == (
+        1 << 20 if cudashim.active_backend().name == "hpu" else 0
+    )
     assert torch.cuda.max_memory_allocated() == 1 << 20
     torch.cuda.reset_peak_memory_stats()
     assert torch.cuda.max_memory_allocated() == 0
@@ -164,7 +178,9 @@ def test_a_full_device_fails_like_cuda_and_still_answers_dtype_questions():
     assert torch.cuda.mem_get_info() == (0, 1 << 20) and torch.cuda.mem_get_info(1)[0] == 1 << 20
     with pytest.raises(torch.cuda.OutOfMemoryError) as caught:
         torch.ones(1).cuda()
-    assert caught.value.args[0].startswith("CUDA out of memory. ") and "Tried to allocate" in str(caught.value)
+    assert caught.value.args[0].startswith("CUDA out of memory. ") and "Tried to allocate" in str(
+        caught.value
+    )
     assert torch.cuda.is_bf16_supported() and cudashim.supports_dtype(torch.float64)
     del block
     assert torch.ones(1).cuda().item() == 1
@@ -172,7 +188,10 @@ def test_a_full_device_fails_like_cuda_and_still_answers_dtype_questions():
 
 @program()
 def test_dtype_questions():
-    assert all(cudashim.supports_dtype(dtype, "cuda:1") for dtype in (torch.float16, torch.bfloat16, torch.complex64))
+    assert all(
+        cudashim.supports_dtype(dtype, "cuda:1")
+        for dtype in (torch.float16, torch.bfloat16, torch.complex64)
+    )
     assert [torch.sim.memory_stats(n)["allocation.all.allocated"] for n in (0, 1)] == [0, 0]
 
     def device_that_refuses(error):
@@ -185,15 +204,22 @@ def test_dtype_questions():
         return mock.patch.object(torch._C, "_VariableFunctions", mock.Mock(empty=empty))
 
     with device_that_refuses(lambda dtype: dtype is torch.float16 and TypeError("no float16")):
-        assert cudashim.supports_dtype(torch.float16, 0) and not cudashim.supports_dtype(torch.float16, "cuda:1")
-    with device_that_refuses(lambda dtype: RuntimeError("device lost")), pytest.raises(RuntimeError, match="lost"):
+        assert cudashim.supports_dtype(torch.float16, 0) and not cudashim.supports_dtype(
+            torch.float16, "cuda:1"
+        )
+    with (
+        device_that_refuses(lambda dtype: RuntimeError("device lost")),
+        pytest.raises(RuntimeError, match="lost"),
+    ):
         cudashim.supports_dtype(torch.float16, 1)
     with pytest.raises(RuntimeError, match="ordinal"):
         cudashim.supports_dtype(torch.float16, 5)
     with mock.patch.object(torch.sim, "is_bf16_supported", lambda: torch.sim.current_device() == 0):
         assert [torch.cuda.get_device_capability(n) for n in (0, 1)] == [(8, 0), (7, 0)]
     cudashim.install(capability="7.5")
-    assert torch.cuda.get_device_capability() == (7, 5) and not torch.cuda.is_bf16_supported(including_emulation=False)
+    assert torch.cuda.get_device_capability() == (7, 5) and not torch.cuda.is_bf16_supported(
+        including_emulation=False
+    )
 
 
 @program("cpu", "mps")
@@ -215,7 +241,10 @@ def test_settings_markers_and_switches_reach_the_vendor():
     with torch.cuda.nvtx.range("step {}", 3):
         torch.nn.Linear(1, 1).to("cuda")
     assert sys.modules["torch_npu"].calls == [("range_push", "step 3"), "Module.to", ("range_pop",)]
-    assert torch.cuda.utilization() == 7 and torch.cuda.get_device_properties(0).multi_processor_count == 40
+    assert (
+        torch.cuda.utilization() == 7
+        and torch.cuda.get_device_properties(0).multi_processor_count == 40
+    )
 
 
 @program("sim", "cpu")
@@ -224,10 +253,15 @@ def test_attention_runs_when_a_program_insists_on_one_kernel():
 
     q = torch.randn(1, 2, 4, 8, device="cuda")
     expected = torch.nn.functional.scaled_dot_product_attention(q, q, q)
-    for region in (sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION), torch.backends.cuda.sdp_kernel(False, False, True)):
+    for region in (
+        sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION),
+        torch.backends.cuda.sdp_kernel(False, False, True),
+    ):
         with region:
             assert not torch.backends.cuda.math_sdp_enabled()
-            torch.testing.assert_close(torch.nn.functional.scaled_dot_product_attention(q, q, q), expected)
+            torch.testing.assert_close(
+                torch.nn.functional.scaled_dot_product_attention(q, q, q), expected
+            )
     assert torch.backends.cuda.math_sdp_enabled()
 
 
@@ -243,7 +277,9 @@ def test_profiler_sorts_by_cuda_time():
             x.view(-1)
             for _ in range(20):
                 x.mm(x)
-        assert "aten::mm" in profile.key_averages().table(sort_by="self_cuda_time_total", row_limit=1)
+        assert "aten::mm" in profile.key_averages().table(
+            sort_by="self_cuda_time_total", row_limit=1
+        )
 
 
 @program("sim", "cpu")
@@ -271,7 +307,9 @@ def test_what_cannot_be_redirected_fails_so_that_fallbacks_run():
         lambda: cpp_extension.load_inline("k", "", cuda_sources="__global__ void k() {}"),
         lambda: cpp_extension.CUDAExtension("k", ["k.cu"]),
     ):
-        with pytest.raises(OSError, match="unsupported on sim: it compiles or runs CUDA code") as caught:
+        with pytest.raises(
+            OSError, match="unsupported on sim: it compiles or runs CUDA code"
+        ) as caught:
             build()
         assert isinstance(caught.value, RuntimeError)
     with pytest.raises(RuntimeError, match="CUDA code"):

@@ -13,15 +13,30 @@ TWO_RANKS = ROOT / "tests/programs/two_ranks.py"
 
 
 def torchrun(backend, script, folder, *options, port=None, check=True, **variables):
-    launcher = ["-m", "torch.distributed.run", "--master_addr=127.0.0.1", f"--master_port={port or free_port()}"]
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--master_addr=127.0.0.1",
+        f"--master_port={port or free_port()}",
+    ]
     runner = ["-m", "cudashim.run", "--backend", backend, "--devices", "2"]
-    return python(*runner, *launcher, *options, script, cwd=folder, env=environment(backend, **variables), check=check)
+    return python(
+        *runner,
+        *launcher,
+        *options,
+        script,
+        cwd=folder,
+        env=environment(backend, **variables),
+        check=check,
+    )
 
 
 @pytest.mark.parametrize("backend", ["sim", "cpu", "npu"])
 def test_two_ranks_match_one_process(backend, tmp_path):
     done = torchrun(backend, TWO_RANKS, tmp_path, "--nproc_per_node=2")
-    assert results(done) == [f"{n} cpu" if backend == "cpu" else f"{n} {backend}:{n}" for n in (0, 1)]
+    assert results(done) == [
+        f"{n} cpu" if backend == "cpu" else f"{n} {backend}:{n}" for n in (0, 1)
+    ]
     assert "CudaShimWarning" not in done.stderr
 
 
@@ -43,7 +58,10 @@ def test_two_nodes_on_loopback(tmp_path):
     port = free_port()
     with ThreadPoolExecutor(2) as pool:
         nodes = pool.map(
-            lambda n: torchrun("sim", TWO_RANKS, tmp_path, "--nnodes=2", f"--node_rank={n}", port=port), (0, 1)
+            lambda n: torchrun(
+                "sim", TWO_RANKS, tmp_path, "--nnodes=2", f"--node_rank={n}", port=port
+            ),
+            (0, 1),
         )
     assert [results(node) for node in nodes] == [["0 sim:0"], ["1 sim:0"]]
 
@@ -63,8 +81,13 @@ def test_nccl_settings_are_carried_over_or_reported():
     os.environ.update(NCCL_SOCKET_IFNAME="^docker", NCCL_P2P_DISABLE="1")
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     fidelities = {row["call"]: row["fidelity"] for row in cudashim.report()["calls"]}
-    assert os.environ["HCCL_SOCKET_IFNAME"] == "^docker" and fidelities["NCCL_P2P_DISABLE"] == "ignored"
-    assert cudashim.native()(dist.get_backend)() == "hccl" and dist.get_backend_config() == "cuda:nccl"
+    assert (
+        os.environ["HCCL_SOCKET_IFNAME"] == "^docker"
+        and fidelities["NCCL_P2P_DISABLE"] == "ignored"
+    )
+    assert (
+        cudashim.native()(dist.get_backend)() == "hccl" and dist.get_backend_config() == "cuda:nccl"
+    )
     with pytest.raises(RuntimeError, match="cpu"):
         dist.all_reduce(torch.ones(1))
 

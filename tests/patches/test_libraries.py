@@ -21,7 +21,9 @@ def test_transformers():
     import transformers
 
     gpu = torch.ones(1).cuda().device
-    config = transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+    config = transformers.GPT2Config(
+        vocab_size=8, n_embd=8, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0
+    )
     host_model = transformers.GPT2LMHeadModel(config).eval()
     host_model.save_pretrained("model")
     ids = torch.tensor([[1, 2]])
@@ -33,14 +35,31 @@ def test_transformers():
         "transformer.h": "cuda:1",
         "transformer.ln_f": "cpu",
     }
-    for device_map in ("cuda", "cuda:0", 0, gpu, {"": 0}, {"": "cuda"}, "auto", "balanced", "sequential", split):
+    for device_map in (
+        "cuda",
+        "cuda:0",
+        0,
+        gpu,
+        {"": 0},
+        {"": "cuda"},
+        "auto",
+        "balanced",
+        "sequential",
+        split,
+    ):
         model = transformers.AutoModelForCausalLM.from_pretrained("model", device_map=device_map)
         assert model.device == next(model.parameters()).device, device_map
-        assert cudashim.real_device(model.transformer.wte.weight).type == cudashim.real_device(0).type, device_map
+        assert (
+            cudashim.real_device(model.transformer.wte.weight).type == cudashim.real_device(0).type
+        ), device_map
         torch.testing.assert_close(model(ids.to(model.device)).logits.cpu(), expected)
 
-    vocabulary = tokenizers.models.WordLevel({letter: n for n, letter in enumerate("abcdefgh")}, "a")
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(vocabulary))
+    vocabulary = tokenizers.models.WordLevel(
+        {letter: n for n, letter in enumerate("abcdefgh")}, "a"
+    )
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer(vocabulary)
+    )
     for device in (0, "cuda", gpu):
         pipe = transformers.pipeline("text-generation", "model", tokenizer=tokenizer, device=device)
         assert pipe("b", max_new_tokens=2)[0]["generated_text"].startswith("b")
@@ -49,7 +68,9 @@ def test_transformers():
     data = [{"input_ids": torch.arange(4), "labels": torch.arange(4)}] * 64
 
     def train(folder, resume=None):
-        arguments = transformers.TrainingArguments(folder, max_steps=4, save_steps=2, fp16=True, report_to="none")
+        arguments = transformers.TrainingArguments(
+            folder, max_steps=4, save_steps=2, fp16=True, report_to="none"
+        )
         model = transformers.GPT2LMHeadModel.from_pretrained("model")
         dtypes = set()
         model.lm_head.register_forward_hook(lambda module, args, out: dtypes.add(out.dtype))
@@ -81,33 +102,46 @@ def test_accelerate():
         accelerate.PartialState().device,
         next(iter(loader)).device,
     )
-    assert {device.type for device in devices} == {x.device.type} and accelerator.scaler.is_enabled()
+    assert {device.type for device in devices} == {
+        x.device.type
+    } and accelerator.scaler.is_enabled()
     assert model(x.to(accelerator.device)).device == x.device
 
     accelerator.save_state("state")
     draw = torch.rand(2, device="cuda")
     accelerator.load_state("state")
     assert (
-        torch.equal(draw, torch.rand(2, device="cuda")) and b"npu" not in Path("state/random_states_0.pkl").read_bytes()
+        torch.equal(draw, torch.rand(2, device="cuda"))
+        and b"npu" not in Path("state/random_states_0.pkl").read_bytes()
     )
 
     offloaded = torch.nn.Linear(2, 2)
     expected = offloaded(x.cpu())
     accelerate.cpu_offload(offloaded, torch.device("cuda:0"))
-    assert offloaded(x).device == x.device and torch.allclose(offloaded(x).cpu(), expected) and offloaded.weight.is_meta
+    assert (
+        offloaded(x).device == x.device
+        and torch.allclose(offloaded(x).cpu(), expected)
+        and offloaded.weight.is_meta
+    )
 
 
 @program("sim", "npu")
 def test_diffusers():
     import diffusers
 
-    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"], "block_out_channels": [8]}
+    blocks = {
+        "down_block_types": ["DownBlock2D"],
+        "up_block_types": ["UpBlock2D"],
+        "block_out_channels": [8],
+    }
     unet = diffusers.UNet2DModel(sample_size=4, norm_num_groups=2, **blocks)
     pipe = diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler()).to("cuda")
     assert pipe.device == unet.device == next(unet.parameters()).device == torch.device("cuda:0")
     images = [
         pipe(
-            generator=torch.Generator("cuda").manual_seed(seed), num_inference_steps=2, output_type="np"
+            generator=torch.Generator("cuda").manual_seed(seed),
+            num_inference_steps=2,
+            output_type="np",
         ).images.tolist()
         for seed in (1, 1, 2)
     ]

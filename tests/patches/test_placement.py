@@ -17,10 +17,25 @@ def test_every_factory_with_a_device_parameter_lands_on_the_device():
     host = torch.ones(2)
     arguments = {
         **dict.fromkeys(
-            ["empty", "ones", "zeros", "rand", "randn", "arange", "eye", "randperm", "scalar_tensor"], (2,)
+            [
+                "empty",
+                "ones",
+                "zeros",
+                "rand",
+                "randn",
+                "arange",
+                "eye",
+                "randperm",
+                "scalar_tensor",
+            ],
+            (2,),
         ),
-        **dict.fromkeys([f"{n}_window" for n in ("bartlett", "blackman", "hamming", "hann", "kaiser")], (4,)),
-        **dict.fromkeys([f"{n}_like" for n in ("empty", "ones", "zeros", "rand", "randn")], (host,)),
+        **dict.fromkeys(
+            [f"{n}_window" for n in ("bartlett", "blackman", "hamming", "hann", "kaiser")], (4,)
+        ),
+        **dict.fromkeys(
+            [f"{n}_like" for n in ("empty", "ones", "zeros", "rand", "randn")], (host,)
+        ),
         **dict.fromkeys(["tensor", "as_tensor", "asarray"], ([1, 2],)),
         **dict.fromkeys(["linspace", "logspace", "tril_indices", "triu_indices"], (1, 2, 3)),
         **dict.fromkeys(["full_like", "randint_like"], (host, 3)),
@@ -32,13 +47,22 @@ def test_every_factory_with_a_device_parameter_lands_on_the_device():
         "sparse_csr_tensor": ([0, 1], [0], [1.0]),
     }
     for device in ("cuda:1", torch.device("cuda", 1), 1, np.int64(1)):
-        made = {name: getattr(torch, name)(*args, device=device) for name, args in arguments.items()}
+        made = {
+            name: getattr(torch, name)(*args, device=device) for name, args in arguments.items()
+        }
         made.update(
-            {n: getattr(host, n)((2,), device=device) for n in ("new_ones", "new_zeros", "new_empty", "new_tensor")}
+            {
+                n: getattr(host, n)((2,), device=device)
+                for n in ("new_ones", "new_zeros", "new_empty", "new_tensor")
+            }
         )
         for name, tensor in made.items():
             assert cudashim.real_device(tensor) == torch.device("sim:1"), name
-            assert tensor.device == torch.device("cuda:1") and tensor.is_cuda and tensor.get_device() == 1, name
+            assert (
+                tensor.device == torch.device("cuda:1")
+                and tensor.is_cuda
+                and tensor.get_device() == 1
+            ), name
     assert torch.sim.kernel_count(1) > 0 == torch.sim.kernel_count(0)
 
 
@@ -52,7 +76,9 @@ def test_operators_take_legacy_devices():
         aten._to_copy.default(torch.ones(2), device=x.device),
         aten.to.device(torch.ones(2), x.device, torch.float32),
         aten.to(torch.ones(2), x.device, torch.float32),
-        torch.ops.prims.empty_strided([2], [1], dtype=torch.float32, device=x.device, requires_grad=False),
+        torch.ops.prims.empty_strided(
+            [2], [1], dtype=torch.float32, device=x.device, requires_grad=False
+        ),
     ]
     assert {str(cudashim.real_device(tensor)) for tensor in made} == {"sim:1"}
     assert "Wrapper" not in type(aten.add.Tensor._op).__name__ and "add" not in vars(torch.Tensor)
@@ -88,7 +114,13 @@ def test_transfers_copy():
     for source in (array, host):
         for make in (torch.as_tensor, torch.asarray, torch.tensor):
             make(source, device="cuda").add_(1)
-    for moved in (host.cuda(), host.to(gpu), host.to(gpu.device), host.type_as(gpu), host.type(torch.cuda.FloatTensor)):
+    for moved in (
+        host.cuda(),
+        host.to(gpu),
+        host.to(gpu.device),
+        host.type_as(gpu),
+        host.type(torch.cuda.FloatTensor),
+    ):
         moved.add_(1)
     computed = gpu + 0
     for moved in (computed.cpu(), gpu.cuda(1), torch.as_tensor(gpu, device="cpu"), gpu.to(host)):
@@ -101,8 +133,15 @@ def test_transfers_copy():
 def test_a_transfer_to_the_same_side_returns_its_input():
     gpu = torch.zeros(2, device="cuda")
     back = gpu.cpu()
-    assert gpu.cuda() is gpu and gpu.to(gpu.device) is gpu and gpu.to(0) is gpu and gpu.type_as(gpu) is gpu
-    assert torch.as_tensor(gpu, device="cuda") is gpu and back.cpu() is back and back.to("cpu") is back
+    assert (
+        gpu.cuda() is gpu
+        and gpu.to(gpu.device) is gpu
+        and gpu.to(0) is gpu
+        and gpu.type_as(gpu) is gpu
+    )
+    assert (
+        torch.as_tensor(gpu, device="cuda") is gpu and back.cpu() is back and back.to("cpu") is back
+    )
     with torch.device("cuda"):
         inside = torch.zeros(2)
     assert inside.cuda() is inside and gpu[:1].cuda().data_ptr() == gpu.data_ptr()
@@ -162,7 +201,11 @@ def test_storages():
         torch.UntypedStorage(4, device=x.device),
         x.cpu().storage().cuda(1),
     ):
-        assert storage.is_cuda and storage.device == x.device and str(cudashim.real_device(storage)) == "sim:1"
+        assert (
+            storage.is_cuda
+            and storage.device == x.device
+            and str(cudashim.real_device(storage)) == "sim:1"
+        )
     assert torch.cuda.FloatStorage([1, 2]).tolist() == [1, 2] and torch.cuda.FloatStorage(2).is_cuda
     assert x.cpu().untyped_storage().to(device="cuda").device == torch.device("cuda:0")
     assert copy.deepcopy(x).device == x.device and not x.untyped_storage().cpu().is_cuda
@@ -171,20 +214,32 @@ def test_storages():
 @program()
 def test_legacy_sparse_classes():
     values = torch.ones(1, device="cuda:1", requires_grad=True)
-    matrix = torch.cuda.sparse.FloatTensor(torch.tensor([[0], [1]], device="cuda:1"), values, torch.Size([2, 2]))
+    matrix = torch.cuda.sparse.FloatTensor(
+        torch.tensor([[0], [1]], device="cuda:1"), values, torch.Size([2, 2])
+    )
     assert matrix.device == values.device and matrix.to_dense().tolist() == [[0, 1], [0, 0]]
-    assert isinstance(matrix, torch.cuda.sparse.FloatTensor) and not isinstance(matrix, torch.cuda.FloatTensor)
+    assert isinstance(matrix, torch.cuda.sparse.FloatTensor) and not isinstance(
+        matrix, torch.cuda.FloatTensor
+    )
     assert torch.cuda.sparse.LongTensor(2, 3).is_cuda
 
 
 @program()
 def test_legacy_classes_in_all_their_roles():
     Float = torch.cuda.FloatTensor
-    assert Float().numel() == 0 and Float(torch.Size([2, 3])).shape == (2, 3) and Float(np.ones(2, "float32")).is_cuda
+    assert (
+        Float().numel() == 0
+        and Float(torch.Size([2, 3])).shape == (2, 3)
+        and Float(np.ones(2, "float32")).is_cuda
+    )
     assert Float(2, device=1).device.index == 1 and Float.dtype is torch.float32 and Float.is_cuda
     assert pickle.loads(pickle.dumps(Float)) is Float and isinstance(Float(1), (int, Float))
-    assert torch.nn.Linear(1, 1).type(torch.cuda.HalfTensor).weight.type() == "torch.cuda.HalfTensor"
-    assert torch.randn(3, out=Float()).is_cuda and torch.typename(Float(1)) == "torch.cuda.FloatTensor"
+    assert (
+        torch.nn.Linear(1, 1).type(torch.cuda.HalfTensor).weight.type() == "torch.cuda.HalfTensor"
+    )
+    assert (
+        torch.randn(3, out=Float()).is_cuda and torch.typename(Float(1)) == "torch.cuda.FloatTensor"
+    )
     assert not isinstance(Float(1), torch.FloatTensor)
     with pytest.raises(TypeError):
         Float(torch.ones(1))
@@ -194,8 +249,15 @@ def test_legacy_classes_in_all_their_roles():
 def test_default_tensor_type_yields_to_explicit_devices():
     host = torch.ones(2)
     torch.set_default_tensor_type(torch.cuda.FloatTensor)
-    assert torch.arange(2).is_cuda and torch.full((1,), torch.tensor(1.0)).is_cuda and torch.normal(0, 1, (2,)).is_cuda
-    assert not any(t.is_cuda for t in (torch.ones(1, device="cpu"), torch.ones_like(host), torch.as_tensor(host)))
+    assert (
+        torch.arange(2).is_cuda
+        and torch.full((1,), torch.tensor(1.0)).is_cuda
+        and torch.normal(0, 1, (2,)).is_cuda
+    )
+    assert not any(
+        t.is_cuda
+        for t in (torch.ones(1, device="cpu"), torch.ones_like(host), torch.as_tensor(host))
+    )
     with torch.device("meta"):
         assert torch.ones(1).is_meta
     layer = torch.nn.Linear(2, 2)
@@ -204,7 +266,11 @@ def test_default_tensor_type_yields_to_explicit_devices():
     optimizer.step()
     assert torch.sim.kernel_count(0) > 10 and torch.nn.Parameter(torch.Tensor(2)).is_cuda
     cudashim.uninstall()
-    assert torch.Tensor(2).is_cpu and torch.ones(1).is_cpu and torch.UntypedStorage(1).device.type == "cpu"
+    assert (
+        torch.Tensor(2).is_cpu
+        and torch.ones(1).is_cpu
+        and torch.UntypedStorage(1).device.type == "cpu"
+    )
 
 
 @program()
@@ -217,17 +283,32 @@ def test_printing_says_cuda():
 
 @program()
 def test_wrapped_functions_pass_for_the_originals():
-    wrapped = [torch.ones, torch.fft.fftfreq, torch.Tensor.to, torch.Tensor.cuda, torch.cuda.synchronize, torch.save]
+    wrapped = [
+        torch.ones,
+        torch.fft.fftfreq,
+        torch.Tensor.to,
+        torch.Tensor.cuda,
+        torch.cuda.synchronize,
+        torch.save,
+    ]
     for function in wrapped:
         original = function.__wrapped__
-        assert function == original and hash(function) == hash(original) and function.__doc__ == original.__doc__
+        assert (
+            function == original
+            and hash(function) == hash(original)
+            and function.__doc__ == original.__doc__
+        )
         assert pickle.loads(pickle.dumps(function)) == function == copy.deepcopy(function)
         assert b"cudashim" not in pickle.dumps(function)
-    assert str(inspect.signature(torch.cuda.synchronize)) == str(inspect.signature(torch.cuda.synchronize.__wrapped__))
+    assert str(inspect.signature(torch.cuda.synchronize)) == str(
+        inspect.signature(torch.cuda.synchronize.__wrapped__)
+    )
     assert pickle.loads(pickle.dumps(torch.ones(1).to))("cuda").is_cuda
     assert all(t.is_cuda for t in map(torch.Tensor.cuda, [torch.ones(1)]))
     assert operator.methodcaller("to", device="cuda")(torch.ones(1)).is_cuda
-    assert isinstance(torch.Stream | None, type(int | None)) and issubclass(torch.cuda.Stream, torch.Stream)
+    assert isinstance(torch.Stream | None, type(int | None)) and issubclass(
+        torch.cuda.Stream, torch.Stream
+    )
 
 
 @program("mps", "npu", "xpu")

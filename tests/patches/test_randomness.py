@@ -22,9 +22,16 @@ def test_seeds_and_forks():
         assert draw() == on_gpu
     assert draw() == on_gpu != draw()
     generator = torch.Generator("cuda").manual_seed(5)
-    twins = [generator.clone_state(), copy.deepcopy(generator), pickle.loads(pickle.dumps(generator))]
+    twins = [
+        generator.clone_state(),
+        copy.deepcopy(generator),
+        pickle.loads(pickle.dumps(generator)),
+    ]
     for each in (generator, *twins):
-        assert torch.rand(4, device="cuda", generator=each).tolist() == on_gpu and each.initial_seed() == 5
+        assert (
+            torch.rand(4, device="cuda", generator=each).tolist() == on_gpu
+            and each.initial_seed() == 5
+        )
     torch.cuda.seed()
     assert draw() != on_gpu
     assert pickle.loads(pickle.dumps(torch.Generator().manual_seed(3))).initial_seed() == 3
@@ -34,7 +41,11 @@ def test_seeds_and_forks():
 def test_checkpointing_replays_cuda_factories():
     for reentrant in (False, True):
         x = torch.ones(32, device="cuda", requires_grad=True)
-        y = checkpoint(lambda t: t * torch.rand(32, device="cuda") * torch.rand_like(t), x, use_reentrant=reentrant)
+        y = checkpoint(
+            lambda t: t * torch.rand(32, device="cuda") * torch.rand_like(t),
+            x,
+            use_reentrant=reentrant,
+        )
         state = torch.cuda.get_rng_state()
         y.sum().backward()
         assert torch.equal(x.grad, y) and torch.equal(state, torch.cuda.get_rng_state())
@@ -56,6 +67,9 @@ def test_a_refused_state_becomes_a_seed_with_a_warning():
             torch.cuda.set_rng_state(state)
             draws.append(torch.rand(2, device="cuda").tolist())
     assert draws[0] == draws[1] != draws[2]
-    assert torch.rand(2, device="cuda", generator=torch.Generator("cuda").set_state(foreign)).tolist() == draws[0]
+    assert (
+        torch.rand(2, device="cuda", generator=torch.Generator("cuda").set_state(foreign)).tolist()
+        == draws[0]
+    )
     with pytest.raises(TypeError):
         torch.cuda.set_rng_state(torch.ones(16))

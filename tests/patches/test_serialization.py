@@ -29,7 +29,9 @@ def test_files_from_nvidia_load_in_every_way():
 
     for zipped in (False, True):
         as_nvidia_would(
-            lambda content, zipped=zipped: torch.save(content, "cuda.pt", _use_new_zipfile_serialization=zipped)
+            lambda content, zipped=zipped: torch.save(
+                content, "cuda.pt", _use_new_zipfile_serialization=zipped
+            )
         )
         # From 2.16, torch's safe loader refuses the legacy format.
         options = {} if zipped or torch.__version__ < "2.16" else {"weights_only": False}
@@ -41,7 +43,12 @@ def test_files_from_nvidia_load_in_every_way():
         check(load(lambda storage, tag: storage.cuda(1)), "cuda:1", "cuda:1")
         check(load(map_location=torch.device("cuda")), "cuda:0", "cuda:0")
     check(torch.load("cuda.pt", mmap=True), "cuda:1")
-    check(torch.hub.load_state_dict_from_url(Path("cuda.pt").resolve().as_uri(), "hub", progress=False), "cuda:1")
+    check(
+        torch.hub.load_state_dict_from_url(
+            Path("cuda.pt").resolve().as_uri(), "hub", progress=False
+        ),
+        "cuda:1",
+    )
     check(pickle.loads(as_nvidia_would(pickle.dumps)), "cuda:1")
     with pytest.raises(RuntimeError, match=r"device_count\(\) is 2"):
         torch.load("cuda.pt", {"cuda:1": "cuda:5"})
@@ -54,9 +61,15 @@ def test_float64_in_a_file_is_narrowed_with_its_values():
     with pytest.warns(cudashim.CudaShimWarning, match="float64"):
         for zipped in (False, True):
             with mock.patch("torch.serialization.location_tag", lambda storage: "cuda:0"):
-                torch.save([torch.nn.Parameter(wide), wide[2:5]], "wide.pt", _use_new_zipfile_serialization=zipped)
+                torch.save(
+                    [torch.nn.Parameter(wide), wide[2:5]],
+                    "wide.pt",
+                    _use_new_zipfile_serialization=zipped,
+                )
             whole, part = torch.load("wide.pt", weights_only=zipped)
-            assert whole.is_cuda and whole.dtype is torch.float32 and whole.tolist() == wide.tolist()
+            assert (
+                whole.is_cuda and whole.dtype is torch.float32 and whole.tolist() == wide.tolist()
+            )
             part.zero_()
             assert whole[:6].tolist() == [0, 1, 0, 0, 0, 5]
 
@@ -92,7 +105,11 @@ def test_our_files_open_with_plain_torch():
     data, backend = Path("whole.pt").read_bytes(), cudashim.active_backend().name
     assert b"cudashim" not in data and (b"cuda:0" in data) == (backend != "cpu")
     assert backend == "cpu" or b"\0" + backend.encode() not in data
-    plain = {key: value for key, value in os.environ.items() if "CUDASHIM" not in key and key != "PYTHONPATH"}
+    plain = {
+        key: value
+        for key, value in os.environ.items()
+        if "CUDASHIM" not in key and key != "PYTHONPATH"
+    }
     code = "import sys, torch; m = torch.load('whole.pt', 'cpu', weights_only=False)[0]; assert 'cudashim' not in sys.modules"
     printed = subprocess.check_output(
         [sys.executable, "-c", f"{code}; print(m.module.bias.tolist())"], env=plain, text=True
@@ -109,8 +126,14 @@ def test_our_files_open_with_plain_torch():
 @program("sim", "cpu")
 def test_a_resumed_run_continues_with_the_same_loss():
     def start():
-        model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1)).cuda()
-        return model, torch.optim.AdamW(model.parameters(), fused=True), torch.amp.GradScaler(growth_interval=2)
+        model = torch.nn.Sequential(
+            torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1)
+        ).cuda()
+        return (
+            model,
+            torch.optim.AdamW(model.parameters(), fused=True),
+            torch.amp.GradScaler(growth_interval=2),
+        )
 
     def train(model, optimizer, scaler):
         for _ in range(4):
@@ -124,7 +147,14 @@ def test_a_resumed_run_continues_with_the_same_loss():
 
     parts = start()
     list(train(*parts))
-    torch.save([[part.state_dict() for part in parts], torch.get_rng_state(), torch.cuda.get_rng_state_all()], "run.pt")
+    torch.save(
+        [
+            [part.state_dict() for part in parts],
+            torch.get_rng_state(),
+            torch.cuda.get_rng_state_all(),
+        ],
+        "run.pt",
+    )
     uninterrupted = list(train(*parts))
     parts, (states, host_rng, gpu_rng) = start(), torch.load("run.pt")
     for part, state in zip(parts, states, strict=True):

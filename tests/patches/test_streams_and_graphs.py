@@ -53,7 +53,10 @@ def test_streams_nest_and_events_measure_time():
     with side, torch.cuda.stream(None):
         assert torch.cuda.current_stream() == side != default == torch.cuda.default_stream()
         assert isinstance(torch.cuda.current_stream(), torch.cuda.Stream) and side.priority == -1
-    assert torch.cuda.current_stream() == default and len({default, side, torch.cuda.current_stream()}) == 2
+    assert (
+        torch.cuda.current_stream() == default
+        and len({default, side, torch.cuda.current_stream()}) == 2
+    )
     assert side.device == torch.ones(1).cuda().device
     start, end = torch.cuda.Event(enable_timing=True, blocking=True), torch.cuda.Event(True)
     start.record()
@@ -75,9 +78,13 @@ def test_a_stream_brings_its_device_along():
 @program("sim", "cpu", "npu")
 def test_a_captured_training_step_matches_eager_training():
     torch.manual_seed(0)
-    graphed = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 1)).cuda()
+    graphed = torch.nn.Sequential(
+        torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 1)
+    ).cuda()
     eager, batch = copy.deepcopy(graphed), torch.randn(8, 3, device="cuda")
-    optimizers = [torch.optim.Adam(model.parameters(), capturable=True) for model in (graphed, eager)]
+    optimizers = [
+        torch.optim.Adam(model.parameters(), capturable=True) for model in (graphed, eager)
+    ]
 
     def step(model, optimizer):
         optimizer.zero_grad(set_to_none=True)

@@ -4,7 +4,9 @@ import pytest
 import torch
 from harness import program
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torchvision"), reason="needs torchvision")
+pytestmark = pytest.mark.skipif(
+    not importlib.util.find_spec("torchvision"), reason="needs torchvision"
+)
 
 
 @program("sim", "npu")

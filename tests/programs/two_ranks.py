@@ -29,12 +29,16 @@ def collectives():
         x = gpu(rank + 1)
         dist.all_reduce(x, dist.ReduceOp.AVG, group, async_op=True).wait()
         assert x.item() == 1.5 and dist.get_backend(group) == spelling.lower(), spelling
-    assert dist.get_backend() == dist.get_backend(dist.new_group()) == "nccl" and dist.is_backend_available("nccl")
+    assert dist.get_backend() == dist.get_backend(
+        dist.new_group()
+    ) == "nccl" and dist.is_backend_available("nccl")
     gathered, scattered, swapped = [gpu(0), gpu(0)], gpu(0), gpu(0, 0)
     dist.all_gather(gathered, gpu(rank))
     dist.reduce_scatter_tensor(scattered, gpu(1, 2))
     dist.all_to_all_single(swapped, gpu(rank, rank))
-    assert [t.item() for t in gathered] == swapped.tolist() == [0, 1] and scattered.item() == 2 * (rank + 1)
+    assert [t.item() for t in gathered] == swapped.tolist() == [0, 1] and scattered.item() == 2 * (
+        rank + 1
+    )
     stacked = torch.empty(2, 3, device="cuda")
     dist.all_gather_into_tensor(stacked, gpu(rank, rank, rank))
     assert stacked.tolist() == [[0] * 3, [1] * 3]
@@ -67,14 +71,20 @@ def training():
     normed = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 2))
 
     def check(state, model):
-        assert_close(dict(state), dict(train(copy.deepcopy(model), batch).state_dict()), check_device=False)
+        assert_close(
+            dict(state), dict(train(copy.deepcopy(model), batch).state_dict()), check_device=False
+        )
 
     synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(normed)).cuda()
-    ddp = nn.parallel.DistributedDataParallel(synced, device_ids=[local_rank], output_device=torch.device("cuda"))
+    ddp = nn.parallel.DistributedDataParallel(
+        synced, device_ids=[local_rank], output_device=torch.device("cuda")
+    )
     assert ddp.device == mine.device
     check(train(ddp, mine).module.state_dict(), normed)
 
-    flat = train(FullyShardedDataParallel(copy.deepcopy(plain), device_id=torch.cuda.current_device()), mine)
+    flat = train(
+        FullyShardedDataParallel(copy.deepcopy(plain), device_id=torch.cuda.current_device()), mine
+    )
     check(flat.state_dict(), plain)
 
     mesh = init_device_mesh("cuda", (2,))

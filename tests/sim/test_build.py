@@ -34,8 +34,15 @@ def links(cache):
 
 
 def test_several_ranks_build_once(cache):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": environment(PAUSE=0.3)}
-    outputs = [rank.communicate() for rank in [subprocess.Popen(BUILD, **options) for _ in range(3)]]
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "text": True,
+        "env": environment(PAUSE=0.3),
+    }
+    outputs = [
+        rank.communicate() for rank in [subprocess.Popen(BUILD, **options) for _ in range(3)]
+    ]
     assert len({out for out, _ in outputs}) == links(cache) == 1
     assert sum("building the simulator" in err for _, err in outputs) == 1
 
@@ -67,7 +74,11 @@ def test_a_cache_that_cannot_be_written(cache):
         build.library_path()
 
 
-@pytest.mark.parametrize(("compiler", "text"), [("nonesuch++", "needs a C++ compiler"), ("false", "build.log")])
+@pytest.mark.parametrize(
+    ("compiler", "text"), [("nonesuch++", "needs a C++ compiler"), ("false", "build.log")]
+)
 def test_no_working_compiler(cache, compiler, text):
-    last = run("import torch; torch.cuda.is_available()", check=False, CXX=compiler).stderr.splitlines()[-1]
+    last = run(
+        "import torch; torch.cuda.is_available()", check=False, CXX=compiler
+    ).stderr.splitlines()[-1]
     assert text in last and "--backend cpu" in last

@@ -21,7 +21,9 @@ def test_operators_without_a_cpu_kernel_match_the_cpu():
             output = moved(batch.to(device))
             output = output[0] if isinstance(output, tuple) else output
             output.square().sum().backward()
-            results.append([output, *(parameter.grad.to_dense() for parameter in moved.parameters())])
+            results.append(
+                [output, *(parameter.grad.to_dense() for parameter in moved.parameters())]
+            )
         torch.testing.assert_close(results[1], results[0], check_device=False)
     assert torch.sim.kernel_count(1) > 100 and torch.sim.kernel_count(0) == 0
 
@@ -32,8 +34,13 @@ def test_sparse_and_nested_tensors():
     for sparse in (dense.to_sparse().cuda(), dense.cuda().to_sparse_csr()):
         assert sparse.is_cuda and (sparse @ torch.ones(3, 1).cuda()).tolist() == [[1]] * 3
         assert sparse.cpu().to_dense().equal(dense)
-    encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
-    batch, padding = torch.randn(2, 3, 4), torch.tensor([[False, False, True], [False, False, False]])
+    encoder = torch.nn.TransformerEncoder(
+        torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1
+    ).eval()
+    batch, padding = (
+        torch.randn(2, 3, 4),
+        torch.tensor([[False, False, True], [False, False, False]]),
+    )
     with torch.no_grad():
         expected = encoder(batch, src_key_padding_mask=padding)
         got = encoder.cuda()(batch.cuda(), src_key_padding_mask=padding.cuda())

@@ -58,7 +58,11 @@ class CpuBackend(Backend):
 
     def memory_stats(self, index: int) -> dict[str, int]:
         figures = {"current": self._sides.allocated[index], "peak": self._sides.peak[index]}
-        return {f"{kind}_bytes.all.{k}": v for kind in ("allocated", "reserved") for k, v in figures.items()}
+        return {
+            f"{kind}_bytes.all.{k}": v
+            for kind in ("allocated", "reserved")
+            for k, v in figures.items()
+        }
 
     def mem_get_info(self, index: int) -> tuple[int, int]:
         if limit := state.settings.device_memory:
@@ -95,6 +99,8 @@ def _host_memory() -> tuple[int, int]:
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     try:
         with open("/proc/meminfo") as lines:
-            return next((int(line.split()[1]) * 1024 for line in lines if "MemAvailable" in line), total), total
+            return next(
+                (int(line.split()[1]) * 1024 for line in lines if "MemAvailable" in line), total
+            ), total
     except OSError:
         return total, total

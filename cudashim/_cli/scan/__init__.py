@@ -43,7 +43,9 @@ def _backend(name: str | None) -> Backend:
         fail(str(error))
     assert choice is not None
     if choice.name == "cuda":
-        fail("on CUDA nothing is redirected, so there is nothing to scan for. Name another backend with --backend.")
+        fail(
+            "on CUDA nothing is redirected, so there is nothing to scan for. Name another backend with --backend."
+        )
     return choice()
 
 
@@ -57,7 +59,9 @@ def _scan_file(path: str, backend: Backend) -> Iterator[Finding]:
         if kind == "notebook":
             yield from notebooks.scan(text, backend)
         else:
-            yield from shell.scan(text, backend) if kind == "shell" else python.scan([text], backend)
+            yield from (
+                shell.scan(text, backend) if kind == "shell" else python.scan([text], backend)
+            )
     except files.Refused as reason:
         yield Finding("difference", f"not scanned: {reason}", "Check this file by hand.", 1)
 
@@ -73,7 +77,9 @@ def _scan_all(paths: list[str], backend: Backend) -> Iterator[set[Finding]]:
     if len(paths) < _WORTH_FORKING or sys.platform != "linux":
         yield from map(_findings_in, paths)
         return
-    with ProcessPoolExecutor(min(len(os.sched_getaffinity(0)), 8), multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(
+        min(len(os.sched_getaffinity(0)), 8), multiprocessing.get_context("fork")
+    ) as pool:
         yield from pool.map(_findings_in, paths, chunksize=25)
 
 
@@ -83,7 +89,9 @@ def main(arguments: list[str]) -> None:
         fail(f"cannot open {findings.printable(options.path)}: no such file or folder.")
     paths = list(files.find(options.path))
     if not paths:
-        fail(f"{findings.printable(options.path)} has no Python file, notebook or shell script to scan.")
+        fail(
+            f"{findings.printable(options.path)} has no Python file, notebook or shell script to scan."
+        )
     root = options.path if os.path.isdir(options.path) else os.path.dirname(options.path) or "."
     found: list[Finding] = []
     with warnings.catch_warnings():

@@ -17,7 +17,17 @@ _KINDS = {
     ".ipynb": "notebook",
     ".cu": "cuda",
 }
-_SKIPPED = {".git", ".hg", ".svn", ".tox", ".nox", ".ipynb_checkpoints", "__pycache__", "node_modules", "site-packages"}
+_SKIPPED = {
+    ".git",
+    ".hg",
+    ".svn",
+    ".tox",
+    ".nox",
+    ".ipynb_checkpoints",
+    "__pycache__",
+    "node_modules",
+    "site-packages",
+}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -68,7 +78,9 @@ def find(root: str, depth: int = 0) -> Iterator[str]:
 
 def read(path: str, kind: str) -> str:
     if not os.path.isfile(path):
-        raise Refused(f"not a plain file, or a folder that is unreadable or over {MAX_DEPTH} levels deep")
+        raise Refused(
+            f"not a plain file, or a folder that is unreadable or over {MAX_DEPTH} levels deep"
+        )
     try:
         if os.path.getsize(path) > SIZE_LIMITS[kind]:
             raise Refused(f"larger than {SIZE_LIMITS[kind] >> 20} MiB")

@@ -6,8 +6,16 @@ import textwrap
 from typing import Any, NamedTuple
 
 VERSION = 1
-_HEADINGS = {"blocker": "Blockers", "difference": "Differences", "note": "Handled, with nothing to do"}
-_VERDICTS = {"blocked": "blocked here", "differences": "runs with these differences", "runs": "runs as is"}
+_HEADINGS = {
+    "blocker": "Blockers",
+    "difference": "Differences",
+    "note": "Handled, with nothing to do",
+}
+_VERDICTS = {
+    "blocked": "blocked here",
+    "differences": "runs with these differences",
+    "runs": "runs as is",
+}
 _PLACES_SHOWN = 5
 
 
@@ -37,7 +45,9 @@ def cuda_source(line: int) -> Finding:
 
 def nvidia_smi(line: int) -> Finding:
     advice = "Remove the call, or use torch.cuda.device_count() and mem_get_info()."
-    return Finding("blocker", "calls nvidia-smi, which exists only with NVIDIA's driver", advice, line)
+    return Finding(
+        "blocker", "calls nvidia-smi, which exists only with NVIDIA's driver", advice, line
+    )
 
 
 def cuda_package(name: str, line: int) -> Finding:
@@ -47,27 +57,47 @@ def cuda_package(name: str, line: int) -> Finding:
 
 def printable(text: str) -> str:
     """Scanned text is untrusted, and must not reach the terminal as control codes."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return "".join(
+        character if character.isprintable() else ascii(character)[1:-1] for character in text
+    )
 
 
 def summarise(found: list[Finding], backend: str, file_count: int) -> dict[str, Any]:
     severities = {finding.severity for finding in found}
-    verdict = "blocked" if "blocker" in severities else "differences" if "difference" in severities else "runs"
+    verdict = (
+        "blocked"
+        if "blocker" in severities
+        else "differences"
+        if "difference" in severities
+        else "runs"
+    )
     ordered = sorted(found, key=lambda finding: list(_HEADINGS).index(finding.severity))
     findings = [finding._asdict() for finding in ordered]
-    return {"version": VERSION, "backend": backend, "files": file_count, "verdict": verdict, "findings": findings}
+    return {
+        "version": VERSION,
+        "backend": backend,
+        "files": file_count,
+        "verdict": verdict,
+        "findings": findings,
+    }
 
 
 def _wrap(text: str, indent: int) -> list[str]:
     margin = " " * indent
-    return textwrap.wrap(printable(text), 80, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False)
+    return textwrap.wrap(
+        printable(text), 80, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
+    )
 
 
 def as_text(summary: dict[str, Any]) -> str:
     groups: dict[str, dict[tuple[str, str], list[str]]] = {}
     for finding in summary["findings"]:
-        place = f"{finding['file']}:{finding['line']}" + (f" (cell {finding['cell']})" if finding["cell"] else "")
-        groups.setdefault(finding["severity"], {}).setdefault((finding["what"], finding["advice"]), []).append(place)
+        place = f"{finding['file']}:{finding['line']}" + (
+            f" (cell {finding['cell']})" if finding["cell"] else ""
+        )
+        groups.setdefault(finding["severity"], {}).setdefault(
+            (finding["what"], finding["advice"]), []
+        ).append(place)
     lines = []
     for severity, group in groups.items():
         lines.append(_HEADINGS[severity])
@@ -79,4 +109,6 @@ def as_text(summary: dict[str, Any]) -> str:
             lines += _wrap(advice and f"-> {advice}", 4)
         lines.append("")
     files = f"{summary['files']} file{'s' * (summary['files'] != 1)}"
-    return "\n".join([*lines, f"{files}, backend {summary['backend']}: {_VERDICTS[summary['verdict']]}"])
+    return "\n".join(
+        [*lines, f"{files}, backend {summary['backend']}: {_VERDICTS[summary['verdict']]}"]
+    )

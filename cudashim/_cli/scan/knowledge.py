@@ -57,12 +57,22 @@ def float64(backend: Backend, line: int) -> Finding | None:
     if backend.has_float64():
         return None
     advice = "Check that float32 is precise enough, or keep these tensors on the CPU."
-    return Finding("difference", f"{backend.name} has no float64, so on the device it becomes float32", advice, line)
+    return Finding(
+        "difference",
+        f"{backend.name} has no float64, so on the device it becomes float32",
+        advice,
+        line,
+    )
 
 
 def knows_backend(backend: Backend, line: int) -> Finding:
     what = f"this code knows {backend.name} itself, but will be shown CUDA"
-    return Finding("difference", what, "Pass --native with its package's name, or run it without cudashim.", line)
+    return Finding(
+        "difference",
+        what,
+        "Pass --native with its package's name, or run it without cudashim.",
+        line,
+    )
 
 
 @functools.cache
@@ -82,16 +92,27 @@ def about(name: str, backend: Backend) -> Finding | None:
         return float64(backend, 0)
     if name.endswith(".OutOfMemoryError") and not backend.raises_out_of_memory:
         return Finding(
-            "difference", f"{backend.name} raises a plain RuntimeError when memory runs out", "Catch that.", 0
+            "difference",
+            f"{backend.name} raises a plain RuntimeError when memory runs out",
+            "Catch that.",
+            0,
         )
-    patch = next(filter(None, (records.get(".".join(parts[:n])) for n in range(len(parts), 1, -1))), None)
+    patch = next(
+        filter(None, (records.get(".".join(parts[:n])) for n in range(len(parts), 1, -1))), None
+    )
     if patch is not None:
         return _from_record(patch, backend)
-    missing = None if parts[1] in (*discovery.known, "xla") and parts[1] != "cuda" else _missing_part(name)
+    missing = (
+        None
+        if parts[1] in (*discovery.known, "xla") and parts[1] != "cuda"
+        else _missing_part(name)
+    )
     if missing is None:
         return None
     what = f"{missing} does not exist in torch {sys.modules['torch'].__version__}"
-    return Finding("blocker", what, "Update the code, or install the torch that it was written for.", 0)
+    return Finding(
+        "blocker", what, "Update the code, or install the torch that it was written for.", 0
+    )
 
 
 def _from_record(patch: Patch, backend: Backend) -> Finding | None:
@@ -101,6 +122,17 @@ def _from_record(patch: Patch, backend: Backend) -> Finding | None:
     # A factory's record is about its use with a CUDA device, which its name alone does not show.
     if support.fidelity is Fidelity.DIRECT or patch.support is placement.support:
         return None
-    severity = {Fidelity.UNSUPPORTED: "blocker", Fidelity.DEGRADED: "difference"}.get(support.fidelity, "note")
-    advice = "Check that the program tolerates this; --strict stops at it." if severity == "difference" else ""
-    return Finding(severity, f"{patch.name} is {support.fidelity.value}: {support.reason}", support.advice or advice, 0)
+    severity = {Fidelity.UNSUPPORTED: "blocker", Fidelity.DEGRADED: "difference"}.get(
+        support.fidelity, "note"
+    )
+    advice = (
+        "Check that the program tolerates this; --strict stops at it."
+        if severity == "difference"
+        else ""
+    )
+    return Finding(
+        severity,
+        f"{patch.name} is {support.fidelity.value}: {support.reason}",
+        support.advice or advice,
+        0,
+    )

@@ -21,7 +21,10 @@ def _code_cells(text: str) -> list[tuple[int, str]]:
         notebook = json.loads(text)
         cells = notebook["cells"] if "cells" in notebook else notebook["worksheets"][0]["cells"]
         code = [(n, cell) for n, cell in enumerate(cells, 1) if cell["cell_type"] == "code"]
-        return [(n, re.sub(r"\r\n?", "\n", "".join(cell.get("source", cell.get("input", ""))))) for n, cell in code]
+        return [
+            (n, re.sub(r"\r\n?", "\n", "".join(cell.get("source", cell.get("input", "")))))
+            for n, cell in code
+        ]
     except (ValueError, LookupError, TypeError, RecursionError):
         raise Refused("not a valid notebook") from None
 
@@ -38,8 +41,12 @@ def _split(source: str) -> tuple[str, str]:
     """A cell's Python and its shell commands, each on the lines where they stood."""
     if magic := re.match(r"(\s*)%%(\w+)(.*)", source):
         body = magic[1] + source[magic.end() :]
-        if magic[2] not in _PYTHON_CELL_MAGICS or (magic[2] == "writefile" and not magic[3].strip().endswith(".py")):
-            return "", body if magic[2] in _SHELL_CELL_MAGICS or magic[3].strip().endswith(".sh") else ""
+        if magic[2] not in _PYTHON_CELL_MAGICS or (
+            magic[2] == "writefile" and not magic[3].strip().endswith(".py")
+        ):
+            return "", body if magic[2] in _SHELL_CELL_MAGICS or magic[3].strip().endswith(
+                ".sh"
+            ) else ""
         source = body
     if _parses(source):  # a line may begin with % or != and still be Python
         return source, ""
@@ -47,7 +54,8 @@ def _split(source: str) -> tuple[str, str]:
     for line in source.split("\n"):
         timed = re.match(r"(\s*)%time(?:it)?\s+(?:-\w\s*\d*\s+)*(.*)", line)
         escape = re.match(
-            r"(\s*)(?:([\w, ]+=\s*)?(?:!(?!=)|%(?=[A-Za-z]))(.*)|\?.*|[\w.]+\?{1,2}\s*$|(pip\s+\w.*))", line
+            r"(\s*)(?:([\w, ]+=\s*)?(?:!(?!=)|%(?=[A-Za-z]))(.*)|\?.*|[\w.]+\?{1,2}\s*$|(pip\s+\w.*))",
+            line,
         )
         if continued or (escape and not timed):
             code.append("" if continued or not escape else f"{escape[1]}pass")
@@ -61,6 +69,8 @@ def _split(source: str) -> tuple[str, str]:
 
 def scan(text: str, backend: Backend) -> Iterator[Finding]:
     cells = [(number, *_split(source)) for number, source in _code_cells(text)]
-    yield from python.scan([code for _, code, _ in cells], backend, [number for number, _, _ in cells])
+    yield from python.scan(
+        [code for _, code, _ in cells], backend, [number for number, _, _ in cells]
+    )
     for number, _, commands in cells:
         yield from (finding._replace(cell=number) for finding in shell.scan(commands, backend))

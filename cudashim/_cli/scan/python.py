@@ -11,7 +11,9 @@ from . import findings, knowledge
 from .files import Refused
 from .findings import Finding
 
-_WORTH_A_LOOK = re.compile("|".join(("torch", "cuda", "nvidia", "habana", r"\.double", *knowledge.CUDA_PACKAGES)))
+_WORTH_A_LOOK = re.compile(
+    "|".join(("torch", "cuda", "nvidia", "habana", r"\.double", *knowledge.CUDA_PACKAGES))
+)
 _RANK_LIKE = re.compile(r"(^|_)(rank|gpu|gpu_id|device_id|index|idx)$", re.IGNORECASE)
 _CATCH_ALL = {"Exception", "BaseException"}
 _CATCHES = {
@@ -21,7 +23,9 @@ _CATCHES = {
 _Guards = frozenset[str]  # the kinds of failure that the surrounding code is ready for
 
 
-def scan(sources: Sequence[str], backend: Backend, cells: Sequence[int | None] = (None,)) -> Iterator[Finding]:
+def scan(
+    sources: Sequence[str], backend: Backend, cells: Sequence[int | None] = (None,)
+) -> Iterator[Finding]:
     """Several sources are a notebook's cells, which share their imports."""
     scanner = _Scanner(backend)
     for source, cell in zip(sources, cells, strict=True):
@@ -40,23 +44,36 @@ def _does_not_parse(source: str, error: Exception) -> Finding:
     line = getattr(error, "lineno", None) or 1
     if re.search(r"\basync\s*=", "".join(source.split("\n")[line - 1 : line])):
         return Finding(
-            "blocker", "does not parse: `async` is a keyword", "Write non_blocking= in place of async=.", line
+            "blocker",
+            "does not parse: `async` is a keyword",
+            "Write non_blocking= in place of async=.",
+            line,
         )
     what = f"does not parse: {getattr(error, 'msg', error)}"[:200]
-    return Finding("blocker", what, "Port it to this version of Python, if the program needs it.", line)
+    return Finding(
+        "blocker", what, "Port it to this version of Python, if the program needs it.", line
+    )
 
 
 def _caught(types: Sequence[ast.expr | None]) -> _Guards:
     names = set()
     for node in types:
         for part in [None] if node is None else ast.walk(node):
-            names.add("Exception" if part is None else getattr(part, "id", getattr(part, "attr", "")))
+            names.add(
+                "Exception" if part is None else getattr(part, "id", getattr(part, "attr", ""))
+            )
     return frozenset(kind for kind, errors in _CATCHES.items() if errors & names)
 
 
 def _is_feature_test(test: ast.expr) -> bool:
-    words = " ".join(getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(test))
-    return bool(re.search(r"hasattr|find_spec|TYPE_CHECKING|(?i:version)|is_(?!available)\w+_available", words))
+    words = " ".join(
+        getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(test)
+    )
+    return bool(
+        re.search(
+            r"hasattr|find_spec|TYPE_CHECKING|(?i:version)|is_(?!available)\w+_available", words
+        )
+    )
 
 
 class _Scanner:
@@ -68,7 +85,10 @@ class _Scanner:
 
     def scan(self, tree: ast.AST) -> Iterator[Finding]:
         nodes = list(self._walk(tree))
-        for node, _ in nodes:  # first, since a function may use a name that is imported further down
+        for (
+            node,
+            _,
+        ) in nodes:  # first, since a function may use a name that is imported further down
             self._learn(node)
         for node, guards in nodes:
             kind = "import" if isinstance(node, (ast.Import, ast.ImportFrom)) else "call"
@@ -94,15 +114,26 @@ class _Scanner:
             protected: Sequence[ast.AST] = ()
             inner = guards
             if isinstance(node, ast.Try):
-                handlers = [handler for handler in node.handlers if not isinstance(handler.body[-1], ast.Raise)]
-                protected, inner = node.body, guards | _caught([handler.type for handler in handlers])
-            elif isinstance(node, ast.With) and "suppress" in _parts(getattr(node.items[0].context_expr, "func", node)):
+                handlers = [
+                    handler
+                    for handler in node.handlers
+                    if not isinstance(handler.body[-1], ast.Raise)
+                ]
+                protected, inner = (
+                    node.body,
+                    guards | _caught([handler.type for handler in handlers]),
+                )
+            elif isinstance(node, ast.With) and "suppress" in _parts(
+                getattr(node.items[0].context_expr, "func", node)
+            ):
                 protected, inner = node.body, guards | _caught([node.items[0].context_expr])
             elif isinstance(node, (ast.If, ast.IfExp)) and _is_feature_test(node.test):
                 guards = frozenset(_CATCHES)
             inside = set(map(id, protected))
             children = list(ast.iter_child_nodes(node))
-            stack += [(child, inner if id(child) in inside else guards) for child in reversed(children)]
+            stack += [
+                (child, inner if id(child) in inside else guards) for child in reversed(children)
+            ]
 
     def _learn(self, node: ast.AST) -> None:
         if isinstance(node, ast.Name):
@@ -117,7 +148,9 @@ class _Scanner:
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             for alias in node.names:
                 self.aliases[alias.asname or alias.name] = f"{node.module}.{alias.name}"
-                self.starred += [node.module] * (alias.name == "*" and node.module.startswith("torch.cuda"))
+                self.starred += [node.module] * (
+                    alias.name == "*" and node.module.startswith("torch.cuda")
+                )
         elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
             name = self._resolve(node.value)
             if name == "torch" or name.startswith(("torch.cuda", "torch.backends")):
@@ -134,7 +167,9 @@ class _Scanner:
         backend = self.backend
         if isinstance(node, (ast.Name, ast.Attribute)):
             name = self._resolve(node)
-            if name.startswith("torch."):  # other packages are reported once, where they are imported
+            if name.startswith(
+                "torch."
+            ):  # other packages are reported once, where they are imported
                 finding = knowledge.about(name, backend)
                 is_blocker = finding is not None and finding.severity == "blocker"
                 yield None if is_blocker and self._may_not_mean(name, node) else finding
@@ -149,17 +184,27 @@ class _Scanner:
             yield from (knowledge.about(alias.name, backend) for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield from (
-                knowledge.about(f"{node.module}.{alias.name}".removesuffix(".*"), backend) for alias in node.names
+                knowledge.about(f"{node.module}.{alias.name}".removesuffix(".*"), backend)
+                for alias in node.names
             )
         elif isinstance(node, ast.Call):
             yield self._check_call(node)
-        elif isinstance(node, ast.Compare) and backend.on_host and _parts(node.left)[-2:] == ["device", "type"]:
-            on_a_tensor = len(_parts(node.left)) > 2 and _parts(node.left)[-3] not in ("self", "args")
+        elif (
+            isinstance(node, ast.Compare)
+            and backend.on_host
+            and _parts(node.left)[-2:] == ["device", "type"]
+        ):
+            on_a_tensor = len(_parts(node.left)) > 2 and _parts(node.left)[-3] not in (
+                "self",
+                "args",
+            )
             yield _REPORTS_CPU if on_a_tensor else None
 
     def _may_not_mean(self, name: str, node: ast.Name | ast.Attribute) -> bool:
         """Whether the code creates the name, or may be reading a variable that hides the import."""
-        hidden = _parts(node)[0] in self.variables.difference(["torch"]) and not name.startswith("torch.cuda.")
+        hidden = _parts(node)[0] in self.variables.difference(["torch"]) and not name.startswith(
+            "torch.cuda."
+        )
         return hidden or isinstance(node.ctx, ast.Store)
 
     def _check_call(self, call: ast.Call) -> Finding | None:
@@ -167,11 +212,16 @@ class _Scanner:
         if name == "torch.device" and len(call.args) == 1 and self._is_index(call.args[0]):
             what = "torch.device(<integer>) names the real device, and raises on the cpu backend"
             return Finding(
-                "blocker" if self.backend.on_host else "difference", what, "Write torch.device('cuda', n).", 0
+                "blocker" if self.backend.on_host else "difference",
+                what,
+                "Write torch.device('cuda', n).",
+                0,
             )
         if name.startswith("torch.utils.cpp_extension.load"):
             texts = [str(node.value) for node in ast.walk(call) if isinstance(node, ast.Constant)]
-            if any(text.endswith(".cu") for text in texts) or any(k.arg == "cuda_sources" for k in call.keywords):
+            if any(text.endswith(".cu") for text in texts) or any(
+                k.arg == "cuda_sources" for k in call.keywords
+            ):
                 return findings.cuda_source(0)
         if isinstance(call.func, ast.Attribute) and call.func.attr == "double" and not call.args:
             return knowledge.float64(self.backend, 0)
@@ -179,8 +229,13 @@ class _Scanner:
 
     def _is_index(self, node: ast.expr) -> bool:
         if isinstance(node, ast.Call):
-            return _parts(node.func) == ["int"] or self._resolve(node.func) == "torch.cuda.current_device"
-        return type(getattr(node, "value", None)) is int or bool(_RANK_LIKE.search("".join(_parts(node)[-1:])))
+            return (
+                _parts(node.func) == ["int"]
+                or self._resolve(node.func) == "torch.cuda.current_device"
+            )
+        return type(getattr(node, "value", None)) is int or bool(
+            _RANK_LIKE.search("".join(_parts(node)[-1:]))
+        )
 
 
 def _parts(node: ast.AST) -> list[str]:

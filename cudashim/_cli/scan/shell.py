@@ -28,11 +28,18 @@ def _check(line: str, number: int, backend: Backend) -> Iterator[Finding]:
     if installing := re.search(r"\b(?:pip3?|conda)\s+install\s(.*)", line):
         for word in re.findall(r"(?<!\S)[A-Za-z][\w-]*", installing[1]):
             name = re.sub(r"_cuda\d+x?$", "", word.replace("-", "_"))
-            if name in knowledge.CUDA_PACKAGES and name != "nvidia" and (finding := knowledge.about(name, backend)):
+            if (
+                name in knowledge.CUDA_PACKAGES
+                and name != "nvidia"
+                and (finding := knowledge.about(name, backend))
+            ):
                 yield finding._replace(line=number)
     if selected := re.search(r"""\bCUDA_VISIBLE_DEVICES=["']?(\d{1,9}(?:,\d{1,9})+)""", line):
         indices = [int(index) for index in selected[1].split(",")]
         if backend.visibility and not backend.visibility.keeps_order and indices != sorted(indices):
             yield Finding(
-                "difference", f"{backend.name} cannot reorder devices", "List them in ascending order.", number
+                "difference",
+                f"{backend.name} cannot reorder devices",
+                "List them in ascending order.",
+                number,
             )

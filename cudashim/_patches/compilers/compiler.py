@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 def _compiler_for(backend: Backend) -> str | None:
     """The compile backend to use in place of Inductor, if the device needs one."""
-    if backend.compile_backend or backend.device_type in ("cpu", "xpu", "mps") or not backend.loaded:
+    if (
+        backend.compile_backend
+        or backend.device_type in ("cpu", "xpu", "mps")
+        or not backend.loaded
+    ):
         return backend.compile_backend
     if backend.device_type == "xla":
         return "openxla"
@@ -32,7 +36,9 @@ def _compiler_for(backend: Backend) -> str | None:
 
 def _support(backend: Backend) -> Support:
     if _compiler_for(backend) == "aot_eager":
-        return emulated("Inductor has no code generator for the device, so the captured graph runs unfused")
+        return emulated(
+            "Inductor has no code generator for the device, so the captured graph runs unfused"
+        )
     return DIRECT
 
 
@@ -43,10 +49,14 @@ def _inductor_call(wrapped: Any, compiler: Any, args: Args, kwargs: Kwargs) -> A
         return wrapped(*args, **kwargs)
     usage.account(_COMPILE)
     if compiler.config.get("triton.cudagraphs") or compiler.config.get("max_autotune"):
-        usage.note("torch.compile(mode=...)", ignored("CUDA graphs and Triton autotuning need CUDA"))
+        usage.note(
+            "torch.compile(mode=...)", ignored("CUDA graphs and Triton autotuning need CUDA")
+        )
         compiler = _without_cuda_options(compiler)
     values = [*inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)]
-    on_device = any(isinstance(v, torch.Tensor) and v.device.type == backend.device_type for v in values)
+    on_device = any(
+        isinstance(v, torch.Tensor) and v.device.type == backend.device_type for v in values
+    )
     if on_device and (other := _compiler_for(backend)):
         return torch._dynamo.lookup_backend(other)(graph, inputs)
     return wrapped.__func__(compiler, *args, **kwargs)

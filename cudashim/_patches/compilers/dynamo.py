@@ -15,7 +15,15 @@ import torch
 
 from ..._core import devices, ledger, state, views
 from ..._core.registry import Patch
-from ..._core.wrappers import Args, Kwargs, ModuleValue, StandInType, Wrapper, is_wrapper, wrap_always
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    ModuleValue,
+    StandInType,
+    Wrapper,
+    is_wrapper,
+    wrap_always,
+)
 from ..cuda import amp, streams
 from ..tensors import legacy_types, reads
 
@@ -59,7 +67,12 @@ def _build(tx: Any, value: Any) -> Any:
 def _tensor_answer(show: Any) -> Any:
     def answer(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any:
         real = tensor.device
-        if state.patched and real is not None and devices.show(real) is not real and _is_legacy(args[0]):
+        if (
+            state.patched
+            and real is not None
+            and devices.show(real) is not real
+            and _is_legacy(args[0])
+        ):
             return _build(args[0], show(devices.show(real)))
         return wrapped(*args, **kwargs)
 
@@ -79,7 +92,11 @@ def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any
     wanted = values[0] if values else options.get("dtype")
     if wanted is None:
         result = wrapped(*args, **kwargs)
-        return _build(tx, reads.shown_type_name(result.as_python_constant())) if _is_legacy(tx) else result
+        return (
+            _build(tx, reads.shown_type_name(result.as_python_constant()))
+            if _is_legacy(tx)
+            else result
+        )
     dtype = legacy_types.cuda_dtype(_value_of(wanted))
     if dtype is None:
         return wrapped(*args, **kwargs)
@@ -102,7 +119,11 @@ def _with_index(tx: Any, device: Any) -> Any:
 
 
 def _with_indexed_device(tx: Any, options: dict[str, Any]) -> dict[str, Any]:
-    return {**options, "device": _with_index(tx, options["device"])} if "device" in options else options
+    return (
+        {**options, "device": _with_index(tx, options["device"])}
+        if "device" in options
+        else options
+    )
 
 
 def _value_of(variable: Any) -> Any:
@@ -112,13 +133,17 @@ def _value_of(variable: Any) -> Any:
 
 
 def _constants(values: Any, options: Any) -> tuple[list[Any], dict[str, Any]]:
-    return [v.as_python_constant() for v in values], {k: v.as_python_constant() for k, v in options.items()}
+    return [v.as_python_constant() for v in values], {
+        k: v.as_python_constant() for k, v in options.items()
+    }
 
 
 def _break_graph(what: str) -> None:
     from torch._dynamo.exc import Unsupported
 
-    raise Unsupported(f"cudashim runs {what} outside the graph. Move the call out of the compiled function.")
+    raise Unsupported(
+        f"cudashim runs {what} outside the graph. Move the call out of the compiled function."
+    )
 
 
 def _call_function(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -139,13 +164,19 @@ def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, A
     """The call's result, another call to make as (function, args, kwargs), or None to leave it to Dynamo."""
     if target is torch.autocast or target is torch.cuda.amp.autocast:
         return _autocast(tx, target, values, options)
-    if target is isinstance and len(values) == 2 and isinstance(_value_of(values[1]), legacy_types.CudaTensorType):
+    if (
+        target is isinstance
+        and len(values) == 2
+        and isinstance(_value_of(values[1]), legacy_types.CudaTensorType)
+    ):
         return _is_instance(tx, values[0].realize(), _value_of(values[1]))
     if target is torch.cuda.device or target is torch.cuda.device_of:
         return _device_context(tx, next(iter((*values, *options.values()))).realize())
     if isinstance(target, legacy_types.CudaTensorType):
         return _legacy_constructor(tx, target, values, options)
-    is_ours = isinstance(target, StandInType) or (type(target) is Wrapper and target._self_legacy is not None)
+    is_ours = isinstance(target, StandInType) or (
+        type(target) is Wrapper and target._self_legacy is not None
+    )
     if not is_ours or not _is_legacy(tx):
         return None
     patch = getattr(target, "_self_patch", None)
@@ -153,7 +184,9 @@ def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, A
         _guard(tx, "current_device")
         plain_values, plain_options = _constants(values, options)
         answer = target._self_legacy(*plain_values, **plain_options)
-        return _properties(tx, answer) if patch.target.endswith("properties") else _build(tx, answer)
+        return (
+            _properties(tx, answer) if patch.target.endswith("properties") else _build(tx, answer)
+        )
     if patch is not None and patch.target.endswith(":synchronize"):
         return _synchronize(tx, next(iter((*values, *options.values())), None))
     return _break_graph(patch.name if patch else target.__name__)
@@ -180,13 +213,17 @@ def _properties(tx: Any, properties: Any) -> Any:
             super().__init__(None)
             self.value = value
 
-    return Constant(collections.namedtuple("DeviceProperties", vars(properties))(**vars(properties)))  # type: ignore[misc]
+    return Constant(
+        collections.namedtuple("DeviceProperties", vars(properties))(**vars(properties))
+    )  # type: ignore[misc]
 
 
 def _autocast(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
     plain_values, plain_options = _constants(values, options)
     if target is torch.autocast:
-        given = dict(zip(("device_type", "dtype", "enabled", "cache_enabled"), plain_values, strict=False))
+        given = dict(
+            zip(("device_type", "dtype", "enabled", "cache_enabled"), plain_values, strict=False)
+        )
     else:
         given = dict(zip(("enabled", "dtype", "cache_enabled"), plain_values, strict=False))
         given = {"device_type": "cuda", "dtype": torch.float16, **given}
@@ -210,7 +247,9 @@ def _legacy_constructor(tx: Any, target: Any, values: list[Any], options: dict[s
     from torch._dynamo.variables import TorchInGraphFunctionVariable
 
     is_data = len(values) == 1 and values[0].python_type() in (list, tuple)
-    if not values or not (is_data or all(value.python_type() in (int, torch.SymInt, torch.Size) for value in values)):
+    if not values or not (
+        is_data or all(value.python_type() in (int, torch.SymInt, torch.Size) for value in values)
+    ):
         _break_graph(f"torch.cuda.{target.__name__}")
     options = {"device": _build(tx, "cuda"), **options, "dtype": _build(tx, target.dtype)}
     return TorchInGraphFunctionVariable(torch.tensor if is_data else torch.empty), values, options
@@ -222,18 +261,28 @@ def _device_context(tx: Any, variable: Any) -> Any:
     if not views.redirecting():
         return None
     _guard(tx, "current_device")
-    device = vars(variable)["device"] if "device" in vars(variable) else variable.as_python_constant()
+    device = (
+        vars(variable)["device"] if "device" in vars(variable) else variable.as_python_constant()
+    )
     index = -1 if str(device) == "cpu" else devices.index_of(device)
     if index < 0 or index == circumstances.current_device or state.bound().on_host:
         return NullContextVariable()
-    switch = getattr(sys.modules["torch._dynamo.variables.ctx_manager"], "AcceleratorDeviceIndexVariable", None)
-    return switch.create(tx, index) if switch else _break_graph("torch.cuda.device for another device")
+    switch = getattr(
+        sys.modules["torch._dynamo.variables.ctx_manager"], "AcceleratorDeviceIndexVariable", None
+    )
+    return (
+        switch.create(tx, index) if switch else _break_graph("torch.cuda.device for another device")
+    )
 
 
 def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
     name = str(getattr(args[0], "argval", args[0]))
     method: Any = vars(torch.Tensor).get(name)
-    if is_wrapper(method) and isinstance(method.__wrapped__, types.FunctionType) and name in vars(torch._C.TensorBase):
+    if (
+        is_wrapper(method)
+        and isinstance(method.__wrapped__, types.FunctionType)
+        and name in vars(torch._C.TensorBase)
+    ):
         # A plugin has put a Python function in a builtin's place, and Dynamo cannot see through our wrapper of it.
         from torch._dynamo.variables import GetAttrVariable, TensorVariable
 
@@ -250,7 +299,9 @@ def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _wrap_value(wrapped: Any, builder: Any, args: Args, kwargs: Kwargs) -> Any:
     """Dynamo would take our streams for CUDA's own, and lose their waits."""
-    if state.patched and issubclass(type(args[0]), (streams.Stream, streams.Event, streams.StreamContext)):
+    if state.patched and issubclass(
+        type(args[0]), (streams.Stream, streams.Event, streams.StreamContext)
+    ):
         _break_graph("streams and events")
     return wrapped(*args, **kwargs)
 

@@ -15,7 +15,15 @@ import torch
 
 from ..._core import devices, state, usage
 from ..._core.registry import Patch, emulated
-from ..._core.wrappers import Args, Kwargs, Wrapper, argument, with_argument, wrap_always, wrap_unless_native
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    Wrapper,
+    argument,
+    with_argument,
+    wrap_always,
+    wrap_unless_native,
+)
 from . import script_archive
 
 _HELPERS = """
@@ -52,7 +60,12 @@ def cuda(x: Tensor) -> Tensor:
 def cpu(x: Tensor) -> Tensor:
     return x.to(torch.device("cpu"), copy={on_host})
 """
-_REPLACED = {"prim::device": "device", "prim::is_cuda": "is_cuda", "aten::cuda": "cuda", "aten::cpu": "cpu"}
+_REPLACED = {
+    "prim::device": "device",
+    "prim::is_cuda": "is_cuda",
+    "aten::cuda": "cuda",
+    "aten::cpu": "cpu",
+}
 _ABOUT_DEVICES = (
     "aten::eq",
     "aten::ne",
@@ -79,7 +92,11 @@ def _nodes(block: Any) -> Iterator[Any]:
 def _device_inputs(node: Any) -> list[int]:
     if node.kind().startswith("prim::") or node.kind() in _ABOUT_DEVICES:
         return []
-    return [n for n, value in enumerate(node.inputs()) if str(value.type()) in ("Device", "Optional[Device]")]
+    return [
+        n
+        for n, value in enumerate(node.inputs())
+        if str(value.type()) in ("Device", "Optional[Device]")
+    ]
 
 
 def _lower_graph(graph: Any) -> bool:
@@ -88,7 +105,9 @@ def _lower_graph(graph: Any) -> bool:
 
     def insert(before: Any, helper: str, *inputs: Any) -> Any:
         graph.setInsertPoint(before)
-        return graph.insertGraph(getattr(_helpers(state.bound().device_type), helper).inlined_graph, list(inputs))[0]
+        return graph.insertGraph(
+            getattr(_helpers(state.bound().device_type), helper).inlined_graph, list(inputs)
+        )[0]
 
     for node in list(_nodes(graph)):
         if node.hasAttribute("Subgraph"):
@@ -101,11 +120,18 @@ def _lower_graph(graph: Any) -> bool:
         for position in _device_inputs(node):
             device = node.inputsAt(position)
             if node.kind() == "aten::to" and state.bound().on_host:
-                names = [parameter.name for parameter in torch._C.parse_schema(node.schema()).arguments]
+                names = [
+                    parameter.name for parameter in torch._C.parse_schema(node.schema()).arguments
+                ]
                 copy = names.index("copy")
                 node.replaceInput(copy, insert(node, "must_copy", device, node.inputsAt(copy)))
             node.replaceInput(
-                position, insert(node, "to_real" if str(device.type()) == "Device" else "optional_to_real", device)
+                position,
+                insert(
+                    node,
+                    "to_real" if str(device.type()) == "Device" else "optional_to_real",
+                    device,
+                ),
             )
             changed = True
     return changed
@@ -116,7 +142,11 @@ def _lowered(callee: Any) -> Any:
     known = vars(callee).get("_lowered_for")
     if known is None or known[0] is not state.backend:
         graph = callee.inlined_graph
-        function = torch._C._create_function_from_graph(callee.name, graph) if _lower_graph(graph) else None
+        function = (
+            torch._C._create_function_from_graph(callee.name, graph)
+            if _lower_graph(graph)
+            else None
+        )
         known = callee._lowered_for = (state.backend, function)
     return known[1]
 
@@ -134,7 +164,9 @@ def _call(wrapped: Any, callee: Any, args: Args, kwargs: Kwargs) -> Any:
             break
         values.append(rest.pop(parameter.name, parameter.default_value))
     if rest or len(values) != len(callee.schema.arguments):
-        return wrapped(*args[isinstance(callee, torch._C.ScriptMethod) :], **kwargs)  # for torch's own error
+        return wrapped(
+            *args[isinstance(callee, torch._C.ScriptMethod) :], **kwargs
+        )  # for torch's own error
     function._lowered_for = None
     return function(*values)
 
@@ -146,7 +178,9 @@ def _is_lowered(callee: Any) -> bool:
 def _find_builtin(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """TorchScript knows its builtins by identity."""
     function = args[0]
-    return wrapped(function) or (wrapped(function.__wrapped__) if type(function) is Wrapper else None)
+    return wrapped(function) or (
+        wrapped(function.__wrapped__) if type(function) is Wrapper else None
+    )
 
 
 def _check_trace(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -168,13 +202,17 @@ def _save_to_buffer(wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> byt
     archive: bytes = wrapped(*args, **kwargs)
     if state.backend is None or state.backend.on_host:
         return archive
-    return script_archive.retag(io.BytesIO(archive), _to_cuda, code_device=state.backend.device_type).getvalue()
+    return script_archive.retag(
+        io.BytesIO(archive), _to_cuda, code_device=state.backend.device_type
+    ).getvalue()
 
 
 def _save(wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> None:
     if state.backend is None or state.backend.on_host:
         return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
-    archive = owner.save_to_buffer(*args[1:], **{key: value for key, value in kwargs.items() if key != "filename"})
+    archive = owner.save_to_buffer(
+        *args[1:], **{key: value for key, value in kwargs.items() if key != "filename"}
+    )
     with open(argument(args, kwargs, 0, "filename"), "wb") as file:
         file.write(archive)
 
@@ -193,7 +231,9 @@ def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
-_SCRIPT = Patch("torch.jit:script", support=emulated("runs a copy of the graph with its devices translated"))
+_SCRIPT = Patch(
+    "torch.jit:script", support=emulated("runs a copy of the graph with its devices translated")
+)
 PATCHES = [
     _SCRIPT,
     Patch("torch.jit._builtins:_find_builtin", wrap_always(_find_builtin)),

@@ -44,7 +44,9 @@ def _retag_pickle(data: bytes, rename: Callable[[str], str]) -> bytes:
 def retag(source: Any, rename: Callable[[str], str], code_device: str | None = None) -> Any:
     """A buffer with the storages' locations renamed, and `code_device` as cuda in the code; or `source`, unchanged."""
     try:
-        reader = torch._C.PyTorchFileReader(source if isinstance(source, io.BytesIO) else str(source))
+        reader = torch._C.PyTorchFileReader(
+            source if isinstance(source, io.BytesIO) else str(source)
+        )
     except RuntimeError:
         reader = None  # not an archive: torch says so better
     edits = {}
@@ -54,7 +56,9 @@ def retag(source: Any, rename: Callable[[str], str], code_device: str | None = N
             if name.endswith(".pkl"):
                 after = _retag_pickle(before, rename)
             elif code_device:
-                after = re.sub(rb'(?<=torch\.device\(")%b(?=[:"])' % code_device.encode(), b"cuda", before)
+                after = re.sub(
+                    rb'(?<=torch\.device\(")%b(?=[:"])' % code_device.encode(), b"cuda", before
+                )
             if after != before:
                 edits[name] = after
     result = source

@@ -11,7 +11,15 @@ import torch
 from ..._backends.cpu import sides
 from ..._core import devices, state, views
 from ..._core.registry import Patch
-from ..._core.wrappers import Args, Kwargs, Wrapper, argument, converting, replace_for_legacy, wrap_for_legacy
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    Wrapper,
+    argument,
+    converting,
+    replace_for_legacy,
+    wrap_for_legacy,
+)
 from ..records import PublicNames
 from . import device, memory, randomness, streams
 
@@ -41,14 +49,23 @@ def _by_index(function: Any) -> Any:
 
 accelerator.add("is_available", replace_for_legacy(device.is_available), constant=True)
 accelerator.add("device_count", replace_for_legacy(device.device_count), constant=True)
-accelerator.add("current_device_index current_device_idx", replace_for_legacy(device.current_device), constant=True)
+accelerator.add(
+    "current_device_index current_device_idx",
+    replace_for_legacy(device.current_device),
+    constant=True,
+)
 accelerator.add("set_device_index set_device_idx", replace_for_legacy(_set_device_index))
 accelerator.add("synchronize", replace_for_legacy(device.synchronize))
 accelerator.add("current_stream", replace_for_legacy(streams.current_stream))
 accelerator.add("set_stream", replace_for_legacy(streams.set_stream))
 accelerator_memory.add("empty_cache", replace_for_legacy(memory.empty_cache), memory.CACHE)
 accelerator_memory.add("get_memory_info", _by_index(memory.mem_get_info), memory.INFO)
-for _function in (memory.memory_allocated, memory.memory_reserved, memory.memory_stats, memory.reset_peak_memory_stats):
+for _function in (
+    memory.memory_allocated,
+    memory.memory_reserved,
+    memory.memory_stats,
+    memory.reset_peak_memory_stats,
+):
     accelerator_memory.add(_function.__name__, _by_index(_function), memory.counters)
 for _function in (memory.max_memory_allocated, memory.max_memory_reserved):
     accelerator_memory.add(_function.__name__, _by_index(_function), memory.peaks)
@@ -105,7 +122,10 @@ def _renaming(original: Any, patch: Patch) -> Any:
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         if patch.target.endswith(":set_device") and views.frame_is_legacy(views.caller()):
             devices.warn_about_naming()
-        return wrapped(*map(_rename_spelled, args), **{key: _rename_spelled(value) for key, value in kwargs.items()})
+        return wrapped(
+            *map(_rename_spelled, args),
+            **{key: _rename_spelled(value) for key, value in kwargs.items()},
+        )
 
     wrapper = Wrapper(original, call, patch)
     return staticmethod(wrapper) if patch.target.endswith(".__new__") else wrapper
@@ -128,7 +148,9 @@ def for_device_module(backend: Backend) -> Iterator[Patch]:
             continue
         if inspect.isclass(value):
             for method in ("__new__", "__init__"):
-                if _takes_device(vars(value).get(method)) and not value.__module__.startswith("typing"):
+                if _takes_device(vars(value).get(method)) and not value.__module__.startswith(
+                    "typing"
+                ):
                     yield Patch(f"{module}:{name}.{method}", _renaming)
         elif callable(value) and _takes_device(value):
             yield Patch(f"{module}:{name}", _renaming)

@@ -20,17 +20,26 @@ from ..._core.wrappers import (
 )
 from ..records import PublicNames
 
-_is_enabled, _get_dtype, _set_dtype = torch.is_autocast_enabled, torch.get_autocast_dtype, torch.set_autocast_dtype
+_is_enabled, _get_dtype, _set_dtype = (
+    torch.is_autocast_enabled,
+    torch.get_autocast_dtype,
+    torch.set_autocast_dtype,
+)
 _set_enabled = torch.set_autocast_enabled
 
 
 def _device_type() -> str:
     """Where the backend has no autocast, CUDA's own switches hold the state, which can only be off."""
     backend = state.bound()
-    has_autocast = backend.device_type != torch._C._get_privateuse1_backend_name() or backend.offers(
-        "get_amp_supported_dtype"
+    has_autocast = (
+        backend.device_type != torch._C._get_privateuse1_backend_name()
+        or backend.offers("get_amp_supported_dtype")
     )
-    return backend.device_type if has_autocast and torch.amp.is_autocast_available(backend.device_type) else "cuda"
+    return (
+        backend.device_type
+        if has_autocast and torch.amp.is_autocast_available(backend.device_type)
+        else "cuda"
+    )
 
 
 def is_enabled() -> bool:
@@ -50,9 +59,12 @@ def resolve(dtype: torch.dtype | None, enabled: bool) -> tuple[str, torch.dtype,
     if enabled and dtype is torch.float32:
         return _device_type(), dtype, False  # nothing is lowered, which is what float32 asks for
     # Only a started backend is asked for its dtypes: autocast decorators run at import, before devices are selected.
-    if enabled and (_device_type() == "cuda" or (backend.started and dtype not in backend.autocast_dtypes())):
+    if enabled and (
+        _device_type() == "cuda" or (backend.started and dtype not in backend.autocast_dtypes())
+    ):
         usage.note(
-            "torch.autocast", unsupported(f"it has no {dtype} autocast", "Run the program in another precision.")
+            "torch.autocast",
+            unsupported(f"it has no {dtype} autocast", "Run the program in another precision."),
         )
     return _device_type(), dtype, enabled
 
@@ -67,7 +79,8 @@ def _autocast_init(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Non
     wrapped(device_type, dtype, enabled, argument(args, kwargs, 3, "cache_enabled"))
     if enabled and not region._enabled:
         usage.note(
-            "torch.autocast", unsupported(f"it has no {dtype} autocast", "Run the program in another precision.")
+            "torch.autocast",
+            unsupported(f"it has no {dtype} autocast", "Run the program in another precision."),
         )
     region._cuda_dtypes = []
 
@@ -148,22 +161,41 @@ PATCHES = [
     Patch("torch.amp.autocast_mode:autocast.__init__", wrap_unless_native(_autocast_init)),
     Patch("torch.amp.autocast_mode:autocast.__enter__", wrap_always(_autocast_enter)),
     Patch("torch.amp.autocast_mode:autocast.__exit__", wrap_always(_autocast_exit)),
-    Patch("torch.amp.autocast_mode:custom_fwd", converting("device_type", _autocast_type), aliases=("torch.amp",)),
-    Patch("torch.amp.autocast_mode:custom_bwd", converting("device_type", _autocast_type), aliases=("torch.amp",)),
+    Patch(
+        "torch.amp.autocast_mode:custom_fwd",
+        converting("device_type", _autocast_type),
+        aliases=("torch.amp",),
+    ),
+    Patch(
+        "torch.amp.autocast_mode:custom_bwd",
+        converting("device_type", _autocast_type),
+        aliases=("torch.amp",),
+    ),
     Patch("torch.amp.grad_scaler:GradScaler.__init__", wrap_unless_native(_scaler_init)),
     Patch("torch.amp.grad_scaler:GradScaler.__getstate__", wrap_unless_native(_scaler_getstate)),
     Patch("torch.amp.grad_scaler:GradScaler.__setstate__", wrap_unless_native(_scaler_setstate)),
-    Patch("torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__", wrap_unless_native(_scaler_init)),
+    Patch(
+        "torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__",
+        wrap_unless_native(_scaler_init),
+    ),
 ]
 top = PublicNames(PATCHES, "torch")
 top.add("is_autocast_enabled", replace_for_legacy(_is_autocast_enabled), constant=True)
-top.add("get_autocast_dtype get_autocast_gpu_dtype", replace_for_legacy(_get_autocast_dtype), constant=True)
+top.add(
+    "get_autocast_dtype get_autocast_gpu_dtype",
+    replace_for_legacy(_get_autocast_dtype),
+    constant=True,
+)
 top.add("set_autocast_enabled", replace_for_legacy(_set_autocast_enabled))
 top.add("set_autocast_dtype", replace_for_legacy(_set_autocast_dtype))
-top.add("set_autocast_gpu_dtype", replace_for_legacy(lambda dtype: _set_autocast_dtype("cuda", dtype)))
+top.add(
+    "set_autocast_gpu_dtype", replace_for_legacy(lambda dtype: _set_autocast_dtype("cuda", dtype))
+)
 
 # These pass "cuda" on to torch.amp, so they work as they are.
-PublicNames(PATCHES, "torch.cuda.amp.autocast_mode", "torch.cuda.amp").add("autocast custom_fwd custom_bwd", None)
+PublicNames(PATCHES, "torch.cuda.amp.autocast_mode", "torch.cuda.amp").add(
+    "autocast custom_fwd custom_bwd", None
+)
 PublicNames(PATCHES, "torch.cuda.amp.grad_scaler", "torch.cuda.amp").add("GradScaler", None)
 PublicNames(PATCHES, "torch.cuda.amp.common", "torch.cuda.amp").add(
     "amp_definitely_not_available", replace_for_legacy(lambda: _device_type() == "cuda")

@@ -10,11 +10,21 @@ from typing import Any
 from ..._core import usage
 from ..._core.errors import UnsupportedError
 from ..._core.registry import Patch, ignored, unsupported
-from ..._core.wrappers import Args, Kwargs, argument, refuse, replace_for_legacy, wrap_for_legacy, wrap_unless_native
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    argument,
+    refuse,
+    replace_for_legacy,
+    wrap_for_legacy,
+    wrap_unless_native,
+)
 from ..records import PublicNames
 
 PATCHES: list[Patch] = []
-_KERNEL = unsupported("it compiles or runs CUDA code", "Use the program's plain PyTorch path, if it has one.")
+_KERNEL = unsupported(
+    "it compiles or runs CUDA code", "Use the program's plain PyTorch path, if it has one."
+)
 
 
 class CudaBuildError(UnsupportedError, OSError):
@@ -69,16 +79,24 @@ def _check_error(res: int) -> None:
 
 
 cuda = PublicNames(PATCHES, "torch.cuda")
-cuda.add("cudart", replace_for_legacy(_Runtime), ignored("the profiler signals do nothing, and other calls raise"))
+cuda.add(
+    "cudart",
+    replace_for_legacy(_Runtime),
+    ignored("the profiler signals do nothing, and other calls raise"),
+)
 cuda.add("check_error", replace_for_legacy(_check_error))
 cuda.add("CudaError DeferredCudaCallError OutOfMemoryError AcceleratorError cudaStatus", None)
 cuda.add("_compile_kernel", refuse, _KERNEL)
-PublicNames(PATCHES, "torch.cuda.jiterator").add("_create_jit_fn _create_multi_output_jit_fn", refuse, _KERNEL)
+PublicNames(PATCHES, "torch.cuda.jiterator").add(
+    "_create_jit_fn _create_multi_output_jit_fn", refuse, _KERNEL
+)
 _FEATURE = unsupported("it is a feature of NVIDIA's driver")
 PublicNames(PATCHES, "torch.cuda.green_contexts", "torch.cuda").add(
     "GreenContext SMPartition get_num_locality_domains", refuse, _FEATURE
 )
-PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add("LocalizedAllocator HostMemPool", refuse, _FEATURE)
+PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add(
+    "LocalizedAllocator HostMemPool", refuse, _FEATURE
+)
 cuda.add("execute_on_streams", refuse, _FEATURE)
 PublicNames(PATCHES, "torch.cuda.graphs", "torch.cuda").add(
     """export_dot export_graph_data register_graph_capture_start_hook register_graph_capture_end_hook
@@ -97,8 +115,12 @@ for _module, _probe in (
     ("graph_annotations", "is_available"),
     ("green_contexts", "is_localization_supported"),
 ):
-    PublicNames(PATCHES, f"torch.cuda.{_module}").add(_probe, replace_for_legacy(lambda *args, **kwargs: False))
-PublicNames(PATCHES, "torch.cuda.gds").add("GdsFile gds_register_buffer gds_deregister_buffer", refuse, _FEATURE)
+    PublicNames(PATCHES, f"torch.cuda.{_module}").add(
+        _probe, replace_for_legacy(lambda *args, **kwargs: False)
+    )
+PublicNames(PATCHES, "torch.cuda.gds").add(
+    "GdsFile gds_register_buffer gds_deregister_buffer", refuse, _FEATURE
+)
 PublicNames(PATCHES, "torch.cuda.nccl").add(
     "all_gather all_reduce broadcast reduce reduce_scatter",
     refuse,
@@ -133,7 +155,9 @@ PATCHES += [
         wrap_for_legacy(lambda *call: _refuse_build("CUDAExtension")),
         _KERNEL,
     ),
-    Patch("triton.runtime.driver:_create_driver", wrap_unless_native(_triton_driver), optional=True),
+    Patch(
+        "triton.runtime.driver:_create_driver", wrap_unless_native(_triton_driver), optional=True
+    ),
 ]
 
 

@@ -8,7 +8,14 @@ import torch
 
 from ..._core import devices, state, usage
 from ..._core.registry import Patch, if_offered, nominal
-from ..._core.wrappers import Args, Kwargs, argument, replace_for_legacy, wrap_always, wrap_unless_native
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    argument,
+    replace_for_legacy,
+    wrap_always,
+    wrap_unless_native,
+)
 from ..records import PublicNames, on_host
 from ..tensors import legacy_types
 
@@ -61,8 +68,13 @@ def synchronize(device: Any = None) -> None:
 
 @cuda.function(if_offered("can_device_access_peer", nominal("answered False")), constant=True)
 def can_device_access_peer(device: Any, peer_device: Any) -> bool:
-    backend, indices = state.bound(), (devices.existing_index(device), devices.existing_index(peer_device))
-    return backend.offers("can_device_access_peer") and bool(backend.module.can_device_access_peer(*indices))
+    backend, indices = (
+        state.bound(),
+        (devices.existing_index(device), devices.existing_index(peer_device)),
+    )
+    return backend.offers("can_device_access_peer") and bool(
+        backend.module.can_device_access_peer(*indices)
+    )
 
 
 def _context_init(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
@@ -109,7 +121,12 @@ PATCHES += [
     Patch("torch.cuda:_lazy_init", replace_for_legacy(init)),
     # Private, but copied code for parallel layers imports them.
     Patch(
-        "torch._utils:_get_current_device_index", wrap_unless_native(lambda *call: current_device()), only_if=on_host
+        "torch._utils:_get_current_device_index",
+        wrap_unless_native(lambda *call: current_device()),
+        only_if=on_host,
     ),
-    Patch("torch._utils:_get_all_device_indices", replace_for_legacy(lambda: list(range(device_count())))),
+    Patch(
+        "torch._utils:_get_all_device_indices",
+        replace_for_legacy(lambda: list(range(device_count()))),
+    ),
 ]

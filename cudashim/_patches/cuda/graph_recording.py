@@ -21,7 +21,10 @@ def _frozen(values: Any) -> Any:
 
 
 def _written(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    given = {**dict(zip((parameter.name for parameter in op._schema.arguments), args, strict=False)), **kwargs}
+    given = {
+        **dict(zip((parameter.name for parameter in op._schema.arguments), args, strict=False)),
+        **kwargs,
+    }
     names = [p.name for p in op._schema.arguments if p.alias_info and p.alias_info.is_write]
     # Batch norm's schemas do not declare that they update these.
     return _tensors([given.get(name) for name in (*names, "running_mean", "running_var")])
@@ -42,24 +45,37 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         device_type = state.bound().device_type
         on_device = any(tensor.device.type == device_type for tensor in _tensors((args, kwargs)))
-        reads_back = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.intersection(op.tags)
+        reads_back = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.intersection(
+            op.tags
+        )
         if op is torch.ops.aten.index.Tensor:
-            reads_back = {index for index in args[1] if index is not None and index.dtype is torch.bool}
+            reads_back = {
+                index for index in args[1] if index is not None and index.dtype is torch.bool
+            }
         elif "repeat_interleave" in op.name() and kwargs.get("output_size") is not None:
             reads_back = set()
         if on_device and reads_back:
-            raise RuntimeError(f"CUDA error: operation not permitted when stream is capturing ({op} waits for a value)")
+            raise RuntimeError(
+                f"CUDA error: operation not permitted when stream is capturing ({op} waits for a value)"
+            )
         if op.is_view or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         written = _written(op, args, kwargs)
         for tensor in written:
-            if tensor.untyped_storage().data_ptr() not in self.own_memory and (on_device or not tensor.is_cpu):
+            if tensor.untyped_storage().data_ptr() not in self.own_memory and (
+                on_device or not tensor.is_cpu
+            ):
                 self.overwritten.append((tensor.detach(), tensor.clone()))
         result = op(*args, **kwargs)
         outputs = _tensors(result)
         if on_device or any(tensor.device.type == device_type for tensor in outputs):
-            fresh = [None if any(tensor is other for other in written) else tensor.detach() for tensor in outputs]
-            self.own_memory.update(tensor.untyped_storage().data_ptr() for tensor in fresh if tensor is not None)
+            fresh = [
+                None if any(tensor is other for other in written) else tensor.detach()
+                for tensor in outputs
+            ]
+            self.own_memory.update(
+                tensor.untyped_storage().data_ptr() for tensor in fresh if tensor is not None
+            )
             self.steps.append((op, _frozen(args), _frozen(kwargs), fresh))
         return result
 

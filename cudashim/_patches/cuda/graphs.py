@@ -27,21 +27,34 @@ def _has_own(backend: Backend) -> bool:
 
 
 def _support(backend: Backend) -> Support:
-    return DIRECT if _has_own(backend) else emulated("replay runs the recorded operators one by one, with no speed-up")
+    return (
+        DIRECT
+        if _has_own(backend)
+        else emulated("replay runs the recorded operators one by one, with no speed-up")
+    )
 
 
 def _capture_support(backend: Backend) -> Support:
     if _has_own(backend) or backend.has_storages():
         return _support(backend)
-    return unsupported("its tensors have no memory for a replay to write to", "Switch the program's CUDA graphs off.")
+    return unsupported(
+        "its tensors have no memory for a replay to write to",
+        "Switch the program's CUDA graphs off.",
+    )
 
 
 class CUDAGraph:
     def __init__(self, keep_graph: bool = False) -> None:
         backend = state.bound()
-        self._real = getattr(backend.module, backend.graph_class or "")() if _has_own(backend) else Recording()
+        self._real = (
+            getattr(backend.module, backend.graph_class or "")()
+            if _has_own(backend)
+            else Recording()
+        )
 
-    def capture_begin(self, pool: Any = None, capture_error_mode: str = "global", *more: Any, **options: Any) -> None:
+    def capture_begin(
+        self, pool: Any = None, capture_error_mode: str = "global", *more: Any, **options: Any
+    ) -> None:
         self._real.capture_begin(pool=pool)
 
     def capture_end(self) -> None:
@@ -61,7 +74,9 @@ class CUDAGraph:
             raise AttributeError(name)
         if hasattr(self._real, name):
             return getattr(self._real, name)
-        return lambda *args, **kwargs: usage.note(f"torch.cuda.CUDAGraph.{name}", unsupported("only CUDA has it"))
+        return lambda *args, **kwargs: usage.note(
+            f"torch.cuda.CUDAGraph.{name}", unsupported("only CUDA has it")
+        )
 
 
 class graph:
@@ -77,7 +92,9 @@ class graph:
         self.cuda_graph, self.pool, self._context = cuda_graph, pool, None
         if _has_own(state.bound()):
             # By keyword: vendors order the later parameters differently.
-            self._context = state.bound().module.graph(cuda_graph._real, pool=pool, stream=streams.real_stream(stream))
+            self._context = state.bound().module.graph(
+                cuda_graph._real, pool=pool, stream=streams.real_stream(stream)
+            )
 
     def __enter__(self) -> None:
         if self._context is not None:
@@ -87,7 +104,9 @@ class graph:
             self.cuda_graph.capture_begin(self.pool)
 
     def __exit__(self, *exc_info: object) -> None:
-        self.cuda_graph.capture_end() if self._context is None else self._context.__exit__(*exc_info)
+        self.cuda_graph.capture_end() if self._context is None else self._context.__exit__(
+            *exc_info
+        )
 
 
 @cuda.function(_support)
@@ -99,7 +118,9 @@ def graph_pool_handle() -> Any:
 @cuda.function(_support)
 def is_current_stream_capturing() -> bool:
     backend = state.bound()
-    return bool(backend.module.is_current_stream_capturing() if _has_own(backend) else Recording.in_progress)
+    return bool(
+        backend.module.is_current_stream_capturing() if _has_own(backend) else Recording.in_progress
+    )
 
 
 @cuda.function(emulated("the callables run as they are, with the same results and no speed-up"))
@@ -128,7 +149,8 @@ PATCHES.append(
         wrap_unless_native(_capturable_devices),
         aliases=tuple(f"torch.optim.{name}" for name in _OPTIMIZERS.split()),
         only_if=lambda backend: (
-            not _has_own(backend) and backend.device_type != torch._C._get_privateuse1_backend_name()
+            not _has_own(backend)
+            and backend.device_type != torch._C._get_privateuse1_backend_name()
         ),
     )
 )

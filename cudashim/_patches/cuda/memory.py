@@ -9,7 +9,17 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..._core import devices, ledger, state, usage, views
-from ..._core.registry import DIRECT, Patch, Support, degraded, emulated, if_offered, ignored, nominal, unsupported
+from ..._core.registry import (
+    DIRECT,
+    Patch,
+    Support,
+    degraded,
+    emulated,
+    if_offered,
+    ignored,
+    nominal,
+    unsupported,
+)
 from ..._core.wrappers import refuse, replace_for_legacy
 from ..records import PublicNames
 
@@ -29,12 +39,18 @@ state.on_reset(_sampled_peaks.clear)
 def counters(backend: Backend) -> Support:
     if backend.on_host:
         return degraded("memory figures count transferred and created tensors, not computed ones")
-    return DIRECT if backend.offers("memory_allocated") or backend.offers("memory_stats") else _NOT_KEPT
+    return (
+        DIRECT
+        if backend.offers("memory_allocated") or backend.offers("memory_stats")
+        else _NOT_KEPT
+    )
 
 
 def peaks(backend: Backend) -> Support:
     if counters(backend) is DIRECT and not backend.offers("max_memory_allocated"):
-        return degraded("the backend keeps no peaks, so a peak is the largest figure that the program has read")
+        return degraded(
+            "the backend keeps no peaks, so a peak is the largest figure that the program has read"
+        )
     return counters(backend)
 
 
@@ -43,7 +59,9 @@ def memory_stats(device: Any = None) -> dict[str, Any]:
     index = devices.existing_index(device)
     stats = state.bound().memory_stats(index)
     for kind in ("allocated_bytes", "reserved_bytes"):
-        if (current := stats.get(f"{kind}.all.current")) is not None and f"{kind}.all.peak" not in stats:
+        if (
+            current := stats.get(f"{kind}.all.current")
+        ) is not None and f"{kind}.all.peak" not in stats:
             peak = max(current, _sampled_peaks.get((index, kind), 0))
             stats[f"{kind}.all.peak"] = _sampled_peaks[index, kind] = peak
     for field in ("current", "peak"):
@@ -109,9 +127,14 @@ def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
         f"PyTorch CUDA memory summary, device ID {index} ({backend.name})",
         f"{'':18}{'Cur Usage':>18}{'Peak Usage':>18}",
     ]
-    for title, kind in (("Allocated memory", "allocated_bytes"), ("Reserved memory", "reserved_bytes")):
+    for title, kind in (
+        ("Allocated memory", "allocated_bytes"),
+        ("Reserved memory", "reserved_bytes"),
+    ):
         if f"{kind}.all.current" in stats:
-            lines.append(f"{title:18}{stats[f'{kind}.all.current']:>16,} B{stats[f'{kind}.all.peak']:>16,} B")
+            lines.append(
+                f"{title:18}{stats[f'{kind}.all.current']:>16,} B{stats[f'{kind}.all.peak']:>16,} B"
+            )
     return "\n".join(lines) + "\n"
 
 
@@ -131,7 +154,11 @@ _fractions: dict[int, float] = {}
 state.on_reset(_fractions.clear)
 
 
-@cuda.function(if_offered("set_per_process_memory_fraction", ignored("the backend cannot cap a process's memory")))
+@cuda.function(
+    if_offered(
+        "set_per_process_memory_fraction", ignored("the backend cannot cap a process's memory")
+    )
+)
 def set_per_process_memory_fraction(fraction: float, device: Any = None) -> None:
     if not isinstance(fraction, float):
         raise TypeError("Invalid type for fraction argument, must be `float`")
@@ -161,10 +188,18 @@ def _no_effect(*args: Any, **kwargs: Any) -> Iterator[None]:
 _HINT = ignored("a setting of CUDA's allocator")
 cuda.add("memory_cached", replace_for_legacy(memory_reserved), counters)
 cuda.add("max_memory_cached", replace_for_legacy(max_memory_reserved), peaks)
-cuda.add("reset_max_memory_allocated reset_max_memory_cached", replace_for_legacy(reset_peak_memory_stats))
-cuda.forward("reset_accumulated_memory_stats", ignored("the backend keeps no totals"), per_device=True)
+cuda.add(
+    "reset_max_memory_allocated reset_max_memory_cached",
+    replace_for_legacy(reset_peak_memory_stats),
+)
+cuda.forward(
+    "reset_accumulated_memory_stats", ignored("the backend keeps no totals"), per_device=True
+)
 cuda.forward("host_memory_stats host_memory_stats_as_nested_dict", _NOT_KEPT)
-cuda.forward("reset_accumulated_host_memory_stats reset_peak_host_memory_stats", ignored("the backend keeps none"))
+cuda.forward(
+    "reset_accumulated_host_memory_stats reset_peak_host_memory_stats",
+    ignored("the backend keeps none"),
+)
 cuda.forward("get_allocator_backend", nominal("answered 'native'"), default="native")
 cuda.add(
     "caching_allocator_enable _set_allocator_settings _record_memory_history",
@@ -178,14 +213,21 @@ cuda.add(
     refuse,
     unsupported("it works on CUDA's own allocator"),
 )
-PublicNames(PATCHES, "torch.cuda").forward("ipc_collect", ignored("no memory is shared between processes"))
+PublicNames(PATCHES, "torch.cuda").forward(
+    "ipc_collect", ignored("no memory is shared between processes")
+)
 
 
 def _out_of_memory_init(original: Any, patch: Patch) -> Any:
     """Errors raised in C come through here too. Programs match CUDA's words, and libraries the vendor's."""
 
     def __init__(self: BaseException, *args: Any) -> None:
-        if args and isinstance(args[0], str) and "CUDA out of memory" not in args[0] and views.redirecting():
+        if (
+            args
+            and isinstance(args[0], str)
+            and "CUDA out of memory" not in args[0]
+            and views.redirecting()
+        ):
             args = (f"CUDA out of memory. {args[0]}", *args[1:])
         original(self, *args)
 
@@ -207,4 +249,7 @@ def carry_allocator_settings(backend: Backend) -> None:
     if kept:
         ledger.set_variable(variable, ",".join(kept))
     if kept != options:
-        usage.note("PYTORCH_CUDA_ALLOC_CONF", ignored(f"only {', '.join(kept) or 'nothing'} was carried over"))
+        usage.note(
+            "PYTORCH_CUDA_ALLOC_CONF",
+            ignored(f"only {', '.join(kept) or 'nothing'} was carried over"),
+        )

@@ -44,7 +44,9 @@ class DeviceProperties:
         vars(self).update(fields)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"cudashim: {state.bound().name} does not report the device property {name!r}")
+        raise AttributeError(
+            f"cudashim: {state.bound().name} does not report the device property {name!r}"
+        )
 
     def __repr__(self) -> str:
         shown = ("name", "major", "minor", "total_memory", "multi_processor_count")
@@ -61,24 +63,36 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
     return state.settings.capability or ((8, 0) if _has_bfloat16(index) else (7, 0))
 
 
-@cuda.function(nominal("name and memory are the device's; fields that it does not report are an A100's"), constant=True)
+@cuda.function(
+    nominal("name and memory are the device's; fields that it does not report are an A100's"),
+    constant=True,
+)
 def get_device_properties(device: Any = None) -> DeviceProperties:
     backend, index = state.bound(), devices.existing_index(device)
     major, minor = get_device_capability(index)
-    fields = {**_NOMINAL_FIELDS, "name": backend.name, "uuid": f"{backend.name}-{index}", **backend.properties(index)}
+    fields = {
+        **_NOMINAL_FIELDS,
+        "name": backend.name,
+        "uuid": f"{backend.name}-{index}",
+        **backend.properties(index),
+    }
     return DeviceProperties(**fields, major=major, minor=minor, gcnArchName=fields["name"])
 
 
 @cuda.function(constant=True)
 def get_device_name(device: Any = None) -> str:
-    return str(state.bound().properties(devices.existing_index(device)).get("name", state.bound().name))
+    return str(
+        state.bound().properties(devices.existing_index(device)).get("name", state.bound().name)
+    )
 
 
 @cuda.function(constant=True)
 def is_bf16_supported(including_emulation: bool = True) -> bool:
     if not state.bound().device_count():
         return False
-    return _has_bfloat16(devices.existing_index()) and (including_emulation or get_device_capability() >= (8, 0))
+    return _has_bfloat16(devices.existing_index()) and (
+        including_emulation or get_device_capability() >= (8, 0)
+    )
 
 
 @cuda.function(_CAPABILITY, constant=True)
@@ -102,16 +116,24 @@ def _answer(value: Any) -> Any:
 
 _NO_SENSOR = unsupported("it reads NVIDIA's NVML, and the backend offers no such figure")
 cuda.forward(
-    "utilization memory_usage temperature power_draw clock_rate device_memory_used", _NO_SENSOR, per_device=True
+    "utilization memory_usage temperature power_draw clock_rate device_memory_used",
+    _NO_SENSOR,
+    per_device=True,
 )
-PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add("list_gpu_processes", refuse, _NO_SENSOR)
+PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add(
+    "list_gpu_processes", refuse, _NO_SENSOR
+)
 cuda.add("has_half has_magma", None, nominal("describes this build of torch"))
 PublicNames(PATCHES, "torch.version").add(
     "cuda", value_for_legacy(lambda: CUDA_VERSION), nominal(f"says {CUDA_VERSION}")
 )
 PublicNames(PATCHES, "torch.version").add("hip", value_for_legacy(lambda: None))
-PublicNames(PATCHES, "torch.cuda.nccl").add("version", _answer(NCCL_VERSION), nominal("says 2.21.5"))
-PublicNames(PATCHES, "torch.backends.cuda").add("is_built", _answer(True), nominal("answered True"), constant=True)
+PublicNames(PATCHES, "torch.cuda.nccl").add(
+    "version", _answer(NCCL_VERSION), nominal("says 2.21.5")
+)
+PublicNames(PATCHES, "torch.backends.cuda").add(
+    "is_built", _answer(True), nominal("answered True"), constant=True
+)
 cudnn = PublicNames(PATCHES, "torch.backends.cudnn")
 cudnn.add("is_available", _answer(True), nominal("answered True"), constant=True)
 cudnn.add("version", _answer(CUDNN_VERSION), nominal(f"says {CUDNN_VERSION}"), constant=True)

@@ -51,8 +51,12 @@ def _profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwargs) -> Non
         usage.account(_PROFILE)
         device = _activity(state.bound()) or ProfilerActivity.CPU
         named = [*(activities or [ProfilerActivity.CPU]), ProfilerActivity.CUDA]
-        activities = [device if activity == ProfilerActivity.CUDA else activity for activity in named]
-        activities = [activity for n, activity in enumerate(activities) if activity not in activities[:n]]
+        activities = [
+            device if activity == ProfilerActivity.CUDA else activity for activity in named
+        ]
+        activities = [
+            activity for n, activity in enumerate(activities) if activity not in activities[:n]
+        ]
     kwargs = {key: value for key, value in kwargs.items() if key != "use_cuda"}
     wrapped(*args, **{**kwargs, "activities": activities})
 
@@ -71,7 +75,9 @@ def _table(wrapped: Any, events: Any, args: Args, kwargs: Kwargs) -> Any:
     key = argument(args, kwargs, 0, "sort_by")
     if isinstance(key, str) and "cuda" in key:
         traced = _activity(state.bound()) is not None
-        args, kwargs = with_argument(args, kwargs, 0, "sort_by", key.replace("cuda", "device" if traced else "cpu"))
+        args, kwargs = with_argument(
+            args, kwargs, 0, "sort_by", key.replace("cuda", "device" if traced else "cpu")
+        )
     return wrapped(*args, **kwargs)
 
 
@@ -151,7 +157,9 @@ nvtx.add("range", replace_for_legacy(_range), _markers)
 PublicNames(PATCHES, "torch.cuda.profiler").add(
     "init start stop", replace_for_legacy(lambda *args, **kwargs: None), _NSIGHT
 )
-PublicNames(PATCHES, "torch.cuda.profiler").add("profile", replace_for_legacy(contextlib.nullcontext), _NSIGHT)
+PublicNames(PATCHES, "torch.cuda.profiler").add(
+    "profile", replace_for_legacy(contextlib.nullcontext), _NSIGHT
+)
 PATCHES += [
     _PROFILE,
     Patch("torch.profiler.profiler:profile.__init__", wrap_unless_native(_profile_init)),
@@ -161,6 +169,8 @@ PATCHES += [
         aliases=("torch.profiler",),
     ),
     Patch("torch.autograd.profiler:profile.__init__", wrap_unless_native(_autograd_profile_init)),
-    Patch("torch.autograd.profiler:emit_nvtx.__init__", wrap_unless_native(_emit_nvtx_init), _NSIGHT),
+    Patch(
+        "torch.autograd.profiler:emit_nvtx.__init__", wrap_unless_native(_emit_nvtx_init), _NSIGHT
+    ),
     Patch("torch.autograd.profiler_util:EventList.table", wrap_unless_native(_table)),
 ]

@@ -70,8 +70,14 @@ def _manual_seed_all(original: Any, patch: Patch) -> Wrapper:
             seed = int(argument(args, kwargs, 0, "seed"))
             _remember(seed)
             generators.seed_all(seed)
-            _unseen_seed = None if hasattr(torch, torch._C._get_privateuse1_backend_name()) else seed
-        return for_program(*args, **kwargs) if views.frame_is_legacy(views.caller()) else wrapped(*args, **kwargs)
+            _unseen_seed = (
+                None if hasattr(torch, torch._C._get_privateuse1_backend_name()) else seed
+            )
+        return (
+            for_program(*args, **kwargs)
+            if views.frame_is_legacy(views.caller())
+            else wrapped(*args, **kwargs)
+        )
 
     for_program = replace_for_legacy(manual_seed_all)(original, patch)._self_legacy
     return Wrapper(original, call, patch, for_program)
@@ -121,7 +127,9 @@ def get_rng_state_all() -> list[torch.Tensor]:
 def set_rng_state(new_state: torch.Tensor, device: Any = "cuda") -> None:
     backend, index = state.bound(), devices.existing_index(device)
     with backend.on_device(index):
-        generators.restore_or_reseed(lambda: backend.set_rng_state(new_state, index), new_state, manual_seed)
+        generators.restore_or_reseed(
+            lambda: backend.set_rng_state(new_state, index), new_state, manual_seed
+        )
 
 
 @cuda.function(_STATES)
@@ -183,7 +191,9 @@ def _generator_class(original: Any, patch: Patch) -> type:
         return devices.show(real) if views.frame_is_legacy(views.caller()) else real
 
     def set_state(self: Any, new_state: torch.Tensor) -> Any:
-        return generators.restore_or_reseed(lambda: original.set_state(self, new_state), new_state, self.manual_seed)
+        return generators.restore_or_reseed(
+            lambda: original.set_state(self, new_state), new_state, self.manual_seed
+        )
 
     def clone_state(self: Any) -> Any:
         return original.__new__(type(self), self.device).set_state(self.get_state())
@@ -198,8 +208,13 @@ def _generator_class(original: Any, patch: Patch) -> type:
         return torch._C.Generator, (devices.show(real) if views.redirecting() else real,), saved
 
     methods = {"set_state": set_state, "clone_state": clone_state, "__setstate__": __setstate__}
-    replacement = stand_in(original, original, patch, __new__=__new__, device=property(device), **methods)
-    for kind in (original, generators.DeviceGenerator):  # the stand-in equals the original, and finds its entry
+    replacement = stand_in(
+        original, original, patch, __new__=__new__, device=property(device), **methods
+    )
+    for kind in (
+        original,
+        generators.DeviceGenerator,
+    ):  # the stand-in equals the original, and finds its entry
         copyreg.pickle(kind, reduce)
         ledger.on_undo(lambda kind=kind: copyreg.dispatch_table.pop(kind, None) and None)  # type: ignore[misc]
     return replacement
@@ -217,7 +232,9 @@ def _forked(indices: Iterable[Any], states: Iterable[torch.Tensor] = ()) -> Iter
 
 
 def _fork_rng(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    if argument(args, kwargs, 4, "device_type") not in (None, "cuda") or not argument(args, kwargs, 1, "enabled", True):
+    if argument(args, kwargs, 4, "device_type") not in (None, "cuda") or not argument(
+        args, kwargs, 1, "enabled", True
+    ):
         return wrapped(*args, **kwargs)
     indices = argument(args, kwargs, 0, "devices")
 
@@ -262,8 +279,14 @@ PublicNames(PATCHES, "torch.cuda").add("default_generators", value_for_legacy(_d
 PATCHES += [
     Patch("torch._C:Generator", _generator_class, aliases=("torch",)),
     Patch("torch.random:fork_rng", wrap_for_legacy(_fork_rng)),
-    Patch("torch.utils.checkpoint:_CheckpointFrame.__init__", wrap_unless_native(_checkpoint_frame), only_if=on_host),
     Patch(
-        "torch.utils.checkpoint:CheckpointFunction.forward", wrap_unless_native(_checkpoint_forward), only_if=on_host
+        "torch.utils.checkpoint:_CheckpointFrame.__init__",
+        wrap_unless_native(_checkpoint_frame),
+        only_if=on_host,
+    ),
+    Patch(
+        "torch.utils.checkpoint:CheckpointFunction.forward",
+        wrap_unless_native(_checkpoint_forward),
+        only_if=on_host,
     ),
 ]

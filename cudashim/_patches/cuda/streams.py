@@ -12,7 +12,16 @@ import torch
 from ..._backends.cpu import sides
 from ..._core import devices, state, usage, views
 from ..._core.registry import Patch, emulated, if_offered, ignored, unsupported
-from ..._core.wrappers import Args, Kwargs, argument, class_for_legacy, refuse, stand_in, with_argument, wrap_always
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    argument,
+    class_for_legacy,
+    refuse,
+    stand_in,
+    with_argument,
+    wrap_always,
+)
 from ..records import PublicNames
 
 PATCHES: list[Patch] = []
@@ -39,7 +48,11 @@ def _has_streams() -> bool:
 
 
 def _make(cls: type, index: int, stream_id: int, real: Any) -> Stream:
-    identity = {"stream_id": stream_id, "device_index": index, "device_type": getattr(real, "device_type", 0)}
+    identity = {
+        "stream_id": stream_id,
+        "device_index": index,
+        "device_type": getattr(real, "device_type", 0),
+    }
     stream: Stream = _TorchStream.__new__(cls, **identity)
     stream._real = real
     return stream
@@ -60,7 +73,9 @@ class Stream(_TorchStream):
     def __new__(cls, device: Any = None, priority: int = 0, **kwargs: Any) -> Stream:
         backend, index = state.bound(), devices.existing_index(kwargs.get("device_index", device))
         if not _has_streams():
-            stream = _make(cls, index, kwargs["stream_id"] if "stream_id" in kwargs else next(_ids), None)
+            stream = _make(
+                cls, index, kwargs["stream_id"] if "stream_id" in kwargs else next(_ids), None
+            )
         else:
             with backend.on_device(index):
                 stream = _wrap(backend.module.Stream(priority=priority, **kwargs), index, cls)
@@ -103,7 +118,9 @@ class Stream(_TorchStream):
         return self._real is None or bool(self._real.query())
 
     def synchronize(self) -> None:
-        state.bound().synchronize(self.device_index) if self._real is None else self._real.synchronize()
+        state.bound().synchronize(
+            self.device_index
+        ) if self._real is None else self._real.synchronize()
 
     def is_capturing(self) -> bool:
         from .graphs import is_current_stream_capturing
@@ -121,7 +138,9 @@ class Stream(_TorchStream):
 
     def __eq__(self, other: object) -> bool:
         same = ("stream_id", "device_index")
-        return isinstance(other, _TorchStream) and all(getattr(self, name) == getattr(other, name) for name in same)
+        return isinstance(other, _TorchStream) and all(
+            getattr(self, name) == getattr(other, name) for name in same
+        )
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -130,16 +149,24 @@ class Stream(_TorchStream):
         return hash((self.stream_id, self.device_index))
 
     def __repr__(self) -> str:
-        return f"<torch.cuda.Stream device=cuda:{self.device_index} cuda_stream={self.cuda_stream:#x}>"
+        return (
+            f"<torch.cuda.Stream device=cuda:{self.device_index} cuda_stream={self.cuda_stream:#x}>"
+        )
 
 
 class Event(_TorchEvent):
     def __new__(
-        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False, external: bool = False
+        cls,
+        enable_timing: bool = False,
+        blocking: bool = False,
+        interprocess: bool = False,
+        external: bool = False,
     ) -> Event:
         event: Event = _TorchEvent.__new__(cls, "cpu")
         backend = state.bound()
-        event._real = backend.module.Event(enable_timing=enable_timing) if backend.offers("Event") else None
+        event._real = (
+            backend.module.Event(enable_timing=enable_timing) if backend.offers("Event") else None
+        )
         event._timing, event._index, event._time = enable_timing, None, 0.0
         return event
 
@@ -174,7 +201,9 @@ class Event(_TorchEvent):
 
     def synchronize(self) -> None:
         if self._index is not None:
-            state.bound().synchronize(self._index) if self._real is None else self._real.synchronize()
+            state.bound().synchronize(
+                self._index
+            ) if self._real is None else self._real.synchronize()
 
     def elapsed_time(self, end_event: Event) -> float:
         if not (self._timing and end_event._timing):
@@ -275,8 +304,14 @@ def _generic_class(make_for_legacy: Any) -> Any:
                 return original(*args, **kwargs)
             asked = argument(args, kwargs, 0, "device")
             if views.frame_is_legacy(views.caller()):
-                if asked is None or devices.as_cuda(asked) is not None or sides.is_device_side(asked):
-                    return make_for_legacy(asked, args[1:], {k: v for k, v in kwargs.items() if k != "device"})
+                if (
+                    asked is None
+                    or devices.as_cuda(asked) is not None
+                    or sides.is_device_side(asked)
+                ):
+                    return make_for_legacy(
+                        asked, args[1:], {k: v for k, v in kwargs.items() if k != "device"}
+                    )
             elif isinstance(asked, (str, torch.device)):
                 args, kwargs = with_argument(args, kwargs, 0, "device", devices.rename(asked))
             return original(*args, **kwargs)
@@ -295,7 +330,9 @@ classes.add("ExternalStream", refuse, _RAW_HANDLE)
 cuda.add("StreamContext", class_for_legacy(StreamContext), STREAMS)
 cuda.add("get_stream_from_external current_blas_handle current_solver_handle", refuse, _RAW_HANDLE)
 cuda.forward("set_sync_debug_mode", ignored("the backend does not report implicit waits"))
-cuda.forward("get_sync_debug_mode", ignored("the backend does not report implicit waits"), default=0)
+cuda.forward(
+    "get_sync_debug_mode", ignored("the backend does not report implicit waits"), default=0
+)
 PATCHES += [
     Patch("torch:Tensor.record_stream", wrap_always(_record_stream), STREAMS),
     Patch("torch:Stream", _generic_class(lambda device, a, k: new_stream(device, *a, **k))),

@@ -14,7 +14,9 @@ _math_wanted = True
 
 
 def _switch_support(switch: str) -> SupportRule:
-    return lambda backend: DIRECT if switch in backend.switches else ignored("the backend has no such switch")
+    return lambda backend: (
+        DIRECT if switch in backend.switches else ignored("the backend has no such switch")
+    )
 
 
 def _forward(switch: str, value: bool, patch: Patch) -> None:
@@ -66,7 +68,9 @@ def _use_math_attention(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
 
 
 _MATMUL = Patch("torch.backends.cuda:matmul.allow_tf32", support=_switch_support("matmul_tf32"))
-_ATTENTION = Patch("torch.nn.attention:sdpa_kernel", support=emulated("the plain kernel stays on as a last resort"))
+_ATTENTION = Patch(
+    "torch.nn.attention:sdpa_kernel", support=emulated("the plain kernel stays on as a last resort")
+)
 PATCHES = [
     _MATMUL,
     _ATTENTION,
@@ -74,7 +78,11 @@ PATCHES = [
     Patch("torch:set_float32_matmul_precision", _matmul_precision, _switch_support("matmul_tf32")),
     Patch("torch._C:_set_sdp_use_math", wrap_unless_native(_use_math_attention)),
 ]
-for _flag, _switch in (("allow_tf32", "conv_tf32"), ("deterministic", "deterministic"), ("benchmark", "benchmark")):
+for _flag, _switch in (
+    ("allow_tf32", "conv_tf32"),
+    ("deterministic", "deterministic"),
+    ("benchmark", "benchmark"),
+):
     _record = Patch(f"torch.backends.cudnn:{_flag}", support=_switch_support(_switch))
     _replace = _cudnn_flag(_switch, _record)
     PATCHES += [_record, Patch(f"torch.backends.cudnn:CudnnModule.{_flag}", _replace)]

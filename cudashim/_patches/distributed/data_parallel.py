@@ -31,14 +31,22 @@ def _send(tensor: torch.Tensor, device: Any) -> torch.Tensor:
     return tensor.to(_device(device))
 
 
-def _into(outputs: Sequence[torch.Tensor], parts: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+def _into(
+    outputs: Sequence[torch.Tensor], parts: Sequence[torch.Tensor]
+) -> tuple[torch.Tensor, ...]:
     return tuple(output.copy_(part) for output, part in zip(outputs, parts, strict=True))
 
 
-def broadcast(tensor: torch.Tensor, devices: Any = None, *, out: Any = None) -> tuple[torch.Tensor, ...]:
+def broadcast(
+    tensor: torch.Tensor, devices: Any = None, *, out: Any = None
+) -> tuple[torch.Tensor, ...]:
     if (devices is None) == (out is None):
         raise RuntimeError("Exactly one of 'devices' and 'out' must be specified")
-    return tuple(_send(tensor, device) for device in devices) if out is None else _into(out, [tensor] * len(out))
+    return (
+        tuple(_send(tensor, device) for device in devices)
+        if out is None
+        else _into(out, [tensor] * len(out))
+    )
 
 
 def broadcast_coalesced(
@@ -46,7 +54,10 @@ def broadcast_coalesced(
 ) -> list[list[torch.Tensor]]:
     # The first replica shares the module's own memory, so that its buffer updates last.
     real = [torch.view_as_real(t) if t.is_complex() else t for t in tensors]
-    return [[t.detach() if n == 0 else _send(t.detach(), device) for t in real] for n, device in enumerate(devices)]
+    return [
+        [t.detach() if n == 0 else _send(t.detach(), device) for t in real]
+        for n, device in enumerate(devices)
+    ]
 
 
 def scatter(
@@ -60,11 +71,17 @@ def scatter(
 ) -> tuple[torch.Tensor, ...]:
     if out is not None:
         return _into(out, tensor.split([output.size(dim) for output in out], dim))
-    chunks = tensor.chunk(len(devices), dim) if chunk_sizes is None else tensor.split(list(chunk_sizes), dim)
+    chunks = (
+        tensor.chunk(len(devices), dim)
+        if chunk_sizes is None
+        else tensor.split(list(chunk_sizes), dim)
+    )
     return tuple(_send(chunk, device) for chunk, device in zip(chunks, devices, strict=False))
 
 
-def gather(tensors: Sequence[torch.Tensor], dim: int = 0, destination: Any = None, *, out: Any = None) -> torch.Tensor:
+def gather(
+    tensors: Sequence[torch.Tensor], dim: int = 0, destination: Any = None, *, out: Any = None
+) -> torch.Tensor:
     if out is not None:
         return torch.cat([tensor.to(out.device) for tensor in tensors], dim, out=out)
     return torch.cat([_send(tensor, destination) for tensor in tensors], dim)
@@ -72,12 +89,16 @@ def gather(tensors: Sequence[torch.Tensor], dim: int = 0, destination: Any = Non
 
 def reduce_add(inputs: Sequence[torch.Tensor], destination: Any = None) -> torch.Tensor:
     if len({tensor.shape for tensor in inputs}) > 1:
-        raise ValueError(f"input has invalid size: got {[tuple(tensor.shape) for tensor in inputs]}")
+        raise ValueError(
+            f"input has invalid size: got {[tuple(tensor.shape) for tensor in inputs]}"
+        )
     first, *others = (_send(tensor, destination) for tensor in inputs)
     return sum(others, first)
 
 
-def reduce_add_coalesced(inputs: Any, destination: Any = None, buffer_size: int = 0) -> tuple[torch.Tensor, ...]:
+def reduce_add_coalesced(
+    inputs: Any, destination: Any = None, buffer_size: int = 0
+) -> tuple[torch.Tensor, ...]:
     return tuple(reduce_add(tensors, destination) for tensors in zip(*inputs, strict=True))
 
 
@@ -85,10 +106,16 @@ def reduce_add_coalesced(inputs: Any, destination: Any = None, buffer_size: int 
 
 
 def _broadcast_apply(target_gpus: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return tuple(t.view_as(t) if n == 0 else _send(t, gpu) for n, gpu in enumerate(target_gpus) for t in inputs)
+    return tuple(
+        t.view_as(t) if n == 0 else _send(t, gpu)
+        for n, gpu in enumerate(target_gpus)
+        for t in inputs
+    )
 
 
-def _scatter_apply(target_gpus: Any, chunk_sizes: Any, dim: int, input: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def _scatter_apply(
+    target_gpus: Any, chunk_sizes: Any, dim: int, input: torch.Tensor
+) -> tuple[torch.Tensor, ...]:
     return scatter(input, target_gpus, chunk_sizes, dim)
 
 
@@ -105,8 +132,16 @@ def _gather_apply(target_device: Any, dim: int, *inputs: torch.Tensor) -> torch.
 
 def _index_for(device: Any, inputs: Any) -> int:
     if device is None:
-        tensors = [leaf for leaf in torch.utils._pytree.tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
-        device = legacy_types.device_of(tensors[0]) if tensors and legacy_types.is_on_gpu(tensors[0]) else None
+        tensors = [
+            leaf
+            for leaf in torch.utils._pytree.tree_leaves(inputs)
+            if isinstance(leaf, torch.Tensor)
+        ]
+        device = (
+            legacy_types.device_of(tensors[0])
+            if tensors and legacy_types.is_on_gpu(tensors[0])
+            else None
+        )
     return devices.existing_index(device)
 
 
@@ -114,18 +149,27 @@ def parallel_apply(
     modules: Sequence[Any], inputs: Sequence[Any], kwargs_tup: Any = None, devices: Any = None
 ) -> list[Any]:
     count = len(modules)
-    jobs = list(zip(modules, inputs, kwargs_tup or [{}] * count, devices or [None] * count, strict=True))
+    jobs = list(
+        zip(modules, inputs, kwargs_tup or [{}] * count, devices or [None] * count, strict=True)
+    )
     indices = [_index_for(device, given) for _, given, _, device in jobs]
     queues = [streams.current_stream(index) for index in indices]
-    grad_enabled, autocast_dtype = torch.is_grad_enabled(), amp.current_dtype() if amp.is_enabled() else None
+    grad_enabled, autocast_dtype = (
+        torch.is_grad_enabled(),
+        amp.current_dtype() if amp.is_enabled() else None,
+    )
     results: list[Any] = [None] * count
 
     def work(n: int) -> None:
         module, given, kwargs, _ = jobs[n]
-        precision = torch.autocast("cuda", autocast_dtype) if autocast_dtype else contextlib.nullcontext()
+        precision = (
+            torch.autocast("cuda", autocast_dtype) if autocast_dtype else contextlib.nullcontext()
+        )
         try:
             with torch.set_grad_enabled(grad_enabled), streams.StreamContext(queues[n]), precision:
-                results[n] = module(*(given if isinstance(given, (list, tuple)) else (given,)), **kwargs)
+                results[n] = module(
+                    *(given if isinstance(given, (list, tuple)) else (given,)), **kwargs
+                )
         except Exception:
             results[n] = ExceptionWrapper(where=f"in replica {n} on device {indices[n]}")
 
@@ -143,7 +187,9 @@ def parallel_apply(
 
 
 def _init(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
-    def set_up(module: Any, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+    def set_up(
+        module: Any, device_ids: Any = None, output_device: Any = None, dim: int = 0
+    ) -> None:
         super(torch.nn.DataParallel, model).__init__()
         backend = state.bound()
         model.module, model.dim, model.device_ids = module, dim, []
@@ -167,10 +213,17 @@ def _setstate(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
 
 
 def data_parallel(
-    module: Any, inputs: Any, device_ids: Any = None, output_device: Any = None, dim: int = 0, module_kwargs: Any = None
+    module: Any,
+    inputs: Any,
+    device_ids: Any = None,
+    output_device: Any = None,
+    dim: int = 0,
+    module_kwargs: Any = None,
 ) -> Any:
     inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
-    return torch.nn.DataParallel(module, device_ids, output_device, dim)(*inputs, **(module_kwargs or {}))
+    return torch.nn.DataParallel(module, device_ids, output_device, dim)(
+        *inputs, **(module_kwargs or {})
+    )
 
 
 def _for_everyone(function: Callable[..., Any]) -> Replace:
@@ -182,8 +235,20 @@ _DATA_PARALLEL = Patch("torch.nn:DataParallel", support=_BY_COPIES)
 PATCHES = [
     _DATA_PARALLEL,
     *(
-        Patch(f"{_PARALLEL}.comm:{function.__name__}", _for_everyone(function), _BY_COPIES, ("torch.cuda.comm",))
-        for function in (broadcast, broadcast_coalesced, scatter, gather, reduce_add, reduce_add_coalesced)
+        Patch(
+            f"{_PARALLEL}.comm:{function.__name__}",
+            _for_everyone(function),
+            _BY_COPIES,
+            ("torch.cuda.comm",),
+        )
+        for function in (
+            broadcast,
+            broadcast_coalesced,
+            scatter,
+            gather,
+            reduce_add,
+            reduce_add_coalesced,
+        )
     ),
     Patch(f"{_PARALLEL}._functions:Broadcast.apply", _for_everyone(_broadcast_apply)),
     Patch(f"{_PARALLEL}._functions:Scatter.apply", _for_everyone(_scatter_apply)),
@@ -194,7 +259,12 @@ PATCHES = [
         _BY_COPIES,
         (_PARALLEL, f"{_PARALLEL}.data_parallel"),
     ),
-    Patch(f"{_PARALLEL}.data_parallel:data_parallel", _for_everyone(data_parallel), _BY_COPIES, (_PARALLEL,)),
+    Patch(
+        f"{_PARALLEL}.data_parallel:data_parallel",
+        _for_everyone(data_parallel),
+        _BY_COPIES,
+        (_PARALLEL,),
+    ),
     Patch("torch.nn:DataParallel.__init__", wrap_unless_native(_init)),
     Patch("torch.nn:DataParallel.__setstate__", wrap_unless_native(_setstate)),
 ]

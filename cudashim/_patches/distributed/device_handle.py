@@ -40,18 +40,27 @@ def _get_device_handle(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) 
     module, backend = wrapped(*args, **kwargs), state.backend
     if backend is None or module is not backend.module:
         return module
-    additions: dict[str, Any] = {name: value for name, value in _WHERE_MISSING.items() if not hasattr(module, name)}
+    additions: dict[str, Any] = {
+        name: value for name, value in _WHERE_MISSING.items() if not hasattr(module, name)
+    }
     if not backend.offers("Stream"):
         additions.update(_WITHOUT_STREAMS)
     return _Completed(module, additions) if additions else module
 
 
 _HOLDERS = (
-    *(f"torch.distributed.fsdp._fully_shard._fsdp_{name}" for name in ("collectives", "init", "param_group", "state")),
+    *(
+        f"torch.distributed.fsdp._fully_shard._fsdp_{name}"
+        for name in ("collectives", "init", "param_group", "state")
+    ),
     "torch.distributed.tensor._random",
 )
 PATCHES = [
-    Patch("torch.distributed.device_mesh:_get_device_handle", wrap_unless_native(_get_device_handle), aliases=_HOLDERS)
+    Patch(
+        "torch.distributed.device_mesh:_get_device_handle",
+        wrap_unless_native(_get_device_handle),
+        aliases=_HOLDERS,
+    )
 ]
 if not dist.is_available():
     PATCHES = []

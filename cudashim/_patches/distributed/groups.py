@@ -33,7 +33,9 @@ if TYPE_CHECKING:
 
 _C10D = "torch.distributed.distributed_c10d"
 _STAGED = "staged_gloo"
-_asked_for: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # a group: the program's name for it
+_asked_for: weakref.WeakKeyDictionary[Any, str] = (
+    weakref.WeakKeyDictionary()
+)  # a group: the program's name for it
 
 
 def _own_library(backend: Backend) -> str | None:
@@ -45,7 +47,11 @@ def _own_library(backend: Backend) -> str | None:
 def _support(backend: Backend) -> Support:
     if backend.on_host:
         return emulated("gloo stands in for nccl")
-    return DIRECT if _own_library(backend) else emulated("tensors are copied to the host and carried by gloo")
+    return (
+        DIRECT
+        if _own_library(backend)
+        else emulated("tensors are copied to the host and carried by gloo")
+    )
 
 
 def _library() -> str:
@@ -72,7 +78,9 @@ def _translate_library(asked: Any, for_program: bool) -> Any:
     pairs = dict(pair.partition(":")[::2] for pair in text.split(","))
     if pairs.pop("cuda") and backend.on_host:
         return pairs.get("cpu", "gloo")
-    return ",".join(f"{device}:{name}" for device, name in {**pairs, backend.device_type: _library()}.items())
+    return ",".join(
+        f"{device}:{name}" for device, name in {**pairs, backend.device_type: _library()}.items()
+    )
 
 
 def _carry_settings() -> None:
@@ -98,7 +106,9 @@ def _group_maker(is_default: bool) -> Any:
             position, _ = parameter_of(wrapped, "backend")
             asked = argument(args, kwargs, position, "backend")
             wanted = "nccl" if asked is None and is_default and _needs_a_choice() else asked
-            library = wanted and _translate_library(wanted, views.frame_is_legacy(views.outside_caller()))
+            library = wanted and _translate_library(
+                wanted, views.frame_is_legacy(views.outside_caller())
+            )
             if library is not wanted:
                 usage.account(patch)
                 _carry_settings()
@@ -107,7 +117,13 @@ def _group_maker(is_default: bool) -> Any:
                 kwargs = {**kwargs, "pg_options": None}
             args, kwargs = _with_device_id(wrapped, args, kwargs)
             result = wrapped(*args, **kwargs)
-            made = [dist.group.WORLD] if is_default else result[1] if isinstance(result, tuple) else [result]
+            made = (
+                [dist.group.WORLD]
+                if is_default
+                else result[1]
+                if isinstance(result, tuple)
+                else [result]
+            )
             for group in made:
                 if asked is not None and isinstance(group, dist.ProcessGroup):
                     _asked_for[group] = str(asked).lower()
@@ -136,14 +152,21 @@ def _with_device_id(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kw
 
 def _binds(device: torch.device) -> bool:
     """A group can be bound only to torch's accelerator, and before 2.7 only to CUDA. Binding is an optimisation."""
-    return device.type != "cpu" and device.type == torch._C._get_accelerator().type and torch.__version__ >= "2.7"
+    return (
+        device.type != "cpu"
+        and device.type == torch._C._get_accelerator().type
+        and torch.__version__ >= "2.7"
+    )
 
 
 def _averaging(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """Older gloo has no ReduceOp.AVG."""
     position, _ = parameter_of(wrapped, "op")
     over_gloo = state.bound().on_host or "cudashim._core.staged_collectives" in sys.modules
-    if not over_gloo or argument(args, kwargs, position, "op", dist.ReduceOp.SUM) != dist.ReduceOp.AVG:
+    if (
+        not over_gloo
+        or argument(args, kwargs, position, "op", dist.ReduceOp.SUM) != dist.ReduceOp.AVG
+    ):
         return wrapped(*args, **kwargs)
     args, kwargs = with_argument(args, kwargs, position, "op", dist.ReduceOp.SUM)
     work = wrapped(*args, **kwargs)
@@ -174,7 +197,9 @@ def _shown_libraries(text: str) -> str:
 
 
 def _is_backend_available(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> bool:
-    return bool(wrapped(_translate_library(argument(args, kwargs, 0, "backend"), for_program=False)))
+    return bool(
+        wrapped(_translate_library(argument(args, kwargs, 0, "backend"), for_program=False))
+    )
 
 
 def _default_backend_for(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -192,7 +217,9 @@ def _flattening(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """NCCL asks only that the sizes agree, where gloo wants the parts stacked along the first dimension."""
 
     def flat(value: Any) -> Any:
-        return value.view(-1) if isinstance(value, torch.Tensor) and value.is_contiguous() else value
+        return (
+            value.view(-1) if isinstance(value, torch.Tensor) and value.is_contiguous() else value
+        )
 
     return wrapped(*map(flat, args), **{name: flat(value) for name, value in kwargs.items()})
 
@@ -217,7 +244,11 @@ def _sync_batch_norm(wrapped: Any, layer: Any, args: Args, kwargs: Kwargs) -> An
 
 
 def _fsdp_device(device: Any) -> Any:
-    return torch.device("cpu") if device is None and state.bound().on_host else devices.translate(device)
+    return (
+        torch.device("cpu")
+        if device is None and state.bound().on_host
+        else devices.translate(device)
+    )
 
 
 def _shown_type(device_type: str) -> str:
@@ -243,31 +274,63 @@ PATCHES = [
     ),
     Patch(f"{_C10D}:get_backend", wrap_for_legacy(_get_backend), aliases=_PUBLIC),
     Patch(
-        f"{_C10D}:get_backend_config", wrap_for_legacy(lambda f, _, a, k: _shown_libraries(f(*a, **k))), aliases=_PUBLIC
+        f"{_C10D}:get_backend_config",
+        wrap_for_legacy(lambda f, _, a, k: _shown_libraries(f(*a, **k))),
+        aliases=_PUBLIC,
     ),
     Patch(
-        f"{_C10D}:is_nccl_available", replace_for_legacy(lambda: True), nominal("answered True"), _PUBLIC, constant=True
+        f"{_C10D}:is_nccl_available",
+        replace_for_legacy(lambda: True),
+        nominal("answered True"),
+        _PUBLIC,
+        constant=True,
     ),
     Patch(f"{_C10D}:is_backend_available", wrap_for_legacy(_is_backend_available), aliases=_PUBLIC),
     Patch(
-        f"{_C10D}:get_default_backend_for_device", wrap_for_legacy(_default_backend_for), aliases=_PUBLIC, optional=True
+        f"{_C10D}:get_default_backend_for_device",
+        wrap_for_legacy(_default_backend_for),
+        aliases=_PUBLIC,
+        optional=True,
     ),
-    Patch(f"{_C10D}:barrier", wrap_unless_native(_barrier), aliases=_PUBLIC, only_if=_hides_indices),
+    Patch(
+        f"{_C10D}:barrier", wrap_unless_native(_barrier), aliases=_PUBLIC, only_if=_hides_indices
+    ),
     *(
-        Patch(f"{_C10D}:{name}", wrap_for_legacy(_flattening), aliases=_PUBLIC, only_if=on_host, optional=True)
-        for name in ("all_gather_into_tensor", "reduce_scatter_tensor", "all_gather_single", "reduce_scatter_single")
+        Patch(
+            f"{_C10D}:{name}",
+            wrap_for_legacy(_flattening),
+            aliases=_PUBLIC,
+            only_if=on_host,
+            optional=True,
+        )
+        for name in (
+            "all_gather_into_tensor",
+            "reduce_scatter_tensor",
+            "all_gather_single",
+            "reduce_scatter_single",
+        )
     ),
     *(
         Patch(f"{_C10D}:{name}", wrap_unless_native(_averaging), aliases=_PUBLIC, before="2.9")
         for name in ("all_reduce", "reduce_scatter_tensor")
     ),
-    Patch(f"{_MESH}:init_device_mesh", converting("device_type", devices.rename_type), aliases=_PUBLIC),
+    Patch(
+        f"{_MESH}:init_device_mesh", converting("device_type", devices.rename_type), aliases=_PUBLIC
+    ),
     Patch(f"{_MESH}:DeviceMesh.__init__", converting("device_type", devices.rename_type)),
     Patch(f"{_MESH}:DeviceMesh.device_type", shown_property(_shown_type)),
     Patch(f"{_DDP}.device", shown_property(devices.show)),
     Patch(f"{_DDP}.__init__", wrap_unless_native(_ddp_init), only_if=_hides_indices),
-    Patch(f"{_DDP}._passing_sync_batchnorm_handle", wrap_unless_native(lambda *call: None), only_if=on_host),
-    Patch("torch.nn:SyncBatchNorm.forward", wrap_unless_native(_sync_batch_norm), only_if=_lacks_sync_kernels),
+    Patch(
+        f"{_DDP}._passing_sync_batchnorm_handle",
+        wrap_unless_native(lambda *call: None),
+        only_if=on_host,
+    ),
+    Patch(
+        "torch.nn:SyncBatchNorm.forward",
+        wrap_unless_native(_sync_batch_norm),
+        only_if=_lacks_sync_kernels,
+    ),
     Patch(
         "torch.distributed.fsdp.fully_sharded_data_parallel:FullyShardedDataParallel.__init__",
         converting("device_id", _fsdp_device),

@@ -31,12 +31,20 @@ def forward(layer: torch.nn.SyncBatchNorm, input: torch.Tensor, group: Any) -> t
     mean = sums[:-1] / count
     centred = values - mean.view(shape)
     variance = _SumOverRanks.apply(centred.square().sum(dims), group) / count
-    if layer.running_mean is not None and layer.running_var is not None and layer.num_batches_tracked is not None:
+    if (
+        layer.running_mean is not None
+        and layer.running_var is not None
+        and layer.num_batches_tracked is not None
+    ):
         with torch.no_grad():
             layer.num_batches_tracked += 1
-            momentum = 1 / int(layer.num_batches_tracked) if layer.momentum is None else layer.momentum
+            momentum = (
+                1 / int(layer.num_batches_tracked) if layer.momentum is None else layer.momentum
+            )
             layer.running_mean.lerp_(mean.to(layer.running_mean.dtype), momentum)
-            layer.running_var.lerp_((variance * count / (count - 1)).to(layer.running_var.dtype), momentum)
+            layer.running_var.lerp_(
+                (variance * count / (count - 1)).to(layer.running_var.dtype), momentum
+            )
     output = centred * (variance + layer.eps).rsqrt().view(shape)
     if layer.weight is not None:
         output = output * layer.weight.view(shape)

@@ -25,7 +25,11 @@ def _lowered(op: Any, *args: Any) -> Any:
     dtype = torch.get_autocast_dtype("cpu")
 
     def lower(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype is not torch.float64 else tensor
+        return (
+            tensor.to(dtype)
+            if tensor.is_floating_point() and tensor.dtype is not torch.float64
+            else tensor
+        )
 
     with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
         return op(*tree_map_only(torch.Tensor, lower, args))

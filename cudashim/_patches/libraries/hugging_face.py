@@ -16,7 +16,15 @@ from ..._backends import discovery
 from ..._core import devices, ledger, packages, state, views
 from ..._core.errors import BackendError
 from ..._core.registry import Patch, ignored
-from ..._core.wrappers import Args, Kwargs, Replace, converting, parameter_of, shown_property, wrap_unless_native
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    Replace,
+    converting,
+    parameter_of,
+    shown_property,
+    wrap_unless_native,
+)
 from ..tensors import serialization
 
 if TYPE_CHECKING:
@@ -42,13 +50,21 @@ def _take_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> An
         positions.add(0)
     args = tuple(_real(value) if n in positions else value for n, value in enumerate(args))
     return wrapped(
-        *args, **{key: _real(value) if key in _DEVICE_PARAMETERS else value for key, value in kwargs.items()}
+        *args,
+        **{
+            key: _real(value) if key in _DEVICE_PARAMETERS else value
+            for key, value in kwargs.items()
+        },
     )
 
 
 def _map_on_host(device_map: Any) -> Any:
     """The libraries call torch.device(0), which raises on the cpu backend. There, every GPU is the host anyway."""
-    if device_map is None or str(device_map) in ("meta", "disk", "cpu") or not state.bound().on_host:
+    if (
+        device_map is None
+        or str(device_map) in ("meta", "disk", "cpu")
+        or not state.bound().on_host
+    ):
         return device_map
     if isinstance(device_map, dict):
         return {name: place if place == "disk" else "cpu" for name, place in device_map.items()}
@@ -96,7 +112,11 @@ def _load_accelerator_state(wrapped: Any, instance: Any, args: Args, kwargs: Kwa
 
 def _cuda_for_accelerate(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """Told that the accelerator is the CPU, accelerate would quietly drop float16."""
-    return ("cuda", torch.cuda) if state.bound().on_host and state.bound().device_count() else wrapped(*args, **kwargs)
+    return (
+        ("cuda", torch.cuda)
+        if state.bound().on_host and state.bound().device_count()
+        else wrapped(*args, **kwargs)
+    )
 
 
 def _without_hub_kernels(original: Any, patch: Patch) -> Any:
@@ -108,7 +128,9 @@ def _without_hub_kernels(original: Any, patch: Patch) -> Any:
 
 def _choose_view(original: Any, patch: Patch) -> Any:
     """A library's view depends on the backend, and must not change in the middle of its first call."""
-    if state.backend is None and any(backend.plugin for backend in discovery.possible(state.settings.backend)):
+    if state.backend is None and any(
+        backend.plugin for backend in discovery.possible(state.settings.backend)
+    ):
         with contextlib.suppress(BackendError):  # raised again at the first CUDA use
             state.bound()
     return original
@@ -123,7 +145,9 @@ def _record(target: str, replace: Replace, *aliases: str, when: Any = ...) -> Pa
         return not backend.on_host and not views.module_is_legacy(package)
 
     only_if = is_native if when is ... else when
-    return Patch(target, replace, aliases=aliases, since=since, before=before, only_if=only_if, optional=True)
+    return Patch(
+        target, replace, aliases=aliases, since=since, before=before, only_if=only_if, optional=True
+    )
 
 
 def _reads(target: str, holds_cuda_on_host: bool = False) -> Patch:
@@ -151,7 +175,9 @@ PATCHES = [
     _record("transformers.modeling_utils:PreTrainedModel.from_pretrained", _TAKES),
     _record("transformers.modeling_utils:PreTrainedModel.from_pretrained", _HOST_MAP, when=None),
     _record("accelerate.big_modeling:dispatch_model", _HOST_MAP, "accelerate", when=None),
-    _record("accelerate.big_modeling:load_checkpoint_and_dispatch", _HOST_MAP, "accelerate", when=None),
+    _record(
+        "accelerate.big_modeling:load_checkpoint_and_dispatch", _HOST_MAP, "accelerate", when=None
+    ),
     _record("transformers.pipelines:pipeline", _TAKES),
     _record("transformers.pipelines.base:Pipeline.__init__", _TAKES),
     _record("transformers.trainer:Trainer._save_rng_state", _saving_state_as_cuda("{}")),
@@ -171,11 +197,21 @@ PATCHES = [
             "load_checkpoint_and_dispatch",
         )
     ),
-    _record("accelerate.utils.modeling:load_checkpoint_in_model", _TAKES, "accelerate.utils", "accelerate"),
-    _record("accelerate.accelerator:Accelerator.save_state", _saving_state_as_cuda("torch_{}_manual_seed")),
+    _record(
+        "accelerate.utils.modeling:load_checkpoint_in_model",
+        _TAKES,
+        "accelerate.utils",
+        "accelerate",
+    ),
+    _record(
+        "accelerate.accelerator:Accelerator.save_state",
+        _saving_state_as_cuda("torch_{}_manual_seed"),
+    ),
     _record("accelerate.checkpointing:load", wrap_unless_native(_load_accelerator_state)),
     _record(
-        "accelerate.utils.imports:get_torch_accelerator_backend", wrap_unless_native(_cuda_for_accelerate), when=None
+        "accelerate.utils.imports:get_torch_accelerator_backend",
+        wrap_unless_native(_cuda_for_accelerate),
+        when=None,
     ),
     _reads("accelerate.state:PartialState.device", holds_cuda_on_host=True),
     _reads("accelerate.state:AcceleratorState.device", holds_cuda_on_host=True),
@@ -184,7 +220,12 @@ PATCHES = [
     _reads("diffusers.pipelines.pipeline_utils:DiffusionPipeline._execution_device"),
     *(
         _record(f"diffusers.pipelines.pipeline_utils:DiffusionPipeline.{name}", _TAKES)
-        for name in ("to", "from_pretrained", "enable_model_cpu_offload", "enable_sequential_cpu_offload")
+        for name in (
+            "to",
+            "from_pretrained",
+            "enable_model_cpu_offload",
+            "enable_sequential_cpu_offload",
+        )
     ),
     _record("diffusers.utils.torch_utils:randn_tensor", _TAKES),
 ]

@@ -43,7 +43,9 @@ def _get_default_device(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
 def _new_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """`torch.Tensor(2, 3)` follows the default tensor type, but not the default device."""
     tensor = wrapped(*args, **kwargs)
-    from_data = not kwargs and not any(isinstance(value, torch.Tensor) or torch.is_storage(value) for value in args)
+    from_data = not kwargs and not any(
+        isinstance(value, torch.Tensor) or torch.is_storage(value) for value in args
+    )
     if not (placement.default_type_on_device and from_data and views.redirecting()):
         return tensor
     with torch._C.DisableTorchFunctionSubclass():
@@ -54,7 +56,9 @@ def _new_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
 def _wrap_tensor_constructor() -> None:
     """Only on demand, since it slows every subclass down."""
     if type(getattr(vars(torch.Tensor).get("__new__"), "__func__", None)) is not Wrapper:
-        ledger.set_attribute(torch.Tensor, "__new__", staticmethod(Wrapper(torch.Tensor.__new__, _new_tensor, _NEW)))
+        ledger.set_attribute(
+            torch.Tensor, "__new__", staticmethod(Wrapper(torch.Tensor.__new__, _new_tensor, _NEW))
+        )
 
 
 def _set_default_tensor_type(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
@@ -72,6 +76,12 @@ def _set_default_tensor_type(wrapped: Any, instance: Any, args: Args, kwargs: Kw
 
 _CONTEXT = Patch("torch.utils._device:DeviceContext.__init__", wrap_unless_native(_device_context))
 _DEFAULT_TYPE = Patch(
-    "torch:set_default_tensor_type", wrap_unless_native(_set_default_tensor_type), emulated("applied by each factory")
+    "torch:set_default_tensor_type",
+    wrap_unless_native(_set_default_tensor_type),
+    emulated("applied by each factory"),
 )
-PATCHES = [_CONTEXT, _DEFAULT_TYPE, Patch("torch:get_default_device", wrap_for_legacy(_get_default_device))]
+PATCHES = [
+    _CONTEXT,
+    _DEFAULT_TYPE,
+    Patch("torch:get_default_device", wrap_for_legacy(_get_default_device)),
+]

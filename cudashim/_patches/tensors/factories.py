@@ -17,9 +17,22 @@ from . import pinning, placement
 # This set is cached at its first call, and must hold the functions that torch's C code hands to modes.
 _CONSTRUCTORS = _device_constructors()
 
-_WITHOUT_SCHEMA = ("torch:asarray", "torch:Tensor.new", "torch:Tensor.new_tensor", "torch:as_tensor", "torch:tensor")
+_WITHOUT_SCHEMA = (
+    "torch:asarray",
+    "torch:Tensor.new",
+    "torch:Tensor.new_tensor",
+    "torch:as_tensor",
+    "torch:tensor",
+)
 _NOT_FACTORIES = ("to", "eq", "ne", "device", "Generator", "pin_memory", "is_pinned", "_pin_memory")
-_HARMLESS = {"dtype", "layout", "memory_format", "requires_grad", "generator", "out"}  # on the cpu backend
+_HARMLESS = {
+    "dtype",
+    "layout",
+    "memory_format",
+    "requires_grad",
+    "generator",
+    "out",
+}  # on the cpu backend
 _TAKE_DATA = ("tensor", "as_tensor", "asarray")
 _MAY_SHARE_DATA = ("as_tensor", "asarray")
 
@@ -91,7 +104,13 @@ def _default_device(name: str, is_constructor: bool, args: Args, kwargs: Kwargs)
 
 
 def _place(
-    patch: Patch, name: str, is_constructor: bool, wrapped: Any, instance: Any, args: Args, kwargs: Kwargs
+    patch: Patch,
+    name: str,
+    is_constructor: bool,
+    wrapped: Any,
+    instance: Any,
+    args: Args,
+    kwargs: Kwargs,
 ) -> Any:
     asked = kwargs.get("device")
     if asked is None and placement.defaults_in_use:
@@ -112,8 +131,16 @@ def _place(
         return _place_on_host(name, wrapped, source, args, kwargs)
     # torch's own code may rely on the width that it asked for, and is left to the backend's own error.
     if device is not asked or views.frame_is_legacy(views.outside_caller()):
-        where = device if device is not None else source.device if isinstance(source, torch.Tensor) else None
-        if narrower := placement.narrow(patch.name, where, kwargs.get("dtype") or _implied_dtype(name, source)):
+        where = (
+            device
+            if device is not None
+            else source.device
+            if isinstance(source, torch.Tensor)
+            else None
+        )
+        if narrower := placement.narrow(
+            patch.name, where, kwargs.get("dtype") or _implied_dtype(name, source)
+        ):
             kwargs["dtype"] = narrower
     return wrapped(*args, **kwargs)
 
@@ -124,7 +151,9 @@ def _implied_dtype(name: str, source: Any) -> Any:
         if dtype is None and isinstance(source, (list, tuple, float)):
             return torch._C._VariableFunctions.as_tensor(source, device="meta").dtype
         return getattr(torch, str(dtype).removeprefix("torch."), None)  # NumPy's too
-    makes_floats = not name.startswith(("new", "randint", "randperm", "tri", "arange", "full", "sparse", "_"))
+    makes_floats = not name.startswith(
+        ("new", "randint", "randperm", "tri", "arange", "full", "sparse", "_")
+    )
     return torch.get_default_dtype() if makes_floats else None
 
 
@@ -132,12 +161,19 @@ def _place_on_host(name: str, wrapped: Any, source: Any, args: Args, kwargs: Kwa
     device = kwargs.get("device")
     to_device = sides.is_device_side(device)
     may_share = name in _MAY_SHARE_DATA and kwargs.get("copy") is None
-    if not to_device and not (may_share and isinstance(source, torch.Tensor) and is_host_transfer(device)):
+    if not to_device and not (
+        may_share and isinstance(source, torch.Tensor) and is_host_transfer(device)
+    ):
         return wrapped(*args, **kwargs)
     side = sides.meant_by(device)
     if to_device and name in _RANDOM and kwargs.get("generator") is None and not is_tracing():
         kwargs["generator"] = generators.generator(side or 0)
-    if may_share and isinstance(source, torch.Tensor) and side is not None and sides.of(source) == side:
+    if (
+        may_share
+        and isinstance(source, torch.Tensor)
+        and side is not None
+        and sides.of(source) == side
+    ):
         result = wrapped(*args, **kwargs)
         return result if sides.of(result) == side else placement.settle(result, side)
     if may_share and name == "asarray":
@@ -165,6 +201,8 @@ def is_tracing() -> bool:
 PATCHES = [
     *(Patch(target, _wrap, placement.support) for target in _targets()),
     Patch("torch.nested:nested_tensor", converting("device", devices.translate), placement.support),
-    Patch("torch.nested:as_nested_tensor", converting("device", devices.translate), placement.support),
+    Patch(
+        "torch.nested:as_nested_tensor", converting("device", devices.translate), placement.support
+    ),
     Patch("torch:Tensor._make_wrapper_subclass", converting("device", devices.rename, position=8)),
 ]

@@ -52,23 +52,35 @@ class CudaTensorType(StandInType):
 
     def __instancecheck__(cls, instance: Any) -> bool:
         is_tensor = isinstance(instance, torch.Tensor)
-        if is_tensor and views.frame_is_legacy(views.caller()) and device_of(instance).type == "cuda":
+        if (
+            is_tensor
+            and views.frame_is_legacy(views.caller())
+            and device_of(instance).type == "cuda"
+        ):
             return instance.dtype is cls.dtype and instance.layout is cls._original().layout
         return isinstance(instance, cls._original())
 
     def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> torch.Tensor:
         if not views.redirecting():
-            return cls._original()(*args, **kwargs, **({} if device is None else {"device": device}))  # type: ignore[no-any-return]
+            return cls._original()(
+                *args, **kwargs, **({} if device is None else {"device": device})
+            )  # type: ignore[no-any-return]
         usage.account(cls._patch)
         device = "cuda" if device is None else device
         if cls._original().is_sparse:
             on_host = [value.cpu() if isinstance(value, torch.Tensor) else value for value in args]
-            device = device_of(args[0]) if args and isinstance(args[0], torch.Tensor) and is_on_gpu(args[0]) else device
+            device = (
+                device_of(args[0])
+                if args and isinstance(args[0], torch.Tensor) and is_on_gpu(args[0])
+                else device
+            )
             return getattr(torch.sparse, cls.__name__)(*on_host, **kwargs).cuda(device)  # type: ignore[no-any-return]
         if len(args) == 1 and isinstance(args[0], torch.Tensor):
             source = args[0]
             if source.dtype is not cls.dtype or not (is_on_gpu(source) or state.bound().on_host):
-                raise TypeError(f"expected torch.cuda.{cls.__name__} (got {reads.shown_type_name(source.type())})")
+                raise TypeError(
+                    f"expected torch.cuda.{cls.__name__} (got {reads.shown_type_name(source.type())})"
+                )
             return source[...]
         if len(args) == 1 and torch.is_storage(args[0]):
             return torch.empty(0, dtype=cls.dtype, device=args[0].device).set_(args[0])
@@ -78,7 +90,12 @@ class CudaTensorType(StandInType):
 
 
 def _tensor_class(original: Any, patch: Patch) -> type:
-    members = {"__module__": original.__module__, "_stands_for": original, "_patch": patch, "dtype": original.dtype}
+    members = {
+        "__module__": original.__module__,
+        "_stands_for": original,
+        "_patch": patch,
+        "dtype": original.dtype,
+    }
     return CudaTensorType(original.__name__, (), members)
 
 
@@ -89,7 +106,9 @@ def _type(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
         return reads.shown_type_name(name) if reads.reader_is_legacy(views.caller()) else name
     rest = {key: value for key, value in kwargs.items() if key != "dtype"}
     if not views.redirecting():
-        return wrapped(wanted._original() if isinstance(wanted, CudaTensorType) else wanted, *args[1:], **rest)
+        return wrapped(
+            wanted._original() if isinstance(wanted, CudaTensorType) else wanted, *args[1:], **rest
+        )
     dtype = cuda_dtype(wanted)
     if wanted is torch.Tensor and placement.default_type_on_device:
         dtype = torch.get_default_dtype()
@@ -98,14 +117,29 @@ def _type(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
         device = device_of(tensor) if is_on_gpu(tensor) else "cuda"
         return torch.Tensor.to(tensor, device, dtype, *args[1:], **rest)
     if isinstance(wanted, torch.dtype):
-        return wrapped(*args, **kwargs) if state.rename_only else torch.Tensor.to(tensor, wanted, *args[1:], **rest)
+        return (
+            wrapped(*args, **kwargs)
+            if state.rename_only
+            else torch.Tensor.to(tensor, wanted, *args[1:], **rest)
+        )
     result = wrapped(*args, **kwargs)
-    if result is tensor and state.backend and state.backend.on_host and sides.of(tensor) != sides.HOST:
-        return sides.mark(result.clone(), sides.HOST) if views.frame_is_legacy(views.caller()) else result
+    if (
+        result is tensor
+        and state.backend
+        and state.backend.on_host
+        and sides.of(tensor) != sides.HOST
+    ):
+        return (
+            sides.mark(result.clone(), sides.HOST)
+            if views.frame_is_legacy(views.caller())
+            else result
+        )
     return result
 
 
 _BY_FACTORIES = emulated("built by the factories")
 PATCHES = [Patch("torch:Tensor.type", wrap_always(_type))]
 PublicNames(PATCHES, "torch.cuda").add(" ".join(NAMES.values()), _tensor_class, _BY_FACTORIES)
-PublicNames(PATCHES, "torch.cuda.sparse").add(" ".join(NAMES.values()), _tensor_class, _BY_FACTORIES)
+PublicNames(PATCHES, "torch.cuda.sparse").add(
+    " ".join(NAMES.values()), _tensor_class, _BY_FACTORIES
+)

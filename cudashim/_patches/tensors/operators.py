@@ -21,8 +21,15 @@ _ABOUT_DEVICES = ("prim::device", "prim::index", "prim::type", "aten::eq", "aten
 _mirrored: set[str] = set()
 
 
-def _translating(op: Callable[..., Any], schemas: list[torch.FunctionSchema]) -> Callable[..., Any] | None:
-    found = [(i, a) for schema in schemas for i, a in enumerate(schema.arguments) if "Device" in str(a.real_type)]
+def _translating(
+    op: Callable[..., Any], schemas: list[torch.FunctionSchema]
+) -> Callable[..., Any] | None:
+    found = [
+        (i, a)
+        for schema in schemas
+        for i, a in enumerate(schema.arguments)
+        if "Device" in str(a.real_type)
+    ]
     if not found:
         return None
     names = {parameter.name for _, parameter in found}
@@ -32,10 +39,14 @@ def _translating(op: Callable[..., Any], schemas: list[torch.FunctionSchema]) ->
         if positions:
             # In another overload of the packet, this position may hold a number.
             args = tuple(
-                devices.translate(value) if i in positions and isinstance(value, (str, torch.device)) else value
+                devices.translate(value)
+                if i in positions and isinstance(value, (str, torch.device))
+                else value
                 for i, value in enumerate(args)
             )
-        return wrapped(*args, **{k: devices.translate(v) if k in names else v for k, v in kwargs.items()})
+        return wrapped(
+            *args, **{k: devices.translate(v) if k in names else v for k, v in kwargs.items()}
+        )
 
     return Wrapper(op, call, _OPERATOR)
 
@@ -44,10 +55,14 @@ def _redirect(op: Any) -> None:
     """Only operators with a device parameter get a wrapper, so ordinary ones pay nothing."""
     is_overload = isinstance(op, OpOverload)
     name = op._schema.name if is_overload else op._qualified_op_name
-    if name in _ABOUT_DEVICES or (name not in OPERATORS_WITH_DEVICE and name.startswith(_KNOWN_NAMESPACES)):
+    if name in _ABOUT_DEVICES or (
+        name not in OPERATORS_WITH_DEVICE and name.startswith(_KNOWN_NAMESPACES)
+    ):
         return
     schemas = [op._schema] if is_overload else torch._C._jit_get_schemas_for_operator(name)
-    if any("Device" in str(schema) for schema in schemas) and (wrapper := _translating(op._op, schemas)):
+    if any("Device" in str(schema) for schema in schemas) and (
+        wrapper := _translating(op._op, schemas)
+    ):
         ledger.set_attribute(op, "_op", wrapper)
 
 
@@ -74,7 +89,9 @@ def _redirect_all(original: Any, patch: Patch) -> Wrapper:
 
 def _registrant() -> FrameType | None:
     frame = views.outside_caller()
-    while frame is not None and views.within(views.module_of(frame.f_globals), ("torch.library", "torch._library")):
+    while frame is not None and views.within(
+        views.module_of(frame.f_globals), ("torch.library", "torch._library")
+    ):
         frame = frame.f_back
     return frame
 
@@ -95,10 +112,16 @@ def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
     if key == "CUDA" and views.frame_is_legacy(_registrant()):
         backend_key = torch._C._dispatch_key_for_device(state.bound().device_type)
         if not (
-            torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, backend_key)
+            torch._C._dispatch_has_kernel(name)
+            and torch._C._dispatch_has_kernel_for_dispatch_key(name, backend_key)
         ):
             usage.account(_KERNEL)
-            wrapped(op, argument(args, kwargs, 1, "fn"), backend_key, with_keyset=kwargs.get("with_keyset", False))
+            wrapped(
+                op,
+                argument(args, kwargs, 1, "fn"),
+                backend_key,
+                with_keyset=kwargs.get("with_keyset", False),
+            )
             _mirrored.add(f"{name}/{backend_key}")
     return result
 
@@ -109,4 +132,8 @@ _KERNEL = Patch(
     wrap_unless_native(_impl),
     emulated("a kernel for CUDA is also registered for the backend"),
 )
-PATCHES = [_OPERATOR, Patch("torch._ops:OpOverloadPacket.__init__", wrap_always(_after_init)), _KERNEL]
+PATCHES = [
+    _OPERATOR,
+    Patch("torch._ops:OpOverloadPacket.__init__", wrap_always(_after_init)),
+    _KERNEL,
+]

@@ -60,7 +60,9 @@ def _is_pinned(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -
 def _iterator_init(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> None:
     loader = argument(args, kwargs, 0, "loader")
     # Where torch would warn and not pin, or pin for CUDA, batches are pinned as they are handed out.
-    if not (loader.pin_memory and state.bound().device_count() and (is_emulated() or _NEEDS_DEVICE)):
+    if not (
+        loader.pin_memory and state.bound().device_count() and (is_emulated() or _NEEDS_DEVICE)
+    ):
         return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
     asked = loader.pin_memory, loader.pin_memory_device
     loader.pin_memory, loader.pin_memory_device = False, ""
@@ -73,13 +75,20 @@ def _iterator_init(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> N
 
 def _iterator_next(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> Any:
     batch = wrapped(*args, **kwargs)
-    return pin_memory(batch) if state.patched and getattr(iterator, "_pins_on_delivery", False) else batch
+    return (
+        pin_memory(batch)
+        if state.patched and getattr(iterator, "_pins_on_delivery", False)
+        else batch
+    )
 
 
 _PIN = Patch("torch:Tensor.pin_memory", wrap_unless_native(_pin_memory), _support)
 PATCHES = [
     _PIN,
     Patch("torch:Tensor.is_pinned", wrap_unless_native(_is_pinned), _support),
-    Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__init__", wrap_unless_native(_iterator_init)),
+    Patch(
+        "torch.utils.data.dataloader:_BaseDataLoaderIter.__init__",
+        wrap_unless_native(_iterator_init),
+    ),
     Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", wrap_always(_iterator_next)),
 ]

@@ -21,7 +21,11 @@ NARROWER: dict[Any, torch.dtype] = {
 }
 NARROWED = degraded("the device has no float64, so float32 is used")
 # These widen only to format or invert a number, which is no business of the program's.
-_WIDEN_FOR_THEMSELVES = ("torch._tensor_str", "torch.amp.grad_scaler", "torch.distributed.fsdp.sharded_grad_scaler")
+_WIDEN_FOR_THEMSELVES = (
+    "torch._tensor_str",
+    "torch.amp.grad_scaler",
+    "torch.distributed.fsdp.sharded_grad_scaler",
+)
 
 default_type_on_device = False  # set_default_tensor_type named a CUDA type
 defaults_in_use = False  # a factory with no device argument may still be a CUDA one
@@ -31,7 +35,9 @@ defaults_in_use = False  # a factory with no device argument may still be a CUDA
 def refresh() -> None:
     """Work out whether the fast paths may be taken. Never the first to start the runtime."""
     backend = state.backend
-    state.plain_host = bool(state.patched and backend is not None and backend.on_host and not state.recording)
+    state.plain_host = bool(
+        state.patched and backend is not None and backend.on_host and not state.recording
+    )
     state.rename_only = bool(
         state.patched
         and backend is not None
@@ -71,7 +77,12 @@ def narrow(call: str, device: Any, dtype: Any) -> torch.dtype | None:
 def settle(tensor: torch.Tensor, side: int | None) -> torch.Tensor:
     """Mark a new tensor of the cpu backend, if there is room for it."""
     limit = state.settings.device_memory
-    if limit and side is not None and side != sides.HOST and (storage := sides.storage_of(tensor)) is not None:
+    if (
+        limit
+        and side is not None
+        and side != sides.HOST
+        and (storage := sides.storage_of(tensor)) is not None
+    ):
         if sides.allocated[side] + storage.nbytes() > limit:
             raise torch.OutOfMemoryError(
                 f"Tried to allocate {storage.nbytes()} bytes, with {sides.allocated[side]} of {limit} in use. "

@@ -52,7 +52,11 @@ def reader_is_legacy(frame: FrameType | None) -> bool:
 
 def real_device(tensor: torch.Tensor) -> torch.device:
     """For cudashim's own use."""
-    return read_truthfully(_real_device, tensor) if has_torch_function(tensor) else _real_device(tensor)  # type: ignore[no-any-return]
+    return (
+        read_truthfully(_real_device, tensor)
+        if has_torch_function(tensor)
+        else _real_device(tensor)
+    )  # type: ignore[no-any-return]
 
 
 def shown_device(tensor: torch.Tensor, real: torch.device) -> torch.device:
@@ -91,7 +95,9 @@ def _is_cuda_property(original: Any, patch: Patch) -> property:
             legacy: bool | None = verdicts[(frame := getframe(1)).f_globals.get("__name__")]
         except (KeyError, ValueError):  # a new caller, or C code with no frame above it
             legacy = None
-        if legacy and not (overridden or _reading or open_blocks or frame.f_code.co_name in _OWN_PROPERTIES):
+        if legacy and not (
+            overridden or _reading or open_blocks or frame.f_code.co_name in _OWN_PROPERTIES
+        ):
             if shown.get(_real_device(self)):
                 return True
         if read_truthfully(read, self) if overridden else read(self):
@@ -119,13 +125,17 @@ def _typename(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
 def _repr(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> str:
     """For every caller, since Parameter and containers print through torch's own frames."""
     text: str = wrapped(*args, **kwargs)
-    return re.sub(r"device='([^']+)'", lambda match: f"device='{devices.show(torch.device(match[1]))}'", text)
+    return re.sub(
+        r"device='([^']+)'", lambda match: f"device='{devices.show(torch.device(match[1]))}'", text
+    )
 
 
 def _packed_is_cuda(original: Any, patch: Patch) -> property:
     def is_cuda(self: Any) -> bool:
         real = self.data.device
-        return self.data.is_cuda or (views.frame_is_legacy(views.caller()) and devices.show(real) is not real)
+        return self.data.is_cuda or (
+            views.frame_is_legacy(views.caller()) and devices.show(real) is not real
+        )
 
     return property(is_cuda, doc=original.__doc__)
 
@@ -154,5 +164,9 @@ PATCHES = [
     Patch("torch:Tensor.__repr__", wrap_unless_native(_repr)),
     Patch("torch:typename", wrap_for_legacy(_typename)),
     Patch("torch.nn.utils.rnn:PackedSequence.is_cuda", _packed_is_cuda),
-    Patch("torch.autograd.graph:_engine_run_backward", _once_native_is_used, aliases=("torch.autograd",)),
+    Patch(
+        "torch.autograd.graph:_engine_run_backward",
+        _once_native_is_used,
+        aliases=("torch.autograd",),
+    ),
 ]

@@ -64,7 +64,9 @@ def _restore(storage: Any, location: str) -> Any:
         )
     device = devices.translate(cuda)
     if state.bound().on_host:
-        sides.mark_storage(storage, sides.meant_by(device))  # just read from the file, so it needs no copy
+        sides.mark_storage(
+            storage, sides.meant_by(device)
+        )  # just read from the file, so it needs no copy
     elif state.bound().has_storages():
         return storages.move(storage, device)
     else:
@@ -79,7 +81,10 @@ class _Registry(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """
 
     def __iter__(self) -> Iterator[Any]:
-        if sys._getframe(1).f_globals.get("__name__") == "torch.serialization" and views.redirecting():
+        if (
+            sys._getframe(1).f_globals.get("__name__") == "torch.serialization"
+            and views.redirecting()
+        ):
             return iter([(0, _tag, _restore), *self.__wrapped__])
         return iter(self.__wrapped__)
 
@@ -93,7 +98,10 @@ def _save(original: Any, patch: Patch) -> Wrapper:
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         if _saving.key and args and type(args[0]) is dict:
             old, new = _saving.key
-            args = ({new if key == old else key: value for key, value in args[0].items()}, *args[1:])
+            args = (
+                {new if key == old else key: value for key, value in args[0].items()},
+                *args[1:],
+            )
         _saving.depth += 1
         try:
             return wrapped(*args, **kwargs)
@@ -118,7 +126,10 @@ def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
     storage, *layout = args
     if destination := getattr(storage._untyped_storage, "_cudashim_destination", None):
         if hasattr(storage, "_cudashim_in_use"):
-            usage.note("torch.load", degraded("tensors that shared memory in the file are separate on this device"))
+            usage.note(
+                "torch.load",
+                degraded("tensors that shared memory in the file are separate on this device"),
+            )
         storage._cudashim_in_use = True
         on_host = wrapped(*args, **kwargs)
         return _filled(lambda: on_host.to(destination))
@@ -128,7 +139,9 @@ def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
         return wrapped(*args, **kwargs)
 
     def narrow() -> torch.Tensor:
-        values = torch.empty(0, dtype=storage.dtype, device="cpu").set_(storage._untyped_storage.cpu())
+        values = torch.empty(0, dtype=storage.dtype, device="cpu").set_(
+            storage._untyped_storage.cpu()
+        )
         return values.to(narrower).to(device)
 
     if not hasattr(storage, "_cudashim_narrowed"):  # kept, so that views still share memory
@@ -160,7 +173,9 @@ def _vendor_map_location(map_location: Any) -> Any:
     """torch_npu's own torch.load reads the device itself. torch's goes through the registry."""
     own_load = getattr(torch.load, "__module__", "") == "torch.serialization"
     return (
-        map_location if own_load or not isinstance(map_location, (str, torch.device)) else devices.rename(map_location)
+        map_location
+        if own_load or not isinstance(map_location, (str, torch.device))
+        else devices.rename(map_location)
     )
 
 
@@ -169,7 +184,11 @@ _LOAD = Patch("torch:load")
 PATCHES = [
     _SAVE,
     _LOAD,
-    Patch("torch:load", converting("map_location", _vendor_map_location), only_if=lambda backend: bool(backend.plugin)),
+    Patch(
+        "torch:load",
+        converting("map_location", _vendor_map_location),
+        only_if=lambda backend: bool(backend.plugin),
+    ),
     Patch("torch.serialization:_package_registry", lambda original, patch: _Registry(original)),
     Patch("torch:Tensor._reduce_ex_internal", wrap_unless_native(_reduce_tensor)),
     Patch("torch._utils:_rebuild_tensor", wrap_unless_native(_rebuild_tensor), only_if=off_host),

@@ -32,7 +32,10 @@ def move(storage: Any, device: Any, non_blocking: bool = False) -> Any:
         sides.mark_storage(copy, side)
         return copy
     if not state.bound().has_storages():
-        usage.note("torch.UntypedStorage.cuda", unsupported("the device has no storages", "Move the tensor instead."))
+        usage.note(
+            "torch.UntypedStorage.cuda",
+            unsupported("the device has no storages", "Move the tensor instead."),
+        )
     if device.index is None:
         device = state.bound().device(state.bound().current_device())
     if storage.device == device:
@@ -46,7 +49,9 @@ def move(storage: Any, device: Any, non_blocking: bool = False) -> Any:
 def _cuda(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
     device = argument(args, kwargs, 0, "device")
     target = torch.device("cuda") if device is None else device
-    return move(storage, devices.translate(target), argument(args, kwargs, 1, "non_blocking", False))
+    return move(
+        storage, devices.translate(target), argument(args, kwargs, 1, "non_blocking", False)
+    )
 
 
 def _to(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -59,17 +64,25 @@ def _to(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _cpu(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
     untyped = move(getattr(storage, "_untyped_storage", storage), torch.device("cpu"))
-    return storage._new_wrapped_storage(untyped) if isinstance(storage, torch.TypedStorage) else untyped
+    return (
+        storage._new_wrapped_storage(untyped)
+        if isinstance(storage, torch.TypedStorage)
+        else untyped
+    )
 
 
 def _constructor(original: Any, patch: Patch) -> Any:
-    return staticmethod(converting("device", devices.translate, position=KEYWORD_ONLY)(original, patch))
+    return staticmethod(
+        converting("device", devices.translate, position=KEYWORD_ONLY)(original, patch)
+    )
 
 
 def _is_cuda(original: Any, patch: Patch) -> property:
     def is_cuda(self: Any) -> bool:
         real = self.device
-        return real.type == "cuda" or (views.frame_is_legacy(views.caller()) and devices.show(real) is not real)
+        return real.type == "cuda" or (
+            views.frame_is_legacy(views.caller()) and devices.show(real) is not real
+        )
 
     return property(is_cuda)
 

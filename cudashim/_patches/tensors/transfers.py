@@ -19,12 +19,19 @@ _translate = devices.translate
 _ON_BEHALF = "torch.nn.modules.module"  # it only passes a request on
 _PYTHON_DTYPES = (float, int, bool, complex)
 _NOTHING: Any = object()
-_callers_that_stay_put: set[object] = set()  # modules whose moves between host tensors are no transfers
+_callers_that_stay_put: set[object] = (
+    set()
+)  # modules whose moves between host tensors are no transfers
 state.on_reset(_callers_that_stay_put.clear)
 
 
 def _wrap_to(original: Any, patch: Patch) -> Wrapper:
-    routes, getframe, open_blocks, to_device = devices.routes, sys._getframe, views.open_blocks, sides.DEVICE_IDS
+    routes, getframe, open_blocks, to_device = (
+        devices.routes,
+        sys._getframe,
+        views.open_blocks,
+        sides.DEVICE_IDS,
+    )
     stays_put = _callers_that_stay_put
 
     def to(self: torch.Tensor, first: Any = _NOTHING, /, *args: Any, **kwargs: Any) -> Any:
@@ -38,13 +45,26 @@ def _wrap_to(original: Any, patch: Patch) -> Wrapper:
                 if target is None:
                     target = first
                 if target is first or not open_blocks:
-                    return original(self, target, *args, **kwargs) if args or kwargs else original(self, target)
+                    return (
+                        original(self, target, *args, **kwargs)
+                        if args or kwargs
+                        else original(self, target)
+                    )
             elif state.plain_host and not open_blocks:
                 if target is None:
-                    if getframe(1).f_globals.get("__name__") in stays_put and id(first) not in to_device:
-                        return original(self, first, *args, **kwargs) if args or kwargs else original(self, first)
+                    if (
+                        getframe(1).f_globals.get("__name__") in stays_put
+                        and id(first) not in to_device
+                    ):
+                        return (
+                            original(self, first, *args, **kwargs)
+                            if args or kwargs
+                            else original(self, first)
+                        )
                 elif not args:
-                    return _copy_across(original.__get__(self), self, sides.meant_by(target), None, (), kwargs)
+                    return _copy_across(
+                        original.__get__(self), self, sides.meant_by(target), None, (), kwargs
+                    )
         args = args if first is _NOTHING else (first, *args)
         if not views.redirecting():
             return original(self, *args, **kwargs)
@@ -60,7 +80,12 @@ def _split(args: Args, kwargs: Kwargs) -> tuple[Any, Any, Args, Kwargs]:
     if isinstance(first, torch.Tensor):
         real = reads.real_device(first)
         on_cpu_backend = state.backend is not None and state.backend.on_host
-        return reads.shown_device(first, real) if on_cpu_backend else real, first.dtype, args[1:], rest
+        return (
+            reads.shown_device(first, real) if on_cpu_backend else real,
+            first.dtype,
+            args[1:],
+            rest,
+        )
     if isinstance(first, torch.dtype) or any(first is kind for kind in _PYTHON_DTYPES):
         return None, first, args[1:], rest
     device = first if args else rest.pop("device", None)
@@ -79,9 +104,13 @@ def _move(patch: Patch, to: Any, tensor: torch.Tensor, args: Args, kwargs: Kwarg
     if backend.on_host:
         if sides.is_device_side(device) or (str(device) == "cpu" and _asked_by_program()):
             return _copy_across(to, tensor, sides.meant_by(device), dtype, flags, rest)
-    elif narrower := placement.narrow(patch.name, device or reads.real_device(tensor), dtype or tensor.dtype):
+    elif narrower := placement.narrow(
+        patch.name, device or reads.real_device(tensor), dtype or tensor.dtype
+    ):
         if device is not None and tensor.dtype in placement.NARROWER:
-            return tensor.to(narrower).to(device, narrower, *flags, **rest)  # cast before the device sees it
+            return tensor.to(narrower).to(
+                device, narrower, *flags, **rest
+            )  # cast before the device sees it
         return to(device, narrower, *flags, **rest)
     return to(*args, **kwargs) if device is asked else to(device, dtype, *flags, **rest)
 
@@ -99,7 +128,9 @@ def _asked_by_program() -> bool:
     return False
 
 
-def _copy_across(to: Any, tensor: torch.Tensor, side: int | None, dtype: Any, flags: Args, rest: Kwargs) -> Any:
+def _copy_across(
+    to: Any, tensor: torch.Tensor, side: int | None, dtype: Any, flags: Args, rest: Kwargs
+) -> Any:
     """The cpu backend's rule: return the input only when it is known to be on the target side."""
     if side is None or sides.of(tensor) != side:
         if len(flags) > 1:
@@ -110,7 +141,9 @@ def _copy_across(to: Any, tensor: torch.Tensor, side: int | None, dtype: Any, fl
     return result if result is tensor else placement.settle(result, side)
 
 
-def _cuda_arguments(device: Any = None, non_blocking: bool = False, **rest: Any) -> tuple[Any, Kwargs]:
+def _cuda_arguments(
+    device: Any = None, non_blocking: bool = False, **rest: Any
+) -> tuple[Any, Kwargs]:
     if device is None:
         device = "cuda"
     elif devices.as_cuda(device) is None:
@@ -126,7 +159,11 @@ def _cuda_arguments(device: Any = None, non_blocking: bool = False, **rest: Any)
 def _cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
     device, rest = _cuda_arguments(*args, **kwargs)
     to = plain_to(tensor)
-    return to(_translate(device), **rest) if state.rename_only else _move(_CUDA, to, tensor, (device,), rest)
+    return (
+        to(_translate(device), **rest)
+        if state.rename_only
+        else _move(_CUDA, to, tensor, (device,), rest)
+    )
 
 
 def plain_to(tensor: torch.Tensor) -> Any:
@@ -150,7 +187,9 @@ def _type_as(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> 
 
 def _widening(dtype: torch.dtype) -> Any:
     def cast(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
-        narrower = not state.rename_only and placement.narrow("torch.Tensor.double", reads.real_device(tensor), dtype)
+        narrower = not state.rename_only and placement.narrow(
+            "torch.Tensor.double", reads.real_device(tensor), dtype
+        )
         return plain_to(tensor)(narrower, *args, **kwargs) if narrower else wrapped(*args, **kwargs)
 
     return wrap_unless_native(cast)
@@ -168,7 +207,10 @@ def _parse_to(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         parsed = wrapped(device, dtype, *flags, **rest)
     # The parser makes a new device object, and the cpu backend tells sides apart by identity.
     device = device if isinstance(device, torch.device) else parsed[0]
-    return (devices.show(device) if views.frame_is_legacy(views.outside_caller()) else device, *parsed[1:])
+    return (
+        devices.show(device) if views.frame_is_legacy(views.outside_caller()) else device,
+        *parsed[1:],
+    )
 
 
 def _may_lack_float64(backend: Any) -> bool:
@@ -184,6 +226,16 @@ PATCHES = [
     Patch("torch._C._nn:_parse_to", wrap_unless_native(_parse_to)),
     Patch("torch:Tensor.cpu", wrap_unless_native(_cpu), only_if=on_host),
     Patch("torch:Tensor.type_as", wrap_unless_native(_type_as), only_if=on_host),
-    Patch("torch:Tensor.double", _widening(torch.float64), placement.float64_support, only_if=_may_lack_float64),
-    Patch("torch:Tensor.cdouble", _widening(torch.complex128), placement.float64_support, only_if=_may_lack_float64),
+    Patch(
+        "torch:Tensor.double",
+        _widening(torch.float64),
+        placement.float64_support,
+        only_if=_may_lack_float64,
+    ),
+    Patch(
+        "torch:Tensor.cdouble",
+        _widening(torch.complex128),
+        placement.float64_support,
+        only_if=_may_lack_float64,
+    ),
 ]
