@@ -13,6 +13,7 @@ from .cuda import (
     amp,
     cuda_only,
     device,
+    extensions,
     graphs,
     memory,
     probes,
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from .._backends.base import Backend
 
 _AREAS = (
+    extensions,
     *(
         factories,
         operators,

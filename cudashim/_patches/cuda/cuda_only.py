@@ -8,58 +8,15 @@ from types import ModuleType
 from typing import Any
 
 from ..._core import usage
-from ..._core.errors import UnsupportedError
 from ..._core.registry import Patch, ignored, unsupported
 from ..._core.wrappers import (
-    Args,
-    Kwargs,
-    argument,
     refuse,
     replace_for_legacy,
-    wrap_for_legacy,
-    wrap_unless_native,
 )
 from ..records import PublicNames
+from .extensions import CUDA_CODE
 
 PATCHES: list[Patch] = []
-_KERNEL = unsupported(
-    "it compiles or runs CUDA code", "Use the program's plain PyTorch path, if it has one."
-)
-
-
-class CudaBuildError(UnsupportedError, OSError):
-    """torch raises OSError when it finds no toolkit, and RuntimeError when a build fails."""
-
-
-def _refuse_build(name: str) -> None:
-    try:
-        usage.note(f"torch.utils.cpp_extension.{name}", _KERNEL)
-    except UnsupportedError as error:
-        raise CudaBuildError(str(error)) from None
-
-
-def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    sources = argument(args, kwargs, 1, "sources", ())
-    paths = [sources] if isinstance(sources, str) else sources
-    if kwargs.get("with_cuda") or any(str(path).endswith((".cu", ".cuh")) for path in paths):
-        _refuse_build("load")
-    return wrapped(*args, **kwargs)
-
-
-def _load_inline(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    if kwargs.get("with_cuda") or argument(args, kwargs, 2, "cuda_sources"):
-        _refuse_build("load_inline")
-    return wrapped(*args, **kwargs)
-
-
-def _triton_driver(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    try:
-        return wrapped(*args, **kwargs)
-    except RuntimeError as error:
-        if not str(error).startswith("0 active drivers"):
-            raise
-        support = _KERNEL._replace(reason="this Triton has no driver for the device")
-        raise UnsupportedError(f"{error} {usage.refusal('a Triton kernel', support)}") from None
 
 
 class _Runtime:
@@ -70,7 +27,7 @@ class _Runtime:
             raise AttributeError(name)
         if name in ("cudaProfilerStart", "cudaProfilerStop"):
             return lambda: 0
-        return usage.note(f"torch.cuda.cudart().{name}", _KERNEL)
+        return usage.note(f"torch.cuda.cudart().{name}", CUDA_CODE)
 
 
 def _check_error(res: int) -> None:
@@ -86,9 +43,9 @@ cuda.add(
 )
 cuda.add("check_error", replace_for_legacy(_check_error))
 cuda.add("CudaError DeferredCudaCallError OutOfMemoryError AcceleratorError cudaStatus", None)
-cuda.add("_compile_kernel", refuse, _KERNEL)
+cuda.add("_compile_kernel", refuse, CUDA_CODE)
 PublicNames(PATCHES, "torch.cuda.jiterator").add(
-    "_create_jit_fn _create_multi_output_jit_fn", refuse, _KERNEL
+    "_create_jit_fn _create_multi_output_jit_fn", refuse, CUDA_CODE
 )
 _FEATURE = unsupported("it is a feature of NVIDIA's driver")
 PublicNames(PATCHES, "torch.cuda.green_contexts", "torch.cuda").add(
@@ -147,18 +104,6 @@ tunable.add(
     refuse,
     unsupported("TunableOp tunes CUDA's matrix kernels"),
 )
-PATCHES += [
-    Patch("torch.utils.cpp_extension:load", wrap_for_legacy(_load)),
-    Patch("torch.utils.cpp_extension:load_inline", wrap_for_legacy(_load_inline)),
-    Patch(
-        "torch.utils.cpp_extension:CUDAExtension",
-        wrap_for_legacy(lambda *call: _refuse_build("CUDAExtension")),
-        _KERNEL,
-    ),
-    Patch(
-        "triton.runtime.driver:_create_driver", wrap_unless_native(_triton_driver), optional=True
-    ),
-]
 
 
 def public_names(modules: Iterable[str]) -> Iterator[tuple[str, str]]:
