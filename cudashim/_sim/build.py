@@ -153,12 +153,14 @@ def _compile_flags(source: Path) -> list[str]:
     root = _TORCH if (_TORCH / "include/ATen/core").is_dir() else Path(sys.base_prefix)
     includes = [root / "include", root / "include/torch/csrc/api/include"]
     # The autocast table is hundreds of template instances that only forward their arguments.
-    optimisation = "-O0" if source.stem == "autocast" else "-O1"
+    optimisation = "-O0" if source.stem == "autocast" else "-O2"
     return [
         "-c",
         str(source),
         "-std=c++20",
         "-fPIC",
+        "-fvisibility=hidden",
+        "-DNDEBUG",
         "-w",
         optimisation,
         _abi_flag(),

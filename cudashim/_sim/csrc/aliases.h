@@ -14,10 +14,41 @@ namespace sim {
 class Aliases {
  public:
   c10::Storage to_host(const c10::Storage& storage) {
-    for (const auto& [on_device, host] : storages_) {
-      if (on_device.is_alias_of(storage)) return host;
+    if (Block* block = block_of(storage)) {
+      storages_.push_back({storage, block->host.unsafeGetStorageImpl()});
+      return block->host;
     }
-    return storages_.emplace_back(storage, host_storage(storage)).second;
+    for (const auto& [on_device, host] : storages_) {
+      if (on_device.is_alias_of(storage)) return c10::Storage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(host));
+    }
+    // A slice of another storage borrows its memory.
+    c10::DataPtr data(storage.mutable_data(), c10::Device(c10::kCPU));
+    borrowed_.emplace_back(c10::Storage::use_byte_size_t(), storage.nbytes(), std::move(data), nullptr, false);
+    storages_.push_back({storage, borrowed_.back().unsafeGetStorageImpl()});
+    return borrowed_.back();
+  }
+
+  // Most tensors are read as they were made, so the alias that a block keeps will do.
+  at::Tensor to_read(const at::Tensor& tensor) {
+    Block* block = is_plain(tensor) ? block_of(tensor.storage()) : nullptr;
+    if (!block) return to_host(tensor);
+    c10::TensorImpl* kept = block->alias.load(std::memory_order_acquire);
+    if (kept && kept->dtype() == tensor.dtype() && kept->sizes() == tensor.sizes() &&
+        kept->strides() == tensor.strides() && kept->storage_offset() == tensor.storage_offset()) {
+      storages_.push_back({tensor.storage(), block->host.unsafeGetStorageImpl()});
+      return at::Tensor(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(kept));
+    }
+    at::Tensor host = to_host(tensor);
+    if (!kept) keep(tensor, host);
+    return host;
+  }
+
+  static void keep(const at::Tensor& tensor, const at::Tensor& host) {
+    Block* block = is_plain(tensor) && host.use_count() == 1 ? block_of(tensor.storage()) : nullptr;
+    c10::TensorImpl* none = nullptr;
+    if (block && block->alias.compare_exchange_strong(none, host.unsafeGetTensorImpl())) {
+      c10::raw::intrusive_ptr::incref(host.unsafeGetTensorImpl());
+    }
   }
 
   at::Tensor to_host(const at::Tensor& tensor) {
@@ -50,12 +81,19 @@ class Aliases {
 
  private:
   c10::Storage to_device(const c10::Storage& storage, c10::DeviceIndex index) {
-    for (const auto& [on_device, host] : storages_) {
-      if (!host.is_alias_of(storage)) continue;
-      follow_resize(on_device, host);
-      return on_device;
+    for (size_t i = storage.unique() ? storages_.size() : 0; i < storages_.size(); ++i) {
+      if (storages_[i].second != storage.unsafeGetStorageImpl()) continue;
+      follow_resize(storages_[i].first, storage);
+      return storages_[i].first;
     }
-    return storages_.emplace_back(adopt(storage, index), storage).first;
+    storages_.push_back({adopt(storage, index), storage.unsafeGetStorageImpl()});
+    return storages_.back().first;
+  }
+
+  static bool is_plain(const at::Tensor& tensor) {
+    using Key = c10::DispatchKey;
+    constexpr c10::DispatchKeySet special({Key::Conjugate, Key::Negative, Key::ZeroTensor, Key::NestedTensor});
+    return tensor.key_set().has(Key::Dense) && !tensor.key_set().has_any(special);
   }
 
   template <class Convert>
@@ -84,8 +122,8 @@ class Aliases {
                                 " has no quantized or mkldnn tensors");
     using Key = c10::DispatchKey;
     auto keys = [&](Key functionality) {
-      return c10::DispatchKeySet(c10::toRuntimePerBackendFunctionalityKey(
-          functionality, device.is_cpu() ? c10::BackendComponent::CPUBit : c10::BackendComponent::PrivateUse1Bit));
+      const auto backend = device.is_cpu() ? c10::BackendComponent::CPUBit : c10::BackendComponent::PrivateUse1Bit;
+      return c10::DispatchKeySet(functionality) | c10::DispatchKeySet(backend);
     };
     auto dense = [&](const at::Tensor& part) -> at::Tensor {
       const auto dense_keys = part._is_zerotensor() ? keys(Key::Dense).add(Key::ZeroTensor) : keys(Key::Dense);
@@ -114,7 +152,9 @@ class Aliases {
     return to;
   }
 
-  c10::SmallVector<std::pair<c10::Storage, c10::Storage>, 6> storages_;  // on the device, on the host
+  // On the device, and on the host. The first keeps the second alive, unless that is borrowed.
+  c10::SmallVector<std::pair<c10::Storage, c10::StorageImpl*>, 6> storages_;
+  std::vector<c10::Storage> borrowed_;
 };
 
 }  // namespace sim

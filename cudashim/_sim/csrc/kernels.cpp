@@ -1,7 +1,10 @@
-// Operators: check devices as CUDA does, then run the CPU kernel on host aliases.
+// The operators that the device implements itself, and the registration of all of them.
+#include <ATen/SDPBackend.h>
 #include <ATen/core/GeneratorForPrivateuseone.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/empty_like.h>
@@ -9,147 +12,14 @@
 #include <torch/library.h>
 #include <torch/version.h>
 
-#include <atomic>
-#include <unordered_set>
-
 #include "aliases.h"
 #include "generator.h"
+#include "host_kernel.h"
 
 namespace sim {
 namespace {
 
 using Key = c10::DispatchKey;
-
-std::atomic<int64_t> kernel_counts[kMaxDevices];
-bool has_float64 = true;
-
-void check_dtype(at::ScalarType dtype) {
-  TORCH_CHECK_TYPE(has_float64 || (dtype != at::kDouble && dtype != at::kComplexDouble), device_name(),
-                   " does not support float64");
-}
-
-void note(const at::Tensor& tensor, const at::Tensor& host, bool write, const std::string& op) {
-  if (!checks_sync() || host.layout() != at::kStrided || host.is_nested() || host.numel() == 0) return;
-  const size_t item = host.element_size();
-  const size_t end = at::detail::computeStorageNbytes(host.sizes(), host.strides(), item, host.storage_offset());
-  note_access(current_stream(tensor.device().index()), host.storage(), host.storage_offset() * item, end, write, op);
-}
-
-// Calls visit on each defined tensor in the value, and puts what it returns in that tensor's place.
-template <class Visit>
-void map_tensors(c10::IValue& value, Visit&& visit) {
-  if (value.isTensor()) {
-    if (value.toTensor().defined()) value = visit(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    auto list = value.toList().copy();
-    for (size_t i = 0; i < list.size(); ++i) {
-      c10::IValue item = list.get(i);
-      if (item.isTensor() && item.toTensor().defined()) list.set(i, visit(item.toTensor()));
-    }
-    value = std::move(list);
-  }
-}
-
-bool may_stay_on_host(const c10::Argument& argument, const at::Tensor& tensor, bool written) {
-  static const std::unordered_set<std::string> metadata = {
-      "input_lengths", "target_lengths", "nested_size", "nested_strides", "nested_offsets", "cpu_nested_shape_example"};
-  if (!tensor.is_cpu() || written) return false;
-  const bool is_index_list = argument.name() == "indices" && argument.type()->kind() == c10::TypeKind::ListType;
-  return tensor.dim() == 0 || is_index_list || metadata.count(argument.name());
-}
-
-bool is_generator(const c10::Argument& argument) {
-  auto* optional = argument.type()->castRaw<c10::OptionalType>();
-  return optional && optional->getElementType()->kind() == c10::TypeKind::GeneratorType;
-}
-
-at::Generator host_generator(const c10::IValue& given, c10::DeviceIndex index) {
-  at::Generator generator = given.isNone() ? default_generator(index) : given.toGenerator();
-  TORCH_CHECK(generator.device().type() == kType, "Expected a '", device_name(),
-              "' device type for generator but found '", generator.device().type(), "'");
-  return generator.get<Generator>()->next_host_generator();
-}
-
-c10::DispatchKeySet on_host(c10::DispatchKeySet keys) {
-  const Key functionality = c10::toFunctionalityKey(keys.highestPriorityTypeId());
-  return c10::DispatchKeySet(c10::toRuntimePerBackendFunctionalityKey(functionality, c10::BackendComponent::CPUBit));
-}
-
-// The CPU kernel's own calls are an implementation detail: no autograd, autocast or tracing.
-struct PlainDispatch {
-  c10::impl::ExcludeDispatchKeyGuard guard{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                           c10::autocast_dispatch_keyset | c10::python_ks};
-};
-
-void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-  const auto& schema = op.schema();
-  const auto& arguments = schema.arguments();
-  c10::IValue* values = stack->data() + stack->size() - arguments.size();
-  const bool is_copy = schema.name() == "aten::copy_" || schema.name() == "aten::copy_sparse_to_sparse_";
-  const bool is_view = !schema.returns().empty() && schema.returns()[0].alias_info() &&
-                       !schema.returns()[0].alias_info()->isWrite();
-  const bool computes = !is_view && !is_copy && schema.name() != "aten::set_" && schema.name() != "aten::resize_";
-
-  PlainDispatch plain;
-  Aliases aliases;
-  c10::SmallVector<std::pair<at::Tensor, at::Tensor>, 4> written;  // as passed, on the host
-  std::optional<c10::Device> device, stray;
-  auto found_on = [&](c10::Device other) {
-    if (other.type() != kType || (device && *device != other)) stray = other;
-    else device = other;
-  };
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    c10::IValue& value = values[i];
-    const bool write = arguments[i].alias_info() && arguments[i].alias_info()->isWrite();
-    if (value.isDevice() && value.toDevice().type() == kType) {
-      found_on(c10::Device(kType, checked_index(value.toDevice().index())));
-      value = c10::Device(c10::kCPU);
-    } else if (value.isStorage()) {
-      found_on(value.toStorage().device());
-      if (!stray) value = aliases.to_host(value.toStorage());
-    }
-    map_tensors(value, [&](const at::Tensor& tensor) {
-      if (!may_stay_on_host(arguments[i], tensor, write)) found_on(tensor.device());
-      if (tensor.device().type() != kType) return tensor;
-      at::Tensor host = aliases.to_host(tensor);
-      // Some sparse kernels save what backward needs only when an input asks for it.
-      if (computes && keys.has_any(c10::sparse_csr_ks) && tensor.requires_grad()) host.set_requires_grad(true);
-      if (computes) note(tensor, host, write, schema.name());
-      if (write) written.emplace_back(tensor, host);
-      return host;
-    });
-  }
-  const c10::DeviceIndex index = device ? device->index() : checked_index(-1);
-  TORCH_CHECK(!stray || is_copy, "Expected all tensors to be on the same device, but found at least two devices, ",
-              c10::Device(kType, index), " and ", *stray, "! (in ", schema.name(), ")");
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (is_generator(arguments[i])) values[i] = host_generator(values[i], index);
-  }
-
-  {
-    KernelScope scope(index);
-    op.redispatchBoxed(on_host(keys), stack);
-  }
-
-  for (const auto& [tensor, host] : written) aliases.write_back(tensor, host);
-  for (size_t i = stack->size() - schema.returns().size(); i < stack->size(); ++i) {
-    const auto& returned = schema.returns()[i + schema.returns().size() - stack->size()];
-    const bool in_place = returned.alias_info() && returned.alias_info()->isWrite();
-    // A number read back from the device is a wait for the stream.
-    if (computes && (*stack)[i].isScalar()) host_waits_for(current_stream(index));
-    map_tensors((*stack)[i], [&](const at::Tensor& host) {
-      for (const auto& pair : written) {
-        if (pair.second.is_same(host)) return pair.first;
-      }
-      if (in_place || schema.name().rfind("aten::_nested_tensor_s", 0) == 0) return host;  // sizes, strides, offsets
-      check_dtype(host.scalar_type());
-      at::Tensor tensor = aliases.to_device(host, index);
-      if (computes) note(tensor, host, true, schema.name());
-      return tensor;
-    });
-  }
-  if (computes) kernel_counts[index].fetch_add(1, std::memory_order_relaxed);
-}
 
 template <class Make>
 at::Tensor allocate(std::optional<at::ScalarType> dtype, std::optional<at::Device> device, std::optional<bool> pin,
@@ -209,6 +79,14 @@ std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, doubl
   return {input.mul(mask).mul_(p < 1 ? 1 / (1 - p) : 0.0), mask};
 }
 
+// The CPU's flash kernel wherever the CPU would take it. CUDA has no fused kernel for float64.
+int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                         const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                         std::optional<double> scale, bool grouped) {
+  if (query.scalar_type() == at::kDouble || query.is_nested()) return int64_t(at::SDPBackend::math);
+  return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale, grouped);
+}
+
 // Without this Module.to() replaces Parameters, and an optimizer made earlier goes stale.
 bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& from) {
   auto plain = [](const at::Tensor& t) { return t.is_cpu() || t.device().type() == kType; };
@@ -232,8 +110,6 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   at::Generator getNewGenerator(c10::DeviceIndex index) const override { return at::make_generator<Generator>(index); }
 };
 
-torch::CppFunction host_kernel() { return torch::CppFunction::makeFromBoxedFunction<&run_on_host>(); }
-
 torch::Library& library(const char* space, Key key) {
   return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
 }
@@ -247,13 +123,13 @@ void mirror(Key host_key, Key device_key) {
     if (name.getNamespace() != "aten" || !op->hasKernelForDispatchKey(host_key)) continue;
     if (!op->hasKernelForDispatchKey(device_key)) aten.impl(c10::toString(name).c_str(), host_kernel());
   }
-  library("_", device_key).fallback(host_kernel());
+  library("_", device_key).fallback(host_fallback());
 }
 
 }  // namespace
 
 SIM_EXPORT void sim_init_kernels(int float64) {
-  has_float64 = float64;
+  offer_float64(float64);
   at::RegisterPrivateUse1HooksInterface(new Hooks());
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 7
   static at::_GeneratorRegister registrar([](c10::DeviceIndex index) { return at::make_generator<Generator>(index); });
@@ -266,6 +142,8 @@ SIM_EXPORT void sim_init_kernels(int float64) {
   aten.impl("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
   aten.impl("view", TORCH_FN(at::native::view));
   aten.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
+  aten.impl("_fused_sdp_choice", TORCH_FN(choose_attention));
   aten.impl("record_stream", [](at::Tensor&, at::Stream) {});
   // Composite kernels that choose their code by device type.
   for (const char* name : {"convolution", "_convolution", "convolution_backward", "kaiser_window",
@@ -284,8 +162,6 @@ SIM_EXPORT void sim_init_kernels(int float64) {
   mirror(Key::SparseCsrCPU, Key::SparseCsrPrivateUse1);
   mirror(Key::NestedTensorCPU, Key::NestedTensorPrivateUse1);
 }
-
-SIM_EXPORT int64_t sim_kernel_count(int index) { return kernel_counts[index]; }
 
 TORCH_LIBRARY(sim_runtime, m) {
   m.def("default_generator", [](int64_t index) { return default_generator(index); });

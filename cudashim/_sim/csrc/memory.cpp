@@ -42,39 +42,18 @@ thread_local c10::DeviceIndex kernel_device = -1;
 
 int64_t rounded(size_t bytes) { return (bytes + 511) / 512 * 512; }
 
+// Needs no lock: a stale figure only lets an allocation go on to Block::charge, which holds it.
 void check_fits(c10::DeviceIndex index, size_t bytes) {
-  std::lock_guard lock(state_lock());
   Usage& usage = memory().usage[index];
-  const int64_t free = int64_t(memory().capacity * usage.fraction) - usage.bytes.current;
+  const int64_t free = int64_t(memory().capacity * usage.fraction) -
+                       __atomic_load_n(&usage.bytes.current, __ATOMIC_RELAXED);
   if (bytes == 0 || (bytes <= size_t(memory().capacity) && rounded(bytes) <= free)) return;
+  std::lock_guard lock(state_lock());
   ++usage.ooms;
   TORCH_CHECK_WITH(OutOfMemoryError, false, c10::get_privateuse1_backend(false), " out of memory. Tried to allocate ",
                    bytes, " bytes. Device ", int(index), " has ", memory().capacity, " bytes, of which ",
                    std::max<int64_t>(free, 0), " are free.");
 }
-
-struct Block {
-  c10::Storage host;
-  c10::DeviceIndex index;
-  int64_t charged = 0;
-
-  void charge() {
-    std::lock_guard lock(state_lock());
-    const int64_t change = rounded(host.nbytes()) - charged;
-    if (change > 0) check_fits(index, change);
-    Usage& usage = memory().usage[index];
-    usage.bytes.add(change);
-    usage.blocks.add((charged + change > 0) - (charged > 0));
-    usage.reserved.add(std::max<int64_t>(0, usage.bytes.current - usage.reserved.current));
-    charged += change;
-  }
-  ~Block() {
-    std::lock_guard lock(state_lock());
-    memory().usage[index].bytes.add(-charged);
-    memory().usage[index].blocks.add(-(charged > 0));
-    if (checks_sync()) forget_accesses(host.unsafeGetStorageImpl());
-  }
-};
 
 void delete_block(void* block) { delete static_cast<Block*>(block); }
 
@@ -87,8 +66,6 @@ c10::DataPtr own(const c10::Storage& host, c10::DeviceIndex index) {
   block->charge();
   return pointer_to(block.release());
 }
-
-Block* block_of(const c10::Storage& storage) { return storage.data_ptr().cast_context<Block>(&delete_block); }
 
 c10::DataPtr allocate_on(c10::DeviceIndex index, size_t bytes) {
   check_fits(index, bytes);
@@ -168,6 +145,27 @@ struct PinnedMemory final : c10::Allocator {
 
 }  // namespace
 
+void Block::charge() {
+  std::lock_guard lock(state_lock());
+  const int64_t change = rounded(host.nbytes()) - charged;
+  if (change > 0) check_fits(index, change);
+  Usage& usage = memory().usage[index];
+  usage.bytes.add(change);
+  usage.blocks.add((charged + change > 0) - (charged > 0));
+  usage.reserved.add(std::max<int64_t>(0, usage.bytes.current - usage.reserved.current));
+  charged += change;
+}
+
+Block::~Block() {
+  if (c10::TensorImpl* kept = alias.load()) c10::raw::intrusive_ptr::decref(kept);
+  std::lock_guard lock(state_lock());
+  memory().usage[index].bytes.add(-charged);
+  memory().usage[index].blocks.add(-(charged > 0));
+  if (checks_sync()) forget_accesses(host.unsafeGetStorageImpl());
+}
+
+Block* block_of(const c10::Storage& storage) { return storage.data_ptr().cast_context<Block>(&delete_block); }
+
 KernelScope::KernelScope(c10::DeviceIndex index) : outer(std::exchange(kernel_device, index)) {}
 KernelScope::~KernelScope() { kernel_device = outer; }
 
@@ -180,13 +178,6 @@ bool is_pinned(const void* data) {
   if (after == memory().pinned.begin()) return false;
   const auto& [start, bytes] = *std::prev(after);
   return data < start + bytes;
-}
-
-c10::Storage host_storage(const c10::Storage& on_device) {
-  if (Block* block = block_of(on_device)) return block->host;
-  // A slice of another storage borrows its memory.
-  c10::DataPtr borrowed(on_device.mutable_data(), c10::Device(c10::kCPU));
-  return c10::Storage(c10::Storage::use_byte_size_t(), on_device.nbytes(), std::move(borrowed), nullptr, false);
 }
 
 c10::Storage adopt(const c10::Storage& host, c10::DeviceIndex index) {

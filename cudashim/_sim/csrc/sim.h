@@ -4,7 +4,9 @@
 #include <c10/core/Device.h>
 #include <c10/core/Storage.h>
 #include <c10/core/Stream.h>
+#include <c10/core/TensorImpl.h>
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 
@@ -30,10 +32,19 @@ c10::DeviceIndex checked_index(c10::DeviceIndex index);  // -1 means the current
 c10::Stream current_stream(c10::DeviceIndex index);
 
 // memory.cpp: every device storage owns a host storage, which CPU kernels work on.
+struct Block {
+  c10::Storage host;
+  c10::DeviceIndex index;
+  int64_t charged = 0;
+  std::atomic<c10::TensorImpl*> alias{nullptr};  // an owned host tensor over it, set at most once
+
+  void charge();
+  ~Block();
+};
+Block* block_of(const c10::Storage& on_device);  // null for memory that the device does not own
 c10::Allocator* device_allocator();
 c10::Allocator* pinned_allocator();
 bool is_pinned(const void* data);
-c10::Storage host_storage(const c10::Storage& on_device);
 c10::Storage adopt(const c10::Storage& host, c10::DeviceIndex index);
 void follow_resize(const c10::Storage& on_device, const c10::Storage& host);
 void resize(const c10::Storage& on_device, size_t bytes);

@@ -1,0 +1,199 @@
+// Check devices as CUDA does, then run the CPU kernel on host aliases.
+#include "host_kernel.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <atomic>
+#include <unordered_set>
+
+#include "aliases.h"
+#include "generator.h"
+
+namespace sim {
+namespace {
+
+using Key = c10::DispatchKey;
+
+std::atomic<int64_t> kernel_counts[kMaxDevices];
+bool has_float64 = true;
+
+bool is_written(const c10::Argument& argument) {
+  return argument.alias_info() && argument.alias_info()->isWrite();
+}
+
+// What a call needs to know of an operator's schema, worked out once.
+struct Plan {
+  struct Argument {
+    bool written, may_be_on_host, is_generator;
+  };
+  c10::SmallVector<Argument, 8> arguments;
+  c10::SmallVector<bool, 4> results_stay_on_host;
+  bool is_copy, computes, is_builtin, is_random = false;
+
+  explicit Plan(const c10::FunctionSchema& schema) {
+    static const std::unordered_set<std::string> metadata = {
+        "input_lengths",  "target_lengths", "nested_size",
+        "nested_strides", "nested_offsets", "cpu_nested_shape_example"};
+    const auto& name = schema.name();
+    const auto& results = schema.returns();
+    const bool is_view = !results.empty() && results[0].alias_info() && !is_written(results[0]);
+    is_builtin = name.starts_with("aten::");
+    is_copy = name == "aten::copy_" || name == "aten::copy_sparse_to_sparse_";
+    computes = !is_view && !is_copy && name != "aten::set_" && name != "aten::resize_";
+    for (const auto& argument : schema.arguments()) {
+      auto* optional = argument.type()->castRaw<c10::OptionalType>();
+      const bool is_generator =
+          optional && optional->getElementType()->kind() == c10::TypeKind::GeneratorType;
+      const bool is_index_list =
+          argument.name() == "indices" && argument.type()->kind() == c10::TypeKind::ListType;
+      arguments.push_back(
+          {is_written(argument), is_index_list || metadata.count(argument.name()), is_generator});
+      is_random |= is_generator;
+    }
+    const bool reads_nested_shape = name.starts_with("aten::_nested_tensor_s");
+    for (const auto& result : results) {
+      results_stay_on_host.push_back(is_written(result) || reads_nested_shape);
+    }
+  }
+};
+
+// Calls visit on each defined tensor in the value. It may put another in that tensor's place.
+template <class Visit>
+void each_tensor(c10::IValue& value, Visit&& visit) {
+  if (value.isTensor()) {
+    if (value.toTensor().defined()) visit(value.toTensor());
+  } else if (value.isList() && (value.isTensorList() || value.isOptionalTensorList())) {
+    auto list = value.toList().copy();
+    for (size_t i = 0; i < list.size(); ++i) {
+      c10::IValue item = list.extract(i);
+      if (item.isTensor() && item.toTensor().defined()) visit(item.toTensor());
+      list.set(i, std::move(item));
+    }
+    value = std::move(list);
+  }
+}
+
+at::Generator host_generator(const c10::IValue& given, c10::DeviceIndex index) {
+  at::Generator generator = given.isNone() ? default_generator(index) : given.toGenerator();
+  TORCH_CHECK(generator.device().type() == kType, "Expected a '", device_name(),
+              "' device type for generator but found '", generator.device().type(), "'");
+  return generator.get<Generator>()->next_host_generator();
+}
+
+c10::DispatchKeySet on_host(c10::DispatchKeySet keys) {
+  constexpr c10::DispatchKeySet not_dense({Key::Sparse, Key::SparseCsr, Key::NestedTensor, Key::Quantized});
+  if (!keys.has_any(not_dense)) return c10::DispatchKeySet(Key::CPU);
+  const Key functionality = c10::toFunctionalityKey(keys.highestPriorityTypeId());
+  return c10::DispatchKeySet(
+      c10::toRuntimePerBackendFunctionalityKey(functionality, c10::BackendComponent::CPUBit));
+}
+
+void run(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+         torch::jit::Stack* stack) {
+  c10::IValue* values = stack->data() + stack->size() - plan.arguments.size();
+  const bool notes = plan.computes && checks_sync();
+  PlainDispatch plain;
+  Aliases aliases;
+  c10::SmallVector<std::pair<at::Tensor, at::Tensor>, 4> written;  // as passed, on the host
+  std::optional<c10::Device> device, stray;
+  auto found_on = [&](c10::Device other) {
+    if (other.type() != kType || (device && *device != other)) stray = other;
+    else device = other;
+  };
+  for (size_t i = 0; i < plan.arguments.size(); ++i) {
+    c10::IValue& value = values[i];
+    const auto argument = plan.arguments[i];
+    if (value.isDevice() && value.toDevice().type() == kType) {
+      found_on(c10::Device(kType, checked_index(value.toDevice().index())));
+      value = c10::Device(c10::kCPU);
+    } else if (value.isStorage()) {
+      found_on(value.toStorage().device());
+      if (!stray) value = aliases.to_host(value.toStorage());
+    }
+    each_tensor(value, [&](at::Tensor& tensor) {
+      const c10::Device where = tensor.device();
+      if (where.is_cpu() && !argument.written && (argument.may_be_on_host || !tensor.dim())) return;
+      found_on(where);
+      if (where.type() != kType) return;
+      const bool only_read = plan.is_builtin && !argument.written;
+      at::Tensor host = only_read ? aliases.to_read(tensor) : aliases.to_host(tensor);
+      // Some sparse kernels save what backward needs only when an input asks for it.
+      if (plan.computes && keys.has_any(c10::sparse_csr_ks) && tensor.requires_grad()) {
+        host = aliases.to_host(tensor).set_requires_grad(true);
+      }
+      if (notes) note(tensor, host, argument.written, op.schema().name());
+      if (argument.written) written.emplace_back(std::move(tensor), host);
+      tensor = std::move(host);
+    });
+  }
+  const c10::DeviceIndex index = device ? device->index() : checked_index(-1);
+  TORCH_CHECK(!stray || plan.is_copy,
+              "Expected all tensors to be on the same device, but found at least two devices, ",
+              c10::Device(kType, index), " and ", *stray, "! (in ", op.schema().name(), ")");
+  for (size_t i = 0; plan.is_random && i < plan.arguments.size(); ++i) {
+    if (plan.arguments[i].is_generator) values[i] = host_generator(values[i], index);
+  }
+
+  {
+    KernelScope scope(index);
+    op.redispatchBoxed(on_host(keys), stack);
+  }
+
+  for (const auto& [tensor, host] : written) aliases.write_back(tensor, host);
+  c10::IValue* results = stack->data() + stack->size() - plan.results_stay_on_host.size();
+  for (size_t i = 0; i < plan.results_stay_on_host.size(); ++i) {
+    // A number read back from the device is a wait for the stream.
+    if (notes && results[i].isScalar()) host_waits_for(current_stream(index));
+    each_tensor(results[i], [&](at::Tensor& result) {
+      for (const auto& [tensor, host] : written) {
+        if (host.is_same(result)) return void(result = tensor);
+      }
+      if (plan.results_stay_on_host[i]) return;
+      check_dtype(result.scalar_type());
+      at::Tensor tensor = aliases.to_device(result, index);
+      if (notes) note(tensor, result, true, op.schema().name());
+      if (plan.is_builtin) Aliases::keep(tensor, result);
+      result = std::move(tensor);
+    });
+  }
+  if (plan.computes) kernel_counts[index].fetch_add(1, std::memory_order_relaxed);
+}
+
+struct PlannedKernel final : c10::OperatorKernel {
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+    const Plan* known = plan.load(std::memory_order_acquire);
+    if (!known) plan.store(known = new Plan(op.schema()), std::memory_order_release);
+    run(*known, op, keys, stack);
+  }
+  std::atomic<const Plan*> plan{nullptr};  // made at the first call, and never freed
+};
+
+void run_unplanned(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  run(Plan(op.schema()), op, keys, stack);
+}
+
+}  // namespace
+
+torch::CppFunction host_kernel() {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<PlannedKernel>());
+}
+
+torch::CppFunction host_fallback() { return torch::CppFunction::makeFromBoxedFunction<&run_unplanned>(); }
+
+void offer_float64(bool offered) { has_float64 = offered; }
+
+void check_dtype(at::ScalarType dtype) {
+  TORCH_CHECK_TYPE(has_float64 || (dtype != at::kDouble && dtype != at::kComplexDouble), device_name(),
+                   " does not support float64");
+}
+
+void note(const at::Tensor& tensor, const at::Tensor& host, bool write, const std::string& op) {
+  if (!checks_sync() || host.layout() != at::kStrided || host.is_nested() || host.numel() == 0) return;
+  const size_t item = host.element_size();
+  const size_t end = at::detail::computeStorageNbytes(host.sizes(), host.strides(), item, host.storage_offset());
+  note_access(current_stream(tensor.device().index()), host.storage(), host.storage_offset() * item, end, write, op);
+}
+
+SIM_EXPORT int64_t sim_kernel_count(int index) { return kernel_counts[index]; }
+
+}  // namespace sim
