@@ -32,6 +32,10 @@ def install(settings: Settings, inherited: bool = False) -> None:
         settings.backend and not inherited
     ):  # a child may register its backend later, as its parent did
         discovery.named(settings.backend)
+    if settings.report_file and not inherited:
+        from ._core import report
+
+        report.check_destination(settings.report_file)
     with state.lock:
         if not state.installed:
             _install(settings)

@@ -15,17 +15,28 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from . import job, ledger, state, usage
+from . import job, ledger, output, state, usage
+from .errors import SettingError
 from .registry import Fidelity
 
 VERSION = 1
+_FIELDS = ("version", "backend", "complete", "processes", "kernels", "calls")
 _ORDER = [fidelity.value for fidelity in Fidelity]
+
+
+def check_destination(path: str) -> None:
+    try:
+        output.check_replaceable(path, _FIELDS)
+    except FileExistsError as error:
+        raise SettingError(f"report_file: {error}.") from None
 
 
 def start() -> None:
     usage.on_new_row = _save
     atexit.register(_finish)
     ledger.on_undo(_stop)
+    if job.is_root() and state.settings.report_file:
+        _save()  # or a run that is killed early would leave the last run's report as its own
 
 
 def _stop() -> None:
@@ -52,6 +63,7 @@ def _own_part(finished: bool = False) -> dict[str, Any]:
         "backend": backend.name if backend else None,
         "kernels": backend.kernel_count() if backend else None,
         "calls": [dict(row) for row in list(usage.rows.values())],
+        "finished": finished,
         "finished_root": finished and job.is_root(),
     }
 
@@ -66,7 +78,18 @@ def _other_parts() -> Iterator[dict[str, Any]]:
 
 
 def collect() -> dict[str, Any]:
-    parts = [_own_part(), *_other_parts()]
+    return _merge([_own_part(), *_other_parts()])
+
+
+def _as_file(own_part: dict[str, Any]) -> dict[str, Any]:
+    """A file is complete only once every process has handed in its last counts."""
+    parts = [own_part, *_other_parts()]
+    roots = sum(part["finished_root"] for part in parts)
+    ended = roots >= max(job.sibling_ranks, 1) and all(part["finished"] for part in parts)
+    return {**_merge(parts), "complete": ended}
+
+
+def _merge(parts: list[dict[str, Any]]) -> dict[str, Any]:
     merged: dict[tuple[str, str], dict[str, Any]] = {}
     for row in (row for part in parts for row in part["calls"]):
         known = merged.setdefault((row["call"], row["reason"]), row)
@@ -86,20 +109,6 @@ def collect() -> dict[str, Any]:
     }
 
 
-def _write_json(path: str, content: dict[str, Any]) -> None:
-    if os.path.exists(path) and not os.path.isfile(
-        path
-    ):  # /dev/stderr and pipes cannot be replaced
-        partial = path
-    else:
-        path = os.path.realpath(path)
-        partial = f"{path}.{os.getpid()}.partial"
-    with open(partial, "w", encoding="utf-8") as file:
-        file.write(json.dumps(content, indent=1) + "\n")
-    if partial != path:
-        os.replace(partial, path)
-
-
 @contextlib.contextmanager
 def _one_at_a_time(folder: str) -> Iterator[None]:
     with open(os.path.join(folder, "lock"), "w") as lock:
@@ -114,12 +123,11 @@ def _save(finished: bool = False) -> None:
     try:
         folder = job.folder()
         with _one_at_a_time(folder):
-            _write_json(os.path.join(folder, f"{os.getpid()}.json"), _own_part(finished))
+            part = _own_part(finished)
+            output.write_json(os.path.join(folder, f"{os.getpid()}.json"), part)
             path = state.settings.report_file
-            if path and (
-                os.path.isfile(path) or not os.path.exists(path) or (finished and job.is_root())
-            ):
-                _write_json(path, collect())
+            if path and (part["finished_root"] or not output.is_stream(path)):
+                output.write_json(path, _as_file(part), _FIELDS)
             if finished and job.is_root():
                 _print_if_last(folder)
     except OSError as error:
@@ -147,7 +155,7 @@ def _finish() -> None:
 
 
 def _short(place: str | None, width: int) -> str:
-    place = (place or "").removeprefix(os.getcwd() + os.sep)
+    place = output.printable((place or "").removeprefix(os.getcwd() + os.sep))
     return place if len(place) <= width else "..." + place[3 - width :]
 
 
@@ -159,9 +167,11 @@ def as_table(report: dict[str, Any]) -> str:
     lines = [f"cudashim report: backend {report['backend']}, {processes}{kernels}"]
     lines.append(f"{'call':<37} {'count':>7} {'fidelity':<11} first use")
     for row in report["calls"]:
-        call = row["call"] if len(row["call"]) <= 37 else f"{row['call']}\n{'':37}"
+        call, reason = output.printable(row["call"]), output.printable(row["reason"])
+        if len(call) > 37:
+            call += f"\n{'':37}"
         lines.append(
             f"{call:<37} {row['count']:>7} {row['fidelity']:<11} {_short(row['first_use'], 22)}"
         )
-        lines += textwrap.wrap(row["reason"], 80, initial_indent="    ", subsequent_indent="    ")
+        lines += textwrap.wrap(reason, 80, initial_indent="    ", subsequent_indent="    ")
     return "\n".join(lines) + "\n"

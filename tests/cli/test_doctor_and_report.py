@@ -39,7 +39,7 @@ def test_the_report_covers_children_and_survives_a_crash(tmp_path, ending):
         1,
         "cpu",
         2,
-        True,
+        "kill" not in ending,
     )
     assert rows == [
         ("torch.cuda.memory_allocated", "degraded", "program.py:11"),
