@@ -1,19 +1,24 @@
 """Render the tables from the result files and the patch registry: python -m compat_matrix.render [--check]"""
 
 import json
+import re
 import sys
 from pathlib import Path
 
 from packaging.version import Version
 
+from cudashim._core.output import printable
+
 from . import expected
-from .run import VERSION
+from .run import MOCK, VERSION
+from .suites import SUITES, suite_of
 
 HERE = Path(__file__).parent
 HEADER = "<!-- Written by `python -m compat_matrix.render`. -->\n"
 EVIDENCE = {
     "hardware": "the device itself",
     "hardware without the shim": "an NVIDIA GPU and plain python, which checks the cases themselves",
+    MOCK: "the vendor's published plugin, over a mock of its native runtime that computes on the CPU",
     "simulator": "cudashim's simulated device",
     "simulated profile": "the simulator, with the names, signatures and quirks read from the vendor's source",
     "software driver": "a third party's PyTorch device, computing on the CPU",
@@ -22,10 +27,14 @@ EVIDENCE = {
 NAME_COLUMNS = ("cpu", "sim", "xpu", "npu", "mlu", "musa", "hpu", "mps")
 
 
+def as_text(value):
+    """What a result file holds is somebody's text, and must not become markup."""
+    return re.sub(r"([\\`*_<>\[\]|&])", r"\\\1", printable(str(value)))
+
+
 def table(head, rows):
-    return "".join(
-        f"| {' | '.join(map(str, row))} |\n" for row in (head, ["---"] * len(head), *rows)
-    )
+    lines = (head, ["---"] * len(head), *rows)
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in lines)
 
 
 def results():
@@ -38,39 +47,57 @@ def results():
     )
 
 
-def cases_page():
-    records, rows, failures = results(), [], {}
+def scores(record):
+    by_suite = {name: [] for name in SUITES}
+    for case, result in record["cases"].items():
+        by_suite.get(suite_of(case), []).append(result["result"] == "passed")
+    return [f"{sum(passes)}/{len(passes)}" if passes else "" for passes in by_suite.values()]
+
+
+def failures_by_reason(records):
+    known, failures = {limit.reason for limit in expected.every_limit()}, {}
     for record in records:
-        failed = {
-            case: result["reason"]
-            for case, result in record["cases"].items()
-            if result["result"] == "failed"
-        }
-        score = f"{len(record['cases']) - len(failed)} of {len(record['cases'])}"
-        rows.append(
-            [record["backend"], record["evidence"], record["torch"], record["python"], score]
-        )
-        for case, reason in failed.items():
-            known = case in expected.reasons(record["backend"], record["torch"])
-            heading = reason if known else f"**unexpected** on torch {record['torch']}: {reason}"
-            failures.setdefault(heading, {}).setdefault(case, set()).add(record["backend"])
-    grouped = [
+        for case, result in record["cases"].items():
+            if result["result"] == "failed":
+                reason = result["reason"]
+                if reason not in known:
+                    reason = (
+                        f"**unexpected** on torch {as_text(record['torch'])}: {as_text(reason)}"
+                    )
+                failures.setdefault(reason, {}).setdefault(case, set()).add(record["backend"])
+    return [
         [
             reason,
-            ", ".join(sorted(set().union(*cases.values()))),
-            " ".join(f"`{case}`" for case in sorted(cases)),
+            as_text(", ".join(sorted(set().union(*cases.values())))),
+            " ".join(f"`{case}`" for case in sorted(cases) if suite_of(case)),
         ]
         for reason, cases in sorted(failures.items())
     ]
+
+
+def cases_page():
+    records = results()
+    ours = [record for record in records if record.get("shim", "cudashim") == "cudashim"]
+    rows = []
+    for record in records:
+        name = (
+            record["backend"] if record in ours else f"{record['backend']}, under {record['shim']}"
+        )
+        facts = (name, record["evidence"], record["torch"], record["python"])
+        rows.append([*map(as_text, facts), *scores(record)])
     no_hardware = not any(record["evidence"].startswith("hardware") for record in records)
     return (
         f"{HEADER}# Cases passed\n\n"
-        + "No row rests on accelerator hardware, NVIDIA's included.\n\n" * no_hardware
-        + table(["backend", "rests on", "torch", "Python", "passed"], rows)
-        + "\nA row's total includes the library cases where those libraries were installed.\n\n"
+        + "No row rests on accelerator hardware, NVIDIA's included. " * no_hardware
+        + "We wrote the cases, so they favour cudashim over another shim.\n"
+        + "An empty cell is a suite that was not run there.\n\n"
+        + table(["backend", "rests on", "torch", "Python", *SUITES], rows)
+        + "\n"
+        + table(["suite", "about"], [(name, suite.about) for name, suite in SUITES.items()])
+        + "\n"
         + table(["rests on", "meaning"], EVIDENCE.items())
         + "\n## Failures, by reason\n\n"
-        + table(["reason", "backends", "cases"], grouped)
+        + table(["reason", "backends", "cases"], failures_by_reason(ours))
     )
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import datetime
-import importlib.util
 import json
 import os
 import platform
@@ -10,124 +9,183 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import expected, profiles
+from cudashim._core import output
 
-HERE = Path(__file__).parent
+from . import expected, profiles
+from .fork_server import ForkServer
+from .suites import EVERY_COLUMN, HERE, SUITES
+
 VERSION = 1
-LIBRARIES = ("accelerate", "lightning", "safetensors", "transformers")
+FIELDS = ("version", "backend", "evidence", "torch", "cases")
+MOCK = "vendor's wheel, mock runtime"
 DESCRIBE = """
 import json, torch, cudashim
 print(json.dumps([torch.__version__, cudashim.active_backend().name, torch.cuda.get_device_name()]))
 """
+UNDER_RIVAL = """
+import importlib, runpy, sys, torch
+importlib.import_module(sys.argv[1])
+sys.argv = sys.argv[2:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
-def cases(libraries=True):
-    found = sorted((HERE / "cases").glob("*.py"))
-    if libraries and all(map(importlib.util.find_spec, LIBRARIES)):
-        found += sorted((HERE / "cases_libs").glob("*.py"))
+def parse_arguments(arguments):
+    parser = argparse.ArgumentParser(prog="python -m compat_matrix.run", description=__doc__)
+    add = parser.add_argument
+    add("--backend", help="as for cudashim.run; chosen automatically by default")
+    add("--profile", choices=sorted(profiles.PACKAGES), help="the simulator, wearing this profile")
+    add("--no-shim", action="store_true", help="on an NVIDIA GPU: check the cases themselves")
+    add("--rival", metavar="MODULE", help="import this other shim in place of cudashim")
+    add("--software", action="store_true", help="the device is a software driver, not hardware")
+    add("--mock", action="store_true", help="the vendor's wheel runs over a mock, not hardware")
+    add("--suite", action="append", choices=SUITES, help="only this suite (repeatable)")
+    add("--case", action="append", help="only this case (repeatable)")
+    add("--fork", action="store_true", help="fork each case from one interpreter; much quicker")
+    add("--jobs", type=int, default=2)
+    add("--output", type=Path, help="by default, for a whole run, a file in compat_matrix/results")
+    return parser.parse_args(arguments)
+
+
+class Runner:
+    def __init__(self, options, environment):
+        self.options, self.environment = options, environment
+        self._thread = threading.local()
+
+    def with_shim(self, flags=()):
+        backend = self.options.profile or self.options.backend
+        command = [sys.executable, "-m", "cudashim.run", "--quiet", *flags]
+        command += ["--backend", backend] if backend else []
+        return command + (["--devices", "2"] if backend in ("cpu", "sim") else [])
+
+    def start(self, command):
+        with tempfile.TemporaryDirectory() as folder:
+            how = {"cwd": folder, "env": self.environment, "capture_output": True, "text": True}
+            try:
+                return subprocess.run(command, timeout=600, **how)
+            except subprocess.TimeoutExpired:
+                return subprocess.CompletedProcess(command, 1, "", "TimeoutError: after 600 s")
+
+    def run(self, case, flags):
+        if self.options.rival:
+            return self.start([sys.executable, "-c", UNDER_RIVAL, self.options.rival, case])
+        if self.options.no_shim:
+            return self.start([sys.executable, case])
+        if not self.options.fork:
+            return self.start([*self.with_shim(flags), case])
+        servers = vars(self._thread)
+        if flags not in servers:
+            servers[flags] = ForkServer(self.with_shim(flags), self.environment)
+        with tempfile.TemporaryDirectory() as folder:
+            return servers[flags].run(case, folder)
+
+
+def chosen_cases(options, backend):
+    """A device that cannot be simulated here runs every suite."""
+    is_simulated = options.profile or backend in EVERY_COLUMN[:2]
+    found = [
+        (case, suite.flags)
+        for name, suite in SUITES.items()
+        if name in (options.suite or SUITES)
+        and (options.suite or options.case or not is_simulated or backend in suite.columns)
+        for case in suite.cases()
+        if options.case is None or case.stem in options.case
+    ]
+    if missing := set(options.case or ()) - {case.stem for case, _ in found}:
+        sys.exit(f"no such case, or its libraries are not installed: {', '.join(sorted(missing))}")
     return found
 
 
-def run_program(arguments, backend, environment, shim=True):
-    flags = (
-        ["-m", "cudashim.run", "--quiet", *(["--backend", backend] if backend else [])]
-        if shim
-        else []
-    )
-    flags += ["--devices", "2"] if backend in ("cpu", "sim") else []
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, *flags, *map(str, arguments)]
-        try:
-            return subprocess.run(
-                command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600
-            )
-        except subprocess.TimeoutExpired:
-            return subprocess.CompletedProcess(command, 1, "", "timed out")
-
-
-def outcome(done, reason):
+def outcome(done, limit):
     if done.returncode == 0:
         return {"result": "passed"}
-    errors = re.findall(r"\b\w*(?:Error|Exception)\b.*", done.stderr)
-    return {
-        "result": "failed",
-        "reason": reason or (errors[-1][:120] if errors else f"exit {done.returncode}"),
-    }
+    error = re.sub(r"(?<![\w.])/[\w.+-]+/[\w./+-]+", "<path>", expected.failure(done))[:200]
+    is_known = limit is not None and expected.fails_as_stated(done, limit)
+    return {"result": "failed", "reason": limit.reason if is_known else error, "error": error}
 
 
-def parse_arguments():
-    parser = argparse.ArgumentParser(prog="python -m compat_matrix.run", description=__doc__)
-    parser.add_argument("--backend", help="as for cudashim.run; chosen automatically by default")
-    parser.add_argument(
-        "--profile", choices=sorted(profiles.PACKAGES), help="the simulator, wearing this profile"
+def evidence(options, backend):
+    if options.profile:
+        return "simulated profile"
+    if backend in ("sim", "cpu"):
+        return {"sim": "simulator", "cpu": "host CPU"}[backend]
+    if options.mock:
+        return MOCK
+    return (
+        "software driver"
+        if options.software
+        else "hardware" + " without the shim" * options.no_shim
     )
-    parser.add_argument(
-        "--no-shim", action="store_true", help="on an NVIDIA GPU: check the cases themselves"
-    )
-    parser.add_argument(
-        "--software", action="store_true", help="the device is a software driver, not hardware"
-    )
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--output", type=Path, help="by default, a file in compat_matrix/results")
-    return parser.parse_args()
 
 
-def main():
-    options = parse_arguments()
-    with tempfile.TemporaryDirectory() as plugins:
-        environment = dict(os.environ)
-        if options.profile:
-            paths = [str(profiles.install(options.profile, plugins)), environment.get("PYTHONPATH")]
-            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        asked = options.profile or options.backend
-        described = run_program(["-c", DESCRIBE], asked, environment)
-        if described.returncode:
-            sys.exit(described.stderr.strip().splitlines()[-1])
-        torch_version, backend, device = json.loads(described.stdout.splitlines()[-1])
-        reasons = expected.reasons(backend, torch_version)
+def run_all(options, runner):
+    described = runner.start([*runner.with_shim(), "-c", DESCRIBE])
+    if described.returncode:
+        sys.exit(described.stderr.strip().splitlines()[-1])
+    torch_version, backend, device = json.loads(described.stdout.splitlines()[-1])
+    limits, surprises = expected.limits(backend, torch_version, wheel=not options.profile), []
 
-        def run_case(case):
-            done = run_program([case], asked, environment, shim=not options.no_shim)
-            result = outcome(done, reasons.get(case.stem))
-            if (result["result"] == "failed") != (case.stem in reasons):
-                surprises.append(case.stem)
-                print(
-                    f"unexpected: {case.stem} {result['result']} {result.get('reason', '')}",
-                    flush=True,
-                )
-            return case.stem, result
+    def run_case(job):
+        name = job[0].stem
+        limit = None if options.rival else limits.get(name)
+        result = outcome(runner.run(*job), limit)
+        if not options.rival and result.get("reason") != (limit and limit.reason):
+            surprises.append(name)
+            print(
+                output.printable(
+                    f"unexpected: {name} {result['result']} {result.get('error', '')}"
+                ),
+                flush=True,
+            )
+        return name, result
 
-        surprises = []
-        with ThreadPoolExecutor(options.jobs) as pool:
-            results = dict(pool.map(run_case, cases(libraries=options.profile in (None, "npu"))))
-
-    evidence = {"sim": "simulator", "cpu": "host CPU"}.get(
-        backend, "software driver" if options.software else "hardware"
-    )
-    evidence = (
-        "simulated profile" if options.profile else evidence + " without the shim" * options.no_shim
-    )
+    with ThreadPoolExecutor(options.jobs) as pool:
+        results = dict(pool.map(run_case, chosen_cases(options, backend)))
     record = {
         "version": VERSION,
         "backend": backend,
-        "evidence": evidence,
+        "shim": options.rival.rpartition(".")[2] if options.rival else "cudashim",
+        "evidence": evidence(options, backend),
         "device": device,
         "torch": torch_version,
         "python": platform.python_version(),
         "date": datetime.date.today().isoformat(),
         "cases": results,
     }
-    name = re.sub(r"[^\w.]+", "-", f"{backend}-{evidence}-{torch_version}")
-    path = options.output or HERE / "results" / f"{name}.json"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(record, indent=1) + "\n")
-    passed = sum(result["result"] == "passed" for result in results.values())
+    return record, surprises
+
+
+def main(arguments=None):
+    options = parse_arguments(arguments)
+    try:
+        if options.output:
+            output.check_replaceable(str(options.output), FIELDS)
+    except FileExistsError as error:
+        sys.exit(f"--output: {error}.")
+    with tempfile.TemporaryDirectory() as plugins:
+        environment = dict(os.environ)
+        if options.profile:
+            paths = [str(profiles.install(options.profile, plugins)), environment.get("PYTHONPATH")]
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        record, surprises = run_all(options, Runner(options, environment))
+
+    results = record["cases"].values()
+    passed = sum(result["result"] == "passed" for result in results)
     print(
-        f"{backend} ({evidence}): {passed} of {len(results)} cases pass, {len(surprises)} unexpected. Wrote {path}"
+        f"{record['backend']} ({record['evidence']}): {passed} of {len(results)} cases pass, {len(surprises)} unexpected."
     )
+    is_whole = not options.case and (options.rival or not options.suite)
+    if options.output or is_whole:
+        parts = [record["backend"], record["evidence"].replace("'", ""), record["torch"]]
+        name = re.sub(r"[^\w.]+", "-", "-".join(parts + [record["shim"]] * bool(options.rival)))
+        path = options.output or HERE / "results" / f"{name}.json"
+        path.parent.mkdir(exist_ok=True)
+        output.write_json(str(path), record, FIELDS)
+        print(f"Wrote {path}")
     sys.exit(bool(surprises))
 
 

@@ -9,10 +9,9 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
-from . import _startup
 from ._backends import discovery
 from ._backends.base import Backend
-from ._core import import_hook, job, ledger, state, usage, views
+from ._core import children, import_hook, job, ledger, state, usage, views
 from ._core.errors import BackendError, SettingError
 from ._core.settings import Settings, as_variables
 from ._visibility import helpers, selection
@@ -48,10 +47,10 @@ def _install(settings: Settings) -> None:
     usage.forget()
     with ledger.transaction():
         ledger.on_undo(_clear_state)
-        state.installed, state.settings = True, settings
+        state.installed, state.settings, state.binder = True, settings, _bind
         job.join()
         _export_settings()
-        _startup.reach_children()
+        children.reach()
         _redirection_mark = ledger.mark()
         if settings.backend != "cuda":
             selection.follow(discovery.possible(settings.backend))
@@ -105,15 +104,14 @@ def uninstall() -> None:
 
 def _clear_state() -> None:
     state.installed = state.recording = False
-    state.settings = Settings()
+    state.settings, state.binder = Settings(), None
     _clear_torch_state()
 
 
 def _clear_torch_state() -> None:
     global _failure
-    state.patched = False
-    state.backend = _failure = None
-    state.reset()
+    _failure = None
+    state.unpatch()
 
 
 def _choice(final: bool) -> type[Backend] | None:
@@ -157,7 +155,7 @@ def _patch_torch(torch: ModuleType) -> None:
         )
         state.patched = True
         state.reset()
-        patcher.apply(patch for patch in _patches.all_patches() if patch.only_if is None)
+        patcher.apply(record for record in _patches.all_records() if record.only_if is None)
         if early is not None and state.backend is None:
             _activate(early)
 
@@ -194,7 +192,7 @@ def _activate(backend: Backend) -> None:
     state.backend = backend
     state.reset()
     patcher.apply(_patches.for_backend(backend))
-    _patches.on_bound(backend)
+    state.reset()  # the backend's own records may have brought other fast paths
     job.announce(backend.name, f"running CUDA code on {backend.describe()}")
     for rival in discovery.rival_shims():
         usage.warn_once(
@@ -202,7 +200,7 @@ def _activate(backend: Backend) -> None:
         )
 
 
-def bind() -> Backend:
+def _bind() -> Backend:
     if "torch" not in sys.modules:
         importlib.import_module("torch")
     with state.lock:
@@ -218,9 +216,6 @@ def bind() -> Backend:
             assert _failure is not None
             raise _failure.with_traceback(None)
         return state.backend
-
-
-state.bind = bind
 
 
 def _check_torch_version(torch: ModuleType) -> None:

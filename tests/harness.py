@@ -7,7 +7,6 @@ import ast
 import atexit
 import functools
 import inspect
-import json
 import os
 import re
 import socket
@@ -20,6 +19,7 @@ from pathlib import Path
 import pytest
 
 from compat_matrix import profiles
+from compat_matrix.fork_server import ForkServer
 
 ROOT = Path(__file__).parent.parent
 VENDORS = tuple(profiles.PACKAGES)
@@ -90,24 +90,14 @@ def _fork_server(backend, flags, variables):
         backend,
         "--devices",
         "2",
-        *flags,
     ]
-    command = [*runner, str(Path(__file__).with_name("fork_server.py"))]
-    env = environment(backend, **dict(variables))
-    server = subprocess.Popen(
-        command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    return ForkServer(
+        [*runner, *flags], environment(backend, **dict(variables)), preload=["pytest"]
     )
-    atexit.register(server.communicate)
-    return server
 
 
 def run_forked(script, backend, folder, flags=(), **variables):
-    server = _fork_server(backend, tuple(flags), tuple(variables.items()))
-    print(json.dumps([str(script), str(folder)]), file=server.stdin, flush=True)
-    status = int(server.stdout.readline())
-    return subprocess.CompletedProcess(
-        script, status, *(Path(folder, name).read_text() for name in ("out", "err"))
-    )
+    return _fork_server(backend, tuple(flags), tuple(variables.items())).run(script, folder)
 
 
 def _as_script(function):

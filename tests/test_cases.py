@@ -1,11 +1,13 @@
-"""The compatibility cases. A listed failure that passes is an error too."""
+"""The compatibility cases. A listed failure must happen, and in the way that is stated."""
+
+import subprocess
 
 import pytest
 import torch
-from harness import ROOT, VENDORS, environment, python, run_forked
+from harness import ROOT, environment, python, run_forked
 
 from compat_matrix import expected
-from compat_matrix.run import cases
+from compat_matrix.suites import EVERY_COLUMN, SUITES, suite_of
 
 ORDER_OF_IMPORTS_MATTERS = (
     "visible_devices_empty",
@@ -13,34 +15,46 @@ ORDER_OF_IMPORTS_MATTERS = (
     "default_tensor_type_constructor",
 )
 COLUMNS = [
-    pytest.param(backend, case, id=f"{backend}-{case.stem}", marks=pytest.mark.xdist_group(backend))
-    for backend in ("sim", "cpu", *VENDORS)
-    for case in cases(libraries=backend in ("sim", "npu"))
+    pytest.param(
+        backend, suite, case, id=f"{backend}-{case.stem}", marks=pytest.mark.xdist_group(backend)
+    )
+    for backend in EVERY_COLUMN
+    for suite in SUITES.values()
+    if backend in suite.columns
+    for case in suite.cases()
 ]
 
 
-@pytest.mark.parametrize(("backend", "case"), COLUMNS)
-def test_case(backend, case, tmp_path, request):
-    if reason := expected.reasons(backend, torch.__version__).get(case.stem):
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
-    variables = (
-        {"SIM_CHECK_SYNC": "1"} if backend == "sim" else {}
-    )  # a device that catches missing waits
+@pytest.mark.parametrize(("backend", "suite", "case"), COLUMNS)
+def test_case(backend, suite, case, tmp_path):
+    variables = {"SIM_CHECK_SYNC": "1"} if backend == "sim" else {}  # it catches missing waits
     if backend == "sim" and case.stem in ORDER_OF_IMPORTS_MATTERS:
-        env = environment(**variables)
-        done = python(
-            "-m", "cudashim.run", "--backend", "sim", case, env=env, cwd=tmp_path, check=False
-        )
+        runner = ("-m", "cudashim.run", "--backend", "sim")
+        done = python(*runner, case, env=environment(**variables), cwd=tmp_path, check=False)
     else:
-        done = run_forked(case, backend, tmp_path, **variables)
+        done = run_forked(case, backend, tmp_path, suite.flags, **variables)
+    if limit := expected.limits(backend, torch.__version__).get(case.stem):
+        assert expected.fails_as_stated(done, limit), (limit.reason, expected.failure(done))
+        pytest.xfail(limit.reason)
     assert done.returncode == 0, done.stderr
 
 
-def test_expected_failures_name_real_cases():
-    names = {path.stem for path in (ROOT / "compat_matrix").glob("cases*/*.py")}
-    assert all(
-        set(expected.reasons(backend, torch.__version__)) <= names for backend in expected.FAILURES
-    )
+def test_another_failure_is_not_the_expected_one():
+    limit = expected.limits("cpu", torch.__version__)["available_idiom"]
+    frame = 'Traceback (most recent call last):\n  File "/x/cases/a.py", line 3, in <module>\n    '
+
+    def ending(status, text):
+        return subprocess.CompletedProcess([], status, "", text)
+
+    assert expected.fails_as_stated(ending(1, frame + "assert x.is_cuda\nAssertionError"), limit)
+    for other in (ending(1, frame + "x.is_cuda\nNameError: x"), ending(-11, ""), ending(0, "")):
+        assert not expected.fails_as_stated(other, limit)
+
+
+def test_cases_have_distinct_names_and_limits_name_real_ones():
+    names = [path.stem for path in (ROOT / "compat_matrix").glob("cases*/*.py")]
+    assert len(names) == len(set(names)) and all(map(suite_of, names))
+    assert {case for limit in expected.every_limit() for case in limit.cases.split()} <= set(names)
 
 
 def test_rendered_tables_are_current():

@@ -10,12 +10,15 @@ import functools
 import importlib
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from .._core import packages, views
 from .._core.errors import BackendError
 from .._core.lazy import torch
 from .._visibility import selection
+
+if TYPE_CHECKING:
+    from .._core.registry import Support
 
 
 class Visibility(NamedTuple):
@@ -36,7 +39,13 @@ class Backend:
     device_type = ""
     plugin: str | None = None  # the package whose import registers the device
     own_packages: tuple[str, ...] = ()  # besides the plugin, those that see the truth
-    on_host = False  # its tensors are host tensors
+    on_host = False  # its tensors are host tensors; of the patches, only those in host/ ask
+    has_own_module = True  # torch.<device_type> is the device's, and takes its devices
+    real_indices = True  # torch's devices carry the indices that the program uses
+    caveats: Mapping[str, Support] = {}  # by topic: a fidelity other than the usual one
+    has_sync_batch_norm = True
+    served_by_inductor = False  # torch itself has a code generator for it
+    follows_torch_seed = True  # torch.manual_seed reaches it
     visibility: Visibility | None = None
     collectives: str | None = (
         None  # None: what torch has registered for the device, else gloo through the host
@@ -54,7 +63,6 @@ class Backend:
     plugin_extends_inductor = (
         False  # it registers a code generator, perhaps only when Inductor first runs
     )
-    one_device_per_process = False
     has_triton = False
     raises_out_of_memory = True  # as torch.OutOfMemoryError
     float64: bool | None = None  # None: probe the device
@@ -142,6 +150,9 @@ class Backend:
             self.loaded and bool(getattr(self.module, "is_initialized", bool)())
         )
 
+    def is_initialized(self) -> bool:
+        return bool(self.module.is_initialized()) if self.offers("is_initialized") else self.started
+
     def real_count(self) -> int:
         if hasattr(self.module, "is_available") and not self.module.is_available():
             return 0
@@ -178,6 +189,10 @@ class Backend:
     def index_of(self, device: torch.device) -> int | None:
         return device.index
 
+    def is_cuda_alias(self, device: Any) -> bool:
+        """Whether a device object stands for a GPU, though neither its type nor its name says so."""
+        return False
+
     def current_device(self) -> int:
         return int(self.module.current_device()) if hasattr(self.module, "current_device") else 0
 
@@ -207,6 +222,9 @@ class Backend:
             torch.zeros(
                 1, device=self.device(index)
             ).cpu()  # a read waits for the work queued before it
+
+    def has_markers(self) -> bool:
+        return self.markers is not None
 
     def kernel_count(self) -> int | None:
         counter = getattr(self.module, "kernel_count", None) if self.loaded else None
@@ -347,6 +365,7 @@ def _positional_count(function: Any) -> int:
 
 def below_torch(path: str) -> Any:
     """Follow a dotted path from `torch`. None if this version of the plugin lacks it."""
-    return functools.reduce(
-        lambda parent, name: getattr(parent, name, None), path.split("."), torch
-    )  # type: ignore[arg-type, return-value]
+    found: Any = torch
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found

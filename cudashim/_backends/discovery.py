@@ -22,6 +22,7 @@ from .mps import MpsBackend
 from .musa import MusaBackend
 from .npu import NpuBackend
 from .sim import SimBackend
+from .xla import XlaBackend
 from .xpu import XpuBackend
 
 ENTRY_POINT_GROUP = "cudashim.backends"
@@ -89,6 +90,8 @@ def named(name: str) -> type[Backend]:
         load_entry_points()
     if name in known:
         return known[name]
+    if name == XlaBackend.name and is_installed(XlaBackend.plugin):
+        return XlaBackend  # not among the known ones, since being installed must not choose it
     for plugin in (f"torch_{name}", f"torch{name}"):
         if is_installed(plugin):
             return define(name, plugin=plugin)

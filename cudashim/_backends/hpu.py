@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from .._core import ledger
 from .._core.errors import UnsupportedError
 from .._core.lazy import torch
 from .base import Backend, Visibility
@@ -19,7 +20,7 @@ class HpuBackend(Backend):
     profiler_activity = "HPU"
     compile_backend = "hpu_backend"
     float64 = False
-    one_device_per_process = True
+    real_indices = False
     lacks = "empty_cache default_generators set_per_process_memory_fraction"
     extras = "memory_summary can_device_access_peer utilization memory_usage set_sync_debug_mode get_sync_debug_mode"
 
@@ -28,8 +29,8 @@ class HpuBackend(Backend):
 
     def load(self) -> None:
         # Lazy mode runs nothing until mark_step(), which CUDA programs never call.
-        if self._find_module() is None:
-            os.environ.setdefault("PT_HPU_LAZY_MODE", "0")
+        if self._find_module() is None and "PT_HPU_LAZY_MODE" not in os.environ:
+            ledger.set_variable("PT_HPU_LAZY_MODE", "0")
         super().load()
 
     def claim(self, index: int | None) -> None:

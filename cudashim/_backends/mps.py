@@ -10,6 +10,8 @@ from .base import Backend, below_torch
 class MpsBackend(Backend):
     name = "mps"
     raises_out_of_memory = False
+    served_by_inductor = True
+    has_sync_batch_norm = False
     float64 = False
     pins_memory = False  # memory is unified
     lacks = "Stream default_stream default_generators max_memory_allocated reset_accumulated_memory_stats"

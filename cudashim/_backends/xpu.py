@@ -16,6 +16,7 @@ class XpuBackend(Backend):
     )
     collectives = "xccl"
     has_triton = True
+    served_by_inductor = True
     graph_class = "XPUGraph"
     profiler_activity = "XPU"
     markers = "profiler.itt"
@@ -26,6 +27,9 @@ class XpuBackend(Backend):
     lacks = "default_stream"
     extras = """memory_snapshot can_device_access_peer get_per_process_memory_fraction utilization temperature
         power_draw clock_rate memory_usage device_memory_used"""
+
+    def has_markers(self) -> bool:
+        return not self.loaded or bool(torch.profiler.itt.is_available())
 
     def properties(self, index: int) -> dict[str, Any]:
         reported = self.module.get_device_properties(index)

@@ -9,10 +9,10 @@ import sys
 import textwrap
 from importlib import metadata
 
-from .. import __version__, _api, _lifecycle, _startup
+from .. import __version__, _api, _lifecycle
 from .._backends import discovery
 from .._backends.base import Backend
-from .._core import settings, state
+from .._core import children, settings, state
 from .._core.errors import SettingError
 from .._core.lazy import torch
 from . import flags
@@ -65,7 +65,7 @@ def _environment(before_install: dict[str, str]) -> None:
         _row("visibility", "no variable is set, so every device is visible")
     route = (
         "cudashim.pth"
-        if _startup.has_pth_file()
+        if children.has_pth_file()
         else "PYTHONPATH, since cudashim.pth is not installed"
     )
     _row("children", f"get the shim through {route}")

@@ -15,7 +15,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from .. import _lifecycle
-from .._core import settings, views
+from .._core import settings, state
 from .._core.errors import SettingError, StrictError
 from . import flags
 from .main import fail
@@ -53,7 +53,7 @@ def main(arguments: list[str]) -> None:
         module.__annotations__ = {}
     _previous_mains.append(sys.modules["__main__"])
     sys.modules["__main__"] = module
-    views.verdicts.clear()
+    state.reset()  # what was learnt about our own __main__
     with _plain_traceback():
         start(vars(module))
 

@@ -9,17 +9,22 @@ import torch
 
 from . import state, usage, views
 
-# By exact type, since 1, 1.0 and True are equal keys. None: not a CUDA device.
-routes: dict[type, dict[Any, torch.device | None]] = {str: {}, int: {}, torch.device: {}}
-shown: dict[
-    torch.device, torch.device | None
-] = {}  # a real device: what legacy code reads, if that differs
+# Where each device argument seen so far leads; None for one that is not CUDA. By exact type, since
+# 1, 1.0 and True are equal keys.
+routes: dict[type, dict[Any, torch.device | None]] = {
+    kind: {} for kind in (str, int, torch.device, type(None))
+}
+shown: dict[torch.device, torch.device | None] = {}  # what legacy code reads, if that differs
 
 
 @state.on_reset
 def _forget() -> None:
     for table in (*routes.values(), shown):
         table.clear()
+    routes[type(None)][None] = None
+
+
+_forget()
 
 
 def as_cuda(device: Any) -> torch.device | None:
@@ -32,6 +37,20 @@ def as_cuda(device: Any) -> torch.device | None:
         except RuntimeError:
             return None
     return device if isinstance(device, torch.device) and device.type == "cuda" else None
+
+
+def means_cuda(device: Any) -> bool:
+    """Whether a device argument asks for a GPU, by name or as one that a tensor has reported."""
+    return as_cuda(device) is not None or is_cuda_alias(device)
+
+
+def is_cuda_alias(device: Any) -> bool:
+    return state.backend is not None and state.backend.is_cuda_alias(device)
+
+
+def is_on_backend(real: torch.device) -> bool:
+    """Whether a real device is one of those that stand for GPUs."""
+    return show(real) is not real or is_cuda_alias(real)
 
 
 def rename(device: Any) -> Any:
@@ -110,6 +129,10 @@ def show(real: torch.device) -> torch.device:
         else:
             shown[real] = None
         return shown[real] or real
+
+
+def show_type(device_type: str) -> str:
+    return show(torch.device(device_type)).type
 
 
 def index_of(device: Any, optional: bool = True) -> int:

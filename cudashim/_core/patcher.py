@@ -1,4 +1,4 @@
-"""Apply patch records, through the ledger, as their modules load."""
+"""Apply records, through the ledger, as their modules load."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import functools
 import inspect
 import sys
 from collections.abc import Iterable
+from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
 from . import import_hook, ledger, state, usage
-from .registry import Patch, degraded
+from .lazy import torch
+from .registry import Hook, Kernel, Patch, Record, Variant, degraded
 
 
 @functools.cache
@@ -23,22 +25,76 @@ def _release(version: str) -> tuple[int, ...]:
         return (sys.maxsize,)
 
 
-def in_range(patch: Patch) -> bool:
-    if not (patch.since or patch.before):
+def in_range(record: Record) -> bool:
+    if not (record.since or record.before):
         return True
-    package = sys.modules[patch.target.partition(":")[0].partition(".")[0]]
+    package = sys.modules[record.module.partition(".")[0]]
     version = _release(str(getattr(package, "__version__", "")))
-    return (not patch.since or version >= _release(patch.since)) and (
-        not patch.before or version < _release(patch.before)
-    )
+    if record.since and version < _release(record.since):
+        return False
+    return not record.before or version < _release(record.before)
 
 
-def apply(patches: Iterable[Patch]) -> None:
-    for patch in patches:
-        if patch.replace is not None:
-            import_hook.when_imported(
-                patch.target.partition(":")[0], functools.partial(_apply_in, patch)
-            )
+def apply(records: Iterable[Record]) -> None:
+    awaited: dict[str, list[Record]] = {}
+    for record in records:
+        if isinstance(record, Patch) and record.replace is None:
+            continue
+        import_hook.when_imported(record.module, functools.partial(_apply_in, record))
+        if not record.optional and record.module not in sys.modules:
+            awaited.setdefault(record.module, []).append(record)
+    for module, its_records in awaited.items():
+        _watch_for_a_move(module, its_records)
+
+
+def _apply_in(record: Record, module: ModuleType) -> None:
+    with state.lock:
+        if not state.patched or not in_range(record):
+            return
+        if isinstance(record, Patch):
+            _set_attribute(record, module)
+        elif isinstance(record, Hook):
+            record.run(module)
+        elif isinstance(record, Kernel):
+            _register(record)
+        elif isinstance(record, Variant):
+            ledger.set_attribute(record.of, "current", record.function)
+
+
+def _report_moved(target: str) -> None:
+    reason = f"{target} has moved in this version, so it is not patched. Please report this"
+    usage.note(target.replace(":", "."), degraded(reason))
+
+
+def _watch_for_a_move(name: str, records: list[Record]) -> None:
+    """A module that has moved is never imported, so each package above it looks for its child."""
+
+    def look(child: str, package: ModuleType) -> None:
+        if child in sys.modules or PathFinder.find_spec(child, vars(package).get("__path__", [])):
+            return
+        if state.patched and any(map(in_range, records)):
+            _report_moved(name)
+
+    child = name
+    while "." in child and child not in sys.modules:
+        parent = child.rpartition(".")[0]
+        import_hook.when_imported(parent, functools.partial(look, child))
+        child = parent
+
+
+def _register(kernel: Kernel) -> None:
+    namespace, _, name = kernel.operator.partition("::")
+    packet, _, overload = name.partition(".")
+    try:
+        op = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+    except AttributeError:
+        if not kernel.optional:
+            _report_moved(kernel.operator)
+        return
+    key = kernel.key or torch._C._dispatch_key_for_device(state.bound().device_type)
+    library = torch.library.Library(namespace, "IMPL", key)
+    ledger.on_undo(library._destroy)
+    library.impl(op, functools.partial(kernel.function, op))
 
 
 def _lookup(owner: Any, name: str) -> Any:
@@ -47,42 +103,37 @@ def _lookup(owner: Any, name: str) -> Any:
     return vars(owner).get(name, ledger.MISSING)
 
 
-def _apply_in(patch: Patch, module: ModuleType) -> None:
-    assert patch.replace is not None
-    with state.lock:
-        if not state.patched or not in_range(patch):
-            return
-        *path, name = patch.target.partition(":")[2].split(".")
-        owner: Any = module
-        if type(module).__name__.endswith("Module") and "m" in vars(module) and not path:
-            owner = module.m  # torch.backends.* stand in for the modules that hold their functions
-        for part in path:
-            owner = getattr(owner, part, None)
-        original = ledger.MISSING if owner is None else _lookup(owner, name)
-        if original is ledger.MISSING and not (
-            owner and getattr(patch.replace, "adds_attribute", False)
-        ):
-            if not patch.optional:
-                reason = f"{patch.target} has moved in this version, so it is not patched. Please report this"
-                usage.note(patch.name, degraded(reason))
-            return
-        replacement = patch.replace(original, patch)
-        if hasattr(replacement, "install_on"):
-            replacement.install_on(owner, name)
-            return
-        if replacement is original:
-            return
-        ledger.set_attribute(owner, name, replacement)
+def _set_attribute(patch: Patch, module: ModuleType) -> None:
+    replace = patch.replace
+    assert replace is not None
+    *path, name = patch.target.partition(":")[2].split(".")
+    owner: Any = module
+    if type(module).__name__.endswith("Module") and "m" in vars(module) and not path:
+        owner = module.m  # torch.backends.* stand in for the modules that hold their functions
+    for part in path:
+        owner = getattr(owner, part, None)
+    original = ledger.MISSING if owner is None else _lookup(owner, name)
+    if original is ledger.MISSING and not (owner and getattr(replace, "adds_attribute", False)):
+        if not patch.optional:
+            _report_moved(patch.target)
+        return
+    replacement = replace(original, patch)
+    if hasattr(replacement, "install_on"):
+        replacement.install_on(owner, name)
+        return
+    if replacement is original:
+        return
+    ledger.set_attribute(owner, name, replacement)
 
-        def follow(alias: ModuleType) -> None:
-            held = _lookup(alias, name)
-            if held is original:
-                ledger.set_attribute(alias, name, replacement)
-            elif held is replacement:  # imported from the patched module
-                setattr(alias, name, original)
-                ledger.set_attribute(alias, name, replacement)
-            elif held is not ledger.MISSING and patch.replace:  # a plugin's own version
-                ledger.set_attribute(alias, name, patch.replace(held, patch))
+    def follow(alias: ModuleType) -> None:
+        held = _lookup(alias, name)
+        if held is original:
+            ledger.set_attribute(alias, name, replacement)
+        elif held is replacement:  # imported from the patched module
+            setattr(alias, name, original)
+            ledger.set_attribute(alias, name, replacement)
+        elif held is not ledger.MISSING:  # a plugin's own version
+            ledger.set_attribute(alias, name, replace(held, patch))
 
-        for alias in patch.aliases:
-            import_hook.when_imported(alias, follow)
+    for alias in patch.aliases:
+        import_hook.when_imported(alias, follow)

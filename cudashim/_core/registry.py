@@ -1,11 +1,12 @@
-"""A patch is a record. Installing, reporting, scanning and the matrix all read these."""
+"""Every change to torch is a record. Installing, the report, scan and the matrix read these."""
 
 from __future__ import annotations
 
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
     from .._backends.base import Backend
@@ -56,30 +57,97 @@ def unsupported(
 SupportRule = Support | Callable[["Backend"], Support]
 
 
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Record:
+    """What every kind of record has. It is applied once its module has been imported."""
+
+    since: str | None = None  # the versions of the module's package that it is for
+    before: str | None = None
+    only_if: Callable[[Backend], bool] | None = None  # it then waits until the backend is bound
+    optional: bool = False  # some versions lack its target, and no program can miss it there
+
+    @property
+    def module(self) -> str:
+        return "torch"
+
+
 @dataclass(frozen=True, eq=False)
-class Patch:
+class Patch(Record):
+    """Replaces an attribute."""
+
     target: str  # "module:attribute" or "module:Class.attribute"
     replace: Callable[[Any, Patch], Any] | None = None  # None: the name works as it is
     support: SupportRule = DIRECT
     aliases: tuple[str, ...] = ()  # other modules that export the same name
-    since: str | None = None  # the versions of the target's package that have the target
-    before: str | None = None
-    only_if: Callable[[Backend], bool] | None = (
-        None  # such a patch waits until the backend is bound
-    )
-    optional: bool = False  # a public name that some versions lack, so that no program can miss it
     constant: bool = False  # a compiler may fold the call
+
+    @property
+    def module(self) -> str:
+        return self.target.partition(":")[0]
 
     @property
     def name(self) -> str:
         """The spelling that programs use: the shortest of the aliases."""
-        module, _, attribute = self.target.partition(":")
-        return f"{min((module, *self.aliases), key=len)}.{attribute}"
+        return f"{min((self.module, *self.aliases), key=len)}.{self.target.partition(':')[2]}"
 
     def support_on(self, backend: Backend) -> Support:
         return self.support if isinstance(self.support, Support) else self.support(backend)
 
 
+@dataclass(frozen=True, eq=False)
+class Hook(Record):
+    """Runs a function, which puts whatever it changes in the ledger."""
+
+    after_import: str
+    run: Callable[[ModuleType], None]
+
+    @property
+    def module(self) -> str:
+        return self.after_import
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Record):
+    """Registers a function with torch's dispatcher. It is called with the operator first."""
+
+    operator: str  # "aten::name.overload"
+    key: str | None  # a dispatch key; None is the backend's own
+    function: Callable[..., Any]
+
+
+class Replaceable(Generic[_Parameters, _Result]):
+    """One of our own functions, of which a kind of backend has a `Variant`."""
+
+    def __init__(self, default: Callable[_Parameters, _Result]) -> None:
+        self.default = self.current = default
+
+    def __call__(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        return self.current(*args, **kwargs)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant(Record):
+    """Takes the place of a `Replaceable`, even for callers who already hold a wrapper."""
+
+    of: Replaceable[..., Any]
+    function: Callable[..., Any]
+
+
 def if_offered(name: str, otherwise: Support) -> SupportRule:
     """Direct where the backend's module has `name`."""
     return lambda backend: DIRECT if backend.offers(name) else otherwise
+
+
+def unless_caveat(topic: str, usual: SupportRule = DIRECT) -> Callable[[Backend], Support]:
+    """The usual fidelity, unless the backend states one of its own for this topic."""
+
+    def rule(backend: Backend) -> Support:
+        if topic in backend.caveats:
+            return backend.caveats[topic]
+        return usual if isinstance(usual, Support) else usual(backend)
+
+    return rule

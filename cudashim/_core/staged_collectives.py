@@ -21,11 +21,17 @@ _outlive_their_work: collections.deque[list[torch.Tensor]] = collections.deque(m
 
 # Every other operator writes to its first argument.
 _WRITE_NOTHING = ("send", "barrier", "monitored_barrier_")
-# NCCL asks only that the sizes agree, where gloo wants the parts stacked along the first dimension.
+# These take the parts of every rank in one tensor.
 _BY_SIZE = (
     *("_allgather_base_", "allgather_into_tensor_coalesced_"),
     *("_reduce_scatter_base_", "reduce_scatter_tensor_coalesced_"),
 )
+
+
+def as_gloo_wants(tensor: Any) -> Any:
+    """NCCL asks only that sizes agree, where gloo wants the parts stacked on the first dimension."""
+    is_dense = isinstance(tensor, torch.Tensor) and not tensor.is_sparse
+    return tensor.view(-1) if is_dense and tensor.is_contiguous() else tensor
 
 
 def register(name: str, device_type: str, dispatch_key: str) -> None:
@@ -70,13 +76,9 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
                 f"Tensors must be on {device_type}, but {name} got one on {tensor.device}"
             )
         host = tensor.detach().cpu()
-        return (
-            host
-            if host.is_sparse
-            else host.reshape(-1).contiguous()
-            if name in _BY_SIZE
-            else host.contiguous()
-        )
+        if host.is_sparse:
+            return host
+        return as_gloo_wants(host.contiguous()) if name in _BY_SIZE else host.contiguous()
 
     staged = list(tree_map_only(torch.Tensor, stage, args))
     position = next(

@@ -18,27 +18,47 @@ settings = Settings()
 patched = False  # False before torch is imported, and where CUDA is left alone
 backend: Backend | None = None  # None until the backend is bound
 recording = False
-rename_only = False  # placing a tensor needs nothing but a new device name
-plain_host = False  # the cpu backend, with no calls to count
-bind: Callable[[], Backend] = NotImplemented  # supplied by the lifecycle, which knows the backends
+binder: Callable[[], Backend] | None = None  # given by each install, which knows the backends
 
 _resets: list[Callable[[], None]] = []
+_at_uninstall: list[Callable[[], None]] = []
 
 
 def bound() -> Backend:
     """The backend, chosen now if this is the first CUDA use. Its runtime is not started."""
-    return backend or bind()
+    if backend is not None:
+        return backend
+    if binder is None:
+        raise RuntimeError("cudashim is not installed. Call cudashim.install() first.")
+    return binder()
+
+
+# Module state has one of two lifetimes, and each module registers which.
 
 
 def on_reset(forget: Callable[[], None]) -> Callable[[], None]:
-    """Register a function that drops whatever was worked out from the settings or the backend."""
+    """For what is worked out from the settings or the backend, and so is dropped if they change."""
     _resets.append(forget)
+    return forget
+
+
+def on_uninstall(forget: Callable[[], None]) -> Callable[[], None]:
+    """For what the program has set, such as seeds, which lasts until the shim is uninstalled."""
+    _at_uninstall.append(forget)
     return forget
 
 
 def reset() -> None:
     for forget in _resets:
         forget()
+
+
+def unpatch() -> None:
+    global patched, backend
+    patched, backend = False, None
+    for forget in _at_uninstall:
+        forget()
+    reset()
 
 
 def _unlock_in_child() -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 rows: dict[tuple[str, str], dict[str, Any]] = {}  # (call, reason): a row of the report
 on_new_row: Callable[[], None] | None = None
 _warned: set[str] = set()
+_INSTALLED = "-packages" + os.sep
 _LIBRARY_FOLDERS = (os.path.dirname(os.__file__) + os.sep, "<frozen")
 
 
@@ -26,19 +27,24 @@ def forget() -> None:
     _warned.clear()
 
 
+def is_programs_own(frame: FrameType | None) -> bool:
+    """Whether a frame runs the user's code, not an installed library's or Python's."""
+    if frame is None or views.is_always_native(views.module_of(frame.f_globals)):
+        return False
+    path = frame.f_code.co_filename
+    return _INSTALLED not in path and not path.startswith(_LIBRARY_FOLDERS)
+
+
 def user_frame() -> FrameType | None:
     """The nearest frame of the user's own code, or failing that of a library's."""
     library = None
     frame = views.outside_caller()
-    while frame is not None:
-        path = frame.f_code.co_filename
-        if not views.is_always_native(views.module_of(frame.f_globals)):
-            if "-packages" + os.sep in path:
-                library = library or frame
-            elif not path.startswith(_LIBRARY_FOLDERS):
-                return frame
+    while frame is not None and not is_programs_own(frame):
+        if library is None and _INSTALLED in frame.f_code.co_filename:
+            if not views.is_always_native(views.module_of(frame.f_globals)):
+                library = frame
         frame = frame.f_back
-    return library
+    return frame or library
 
 
 def warn_once(message: str, key: str | None = None) -> None:

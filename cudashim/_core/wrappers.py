@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
-from types import MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import wrapt
@@ -66,23 +65,6 @@ class Wrapper(wrapt.FunctionWrapper):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self
-
-
-def hot_method(original: Any, method: Callable[..., Any], patch: Patch) -> Wrapper:
-    """A wrapper that binds to a plain function, which costs a third of what wrapt's binding does."""
-
-    class HotMethod(Wrapper):
-        def __get__(self, instance: Any, owner: Any = None) -> Any:
-            return (
-                super().__get__(None, owner) if instance is None else MethodType(method, instance)
-            )
-
-    def unbound(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        return wrapped(*args, **kwargs) if instance is None else method(instance, *args, **kwargs)
-
-    functools.update_wrapper(method, original)
-    method.__name__ = patch.target.rpartition(".")[2]
-    return HotMethod(original, unbound, patch)
 
 
 def is_wrapper(value: Any) -> bool:

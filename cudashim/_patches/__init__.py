@@ -1,92 +1,48 @@
-"""The registry: one module for each area of torch, each with a PATCHES list."""
+"""The registry: each module in an area's folder has a PATCHES list of records, and is found here."""
 
 from __future__ import annotations
 
 import functools
+import importlib
+import pkgutil
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .._core.registry import Patch
-from .compilers import compiler, dynamo, script
-from .cuda import (
-    accelerator,
-    amp,
-    cuda_only,
-    device,
-    extensions,
-    graphs,
-    memory,
-    probes,
-    profiler,
-    randomness,
-    streams,
-    switches,
-)
-from .distributed import data_parallel, device_handle, groups
-from .host import recurrent
-from .libraries import hugging_face
-from .tensors import (
-    defaults,
-    factories,
-    legacy_types,
-    operators,
-    pinning,
-    reads,
-    serialization,
-    storages,
-    transfers,
-)
+from .._core.registry import Patch, Record
+from .cuda import accelerator, cuda_only
 
 if TYPE_CHECKING:
     from .._backends.base import Backend
 
-_AREAS = (
-    extensions,
-    *(
-        factories,
-        operators,
-        reads,
-        transfers,
-        defaults,
-        legacy_types,
-        storages,
-        device,
-        accelerator,
-        amp,
-    ),
-    *(
-        memory,
-        pinning,
-        streams,
-        graphs,
-        randomness,
-        probes,
-        switches,
-        profiler,
-        cuda_only,
-        serialization,
-    ),
-    *(groups, device_handle, data_parallel, recurrent, compiler, dynamo, script, hugging_face),
-)
-
-
-def declared() -> list[Patch]:
-    return [patch for area in _AREAS for patch in area.PATCHES]
+# Where two records have one target, the later area's wraps the earlier one's.
+_AREAS = ("tensors", "cuda", "distributed", "compilers", "libraries", "host")
 
 
 @functools.cache
-def all_patches() -> tuple[Patch, ...]:
+def _declared_records() -> tuple[Record, ...]:
+    records: list[Record] = []
+    for name in _AREAS:
+        area = importlib.import_module(f"{__name__}.{name}")
+        for found in pkgutil.iter_modules(area.__path__, f"{area.__name__}."):
+            records += getattr(importlib.import_module(found.name), "PATCHES", ())
+    return tuple(records)
+
+
+def declared() -> list[Patch]:
+    return [record for record in _declared_records() if isinstance(record, Patch)]
+
+
+@functools.cache
+def all_records() -> tuple[Record, ...]:
     """What is declared, and a refusal for each public `torch.cuda` name that is not."""
-    patches = declared()
-    return (*patches, *cuda_only.for_unknown_names(patches))
+    return (*_declared_records(), *cuda_only.for_unknown_names(declared()))
 
 
-def for_backend(backend: Backend) -> Iterator[Patch]:
-    """The patches that wait until the backend is known."""
-    yield from (patch for patch in all_patches() if patch.only_if and patch.only_if(backend))
+def all_patches() -> list[Patch]:
+    return [record for record in all_records() if isinstance(record, Patch)]
+
+
+def for_backend(backend: Backend) -> Iterator[Record]:
+    """The records that wait until the backend is known."""
+    yield from (record for record in all_records() if record.only_if and record.only_if(backend))
     yield from accelerator.for_device_module(backend)
-
-
-def on_bound(backend: Backend) -> None:
-    memory.carry_allocator_settings(backend)
-    randomness.replay_seed(backend)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core import devices, state
-from .._core.registry import DIRECT, Patch, Support, SupportRule, if_offered
+from .._core.registry import DIRECT, Patch, Record, Support, SupportRule, if_offered
 from .._core.wrappers import Replace, replace_for_legacy
 
 if TYPE_CHECKING:
@@ -15,18 +15,15 @@ if TYPE_CHECKING:
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def on_host(backend: Backend) -> bool:
-    return backend.on_host
-
-
-def off_host(backend: Backend) -> bool:
-    return not backend.on_host
+def once_bound(backend: Backend) -> bool:
+    """For `only_if`: on every backend, but not before it is known."""
+    return True
 
 
 class PublicNames:
     """Declares the public names of one module into a PATCHES list."""
 
-    def __init__(self, patches: list[Patch], module: str, *aliases: str) -> None:
+    def __init__(self, patches: list[Record], module: str, *aliases: str) -> None:
         self.patches, self.module, self.aliases = patches, module, aliases
 
     def add(

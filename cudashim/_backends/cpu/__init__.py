@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from ..._core import state
 from ..._core.lazy import torch
 from ..base import Backend
 
+if TYPE_CHECKING:
+    from ..._core.registry import Support
+
 
 class CpuBackend(Backend):
     name = "cpu"
     on_host = True
+    has_own_module = real_indices = has_sync_batch_norm = follows_torch_seed = False
+    served_by_inductor = True
     collectives = "gloo"
     float64 = True
-    pins_memory = False
+    pins_memory = lazy_tensors = False
     lacks = "Stream Event default_stream empty_cache set_per_process_memory_fraction reset_accumulated_memory_stats"
+
+    _claimed = False
+
+    @property
+    def caveats(self) -> Mapping[str, Support]:  # type: ignore[override]
+        from .caveats import CAVEATS  # records are slow to import, and install() does without them
+
+        return CAVEATS
 
     def load(self) -> None:
         from . import generators, sides
@@ -37,11 +51,20 @@ class CpuBackend(Backend):
     def real_count(self) -> int:
         return state.settings.devices or 1
 
+    def claim(self, index: int | None) -> None:
+        self.check_index(index)
+        if not self._claimed:
+            self._claimed = True
+            self._sides.mark_all_as_host()
+
     def device(self, index: int | None) -> torch.device:
         return self._sides.CURRENT_DEVICE if index is None else self._sides.DEVICES[index]
 
     def index_of(self, device: torch.device) -> int | None:
         return self._sides.INDEX_BY_ID.get(id(device))
+
+    def is_cuda_alias(self, device: Any) -> bool:
+        return id(device) in self._sides.DEVICE_IDS
 
     def current_device(self) -> int:
         return self._sides.current.index

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from ..._core import state, usage
-from ..._core.registry import degraded
+from ..._core import state
+from ..._core.random_states import restore_or_reseed
 
 # torch.manual_seed gives host and GPU one seed. Without this, both would draw the same numbers.
 _SALT = 0x5DEECE66D
 _Base: Any = torch.default_generator.__class__
 
 _generators: dict[int, torch.Generator] = {}
-_seed = 67280421310721  # torch's default
+_TORCHS_DEFAULT_SEED = 67280421310721
+_seed = _TORCHS_DEFAULT_SEED
 
 
 class DeviceGenerator(_Base):
@@ -35,25 +33,6 @@ class DeviceGenerator(_Base):
         )
 
 
-def restore_or_reseed(
-    restore: Callable[[], Any], new_state: Any, reseed: Callable[[int], Any]
-) -> Any:
-    """Restore a random state. One that the backend refuses, such as another device's, becomes a seed."""
-    try:
-        return restore()
-    except RuntimeError as error:
-        is_state = (
-            isinstance(new_state, torch.Tensor)
-            and new_state.dtype is torch.uint8
-            and new_state.is_cpu
-        )
-        if not is_state or not re.search("size|[Ii]nvalid.* state", str(error)):
-            raise
-    reason = "a random state from another kind of device was turned into a seed, so the numbers that follow differ"
-    usage.note("torch.cuda.set_rng_state", degraded(reason))
-    return reseed(int.from_bytes(hashlib.sha256(bytes(new_state.tolist())).digest()[:7], "little"))
-
-
 def generator(index: int) -> torch.Generator:
     with state.lock:
         if index not in _generators:
@@ -66,3 +45,10 @@ def seed_all(seed: int) -> None:
     _seed = seed
     for existing in list(_generators.values()):
         existing.manual_seed(seed)
+
+
+@state.on_uninstall
+def _forget() -> None:
+    global _seed
+    _seed = _TORCHS_DEFAULT_SEED
+    _generators.clear()

@@ -5,13 +5,15 @@ Transfers and CUDA factories mark their storages. Computed tensors carry no mark
 
 from __future__ import annotations
 
-import ctypes
+import gc
 import threading
 from typing import Any
 
 import torch
 
+from ..._core import state
 from ..._core.settings import MAX_DEVICES
+from ..._core.storage_notes import attach, storage_of
 
 HOST = -1  # any other side is a device index; None is unknown
 
@@ -24,9 +26,6 @@ DEVICE_IDS = {id(CURRENT_DEVICE), *INDEX_BY_ID}
 
 allocated = [0] * MAX_DEVICES
 peak = [0] * MAX_DEVICES
-_untyped_storage = torch._C.TensorBase.untyped_storage
-# Older torch lets the garbage collector empty a live storage's __dict__, if a dead cycle held it (torch.save's does).
-_COLLECTOR_CLEARS_STORAGES = torch.__version__ < "2.13"
 
 
 class _Current(threading.local):
@@ -36,33 +35,25 @@ class _Current(threading.local):
 current = _Current()
 
 
+@state.on_uninstall
+def _forget() -> None:
+    global current
+    current = _Current()  # for every thread
+    peak[:] = allocated
+
+
 class _Mark:
-    """Lives in a storage's __dict__, so it dies with the storage and is never saved."""
+    """Counts its storage's bytes for as long as that lives."""
 
     __slots__ = ("nbytes", "side")
 
     def __init__(self, side: int, nbytes: int) -> None:
         self.side, self.nbytes = side, nbytes
-        if side != HOST:
-            allocated[side] += nbytes
-            peak[side] = max(peak[side], allocated[side])
+        allocated[side] += nbytes
+        peak[side] = max(peak[side], allocated[side])
 
-    def __del__(self, allocated: list[int] = allocated) -> None:
-        if self.side >= 0:
-            allocated[self.side] -= self.nbytes
-
-
-def storage_of(tensor: torch.Tensor) -> Any:
-    """None for sparse tensors, and for the wrappers that transforms and compilers work with."""
-    if getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
-        return None
-    try:
-        if not torch._C._has_torch_function_unary(tensor):
-            return _untyped_storage(tensor)
-        with torch._C.DisableTorchFunction():
-            return _untyped_storage(tensor)
-    except RuntimeError:
-        return None
+    def __del__(self, allocated: list[int] = allocated) -> None:  # globals may be gone at exit
+        allocated[self.side] -= self.nbytes
 
 
 def of_storage(storage: Any) -> int | None:
@@ -74,16 +65,14 @@ def of(tensor: torch.Tensor) -> int | None:
     return of_storage(storage_of(tensor))
 
 
-def attach(storage: Any, name: str, value: Any) -> None:
-    """Set an attribute that lasts as long as the storage does."""
-    setattr(storage, name, value)
-    if _COLLECTOR_CLEARS_STORAGES:
-        ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(storage))
+class _HostMark:
+    side = HOST
 
 
 def mark_storage(storage: Any, side: int | None) -> None:
     if storage is not None and side is not None:
-        attach(storage, "_cudashim_side", _Mark(side, storage.nbytes()))
+        mark = _HostMark if side == HOST else _Mark(side, storage.nbytes())
+        attach(storage, "_cudashim_side", mark)
 
 
 def mark(tensor: torch.Tensor, side: int | None) -> torch.Tensor:
@@ -92,7 +81,9 @@ def mark(tensor: torch.Tensor, side: int | None) -> torch.Tensor:
 
 
 def device_for(side: int | None) -> torch.device:
-    return UNKNOWN if side is None else torch.device("cpu") if side == HOST else DEVICES[side]
+    if side is None:
+        return UNKNOWN
+    return torch.device("cpu") if side == HOST else DEVICES[side]
 
 
 def meant_by(device: Any) -> int | None:
@@ -104,3 +95,10 @@ def meant_by(device: Any) -> int | None:
 
 def is_device_side(device: Any) -> bool:
     return id(device) in DEVICE_IDS
+
+
+def mark_all_as_host() -> None:
+    """Before the first request for a GPU, every tensor that there is must be the host's."""
+    for tensor in gc.get_referrers(torch.Tensor, torch.nn.Parameter):
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter) and of(tensor) is None:
+            mark(tensor, HOST)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._core import state, usage
-from ..._core.registry import DIRECT, Patch, Support, emulated, ignored
+from ..._core.registry import DIRECT, Patch, Record, Support, emulated, ignored
 from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 
 if TYPE_CHECKING:
@@ -16,14 +16,8 @@ if TYPE_CHECKING:
 
 def _compiler_for(backend: Backend) -> str | None:
     """The compile backend to use in place of Inductor, if the device needs one."""
-    if (
-        backend.compile_backend
-        or backend.device_type in ("cpu", "xpu", "mps")
-        or not backend.loaded
-    ):
+    if backend.compile_backend or backend.served_by_inductor or not backend.loaded:
         return backend.compile_backend
-    if backend.device_type == "xla":
-        return "openxla"
     from torch._inductor.codegen import common
 
     common.init_backend_registration()
@@ -72,7 +66,7 @@ def _without_cuda_options(compiler: Any) -> Any:
 
 
 _COMPILE = Patch("torch:compile", support=_support)
-PATCHES = [
+PATCHES: list[Record] = [
     _COMPILE,
     Patch("torch:_TorchCompileInductorWrapper.__call__", wrap_unless_native(_inductor_call)),
 ]

@@ -14,17 +14,16 @@ from typing import Any
 import torch
 
 from ..._core import devices, ledger, state, views
-from ..._core.registry import Patch
+from ..._core.registry import Hook, Patch, Record, Replaceable
 from ..._core.wrappers import (
     Args,
     Kwargs,
     ModuleValue,
     StandInType,
-    Wrapper,
     is_wrapper,
     wrap_always,
 )
-from ..cuda import amp, streams
+from ..cuda import autocast, streams
 from ..tensors import legacy_types, reads
 
 
@@ -70,7 +69,7 @@ def _tensor_answer(show: Any) -> Any:
         if (
             state.patched
             and real is not None
-            and devices.show(real) is not real
+            and devices.is_on_backend(real)
             and _is_legacy(args[0])
         ):
             return _build(args[0], show(devices.show(real)))
@@ -100,8 +99,14 @@ def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any
     dtype = legacy_types.cuda_dtype(_value_of(wanted))
     if dtype is None:
         return wrapped(*args, **kwargs)
-    device = "cuda" if devices.show(tensor.device) is tensor.device else tensor.device
+    device = tensor.device if devices.is_on_backend(tensor.device) else "cuda"
     return wrapped(tx, "to", [_with_index(tx, _build(tx, device)), _build(tx, dtype)], {})
+
+
+@Replaceable
+def pins_devices() -> bool:
+    """Whether a graph has devices to tell apart, switch between and wait for."""
+    return True
 
 
 def _with_index(tx: Any, device: Any) -> Any:
@@ -111,7 +116,7 @@ def _with_index(tx: Any, device: Any) -> Any:
         return device
     if str(value) != "cuda" and (state.backend is None or str(value) != state.backend.device_type):
         return device
-    if state.bound().on_host:
+    if not pins_devices():
         return device
     if state.bound().device_count() > 1:
         _guard(tx, "current_device")
@@ -149,7 +154,7 @@ def _break_graph(what: str) -> None:
 def _call_function(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
     function, values, options = args
     target = _value_of(function) if state.patched else None
-    if type(target) is Wrapper or isinstance(target, (type, types.BuiltinFunctionType)):
+    if is_wrapper(target) or isinstance(target, (type, types.BuiltinFunctionType)):
         redirected = _redirect_call(tx, target, values, options)
         if isinstance(redirected, tuple):
             function, values, options = redirected
@@ -175,7 +180,7 @@ def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, A
     if isinstance(target, legacy_types.CudaTensorType):
         return _legacy_constructor(tx, target, values, options)
     is_ours = isinstance(target, StandInType) or (
-        type(target) is Wrapper and target._self_legacy is not None
+        is_wrapper(target) and target._self_legacy is not None
     )
     if not is_ours or not _is_legacy(tx):
         return None
@@ -196,7 +201,7 @@ def _synchronize(tx: Any, device: Any) -> Any:
     from torch._dynamo.variables import TorchInGraphFunctionVariable
 
     backend = state.bound()
-    if backend.on_host:
+    if not pins_devices():
         return _build(tx, None)
     _guard(tx, "current_device")
     real = backend.device(devices.existing_index(device and device.as_python_constant()))
@@ -230,7 +235,7 @@ def _autocast(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) 
     given.update(plain_options)
     if given["device_type"] != "cuda" or not views.redirecting():
         return None
-    resolved = amp.resolve(given.get("dtype"), given.get("enabled", True))
+    resolved = autocast.resolve(given.get("dtype"), given.get("enabled", True))
     from torch._dynamo.variables.torch import TorchCtxManagerClassVariable
 
     arguments = [_build(tx, value) for value in (*resolved, given.get("cache_enabled"))]
@@ -239,7 +244,7 @@ def _autocast(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) 
 
 def _is_instance(tx: Any, variable: Any, tensor_type: Any) -> Any:
     real = vars(variable).get("device")
-    on_gpu = isinstance(real, torch.device) and devices.show(real) is not real
+    on_gpu = isinstance(real, torch.device) and devices.is_on_backend(real)
     return _build(tx, on_gpu and _is_legacy(tx) and variable.dtype is tensor_type.dtype)
 
 
@@ -265,7 +270,7 @@ def _device_context(tx: Any, variable: Any) -> Any:
         vars(variable)["device"] if "device" in vars(variable) else variable.as_python_constant()
     )
     index = -1 if str(device) == "cpu" else devices.index_of(device)
-    if index < 0 or index == circumstances.current_device or state.bound().on_host:
+    if index < 0 or index == circumstances.current_device or not pins_devices():
         return NullContextVariable()
     switch = getattr(
         sys.modules["torch._dynamo.variables.ctx_manager"], "AcceleratorDeviceIndexVariable", None
@@ -306,9 +311,8 @@ def _wrap_value(wrapped: Any, builder: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
-def _skip_our_frames(original: Any, patch: Patch) -> Any:
+def _skip_our_frames(rules: types.ModuleType) -> None:
     """After a graph break, Dynamo would go on to compile the wrappers themselves."""
-    rules = sys.modules["torch._dynamo.trace_rules"]
     folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__))).replace(os.sep, "/") + "/"
 
     def forget() -> None:
@@ -319,17 +323,16 @@ def _skip_our_frames(original: Any, patch: Patch) -> Any:
     rules.SKIP_DIRS.append(folder)
     rules._recompile_re()
     ledger.on_undo(forget)
-    return original
 
 
 _TENSOR = "torch._dynamo.variables.tensor:TensorVariable"
 _TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
-PATCHES = [
+PATCHES: list[Record] = [
     Patch(f"{_TENSOR}.method_attr_device", _tensor_answer(lambda shown: shown)),
     Patch(f"{_TENSOR}.method_attr_is_cuda", _tensor_answer(lambda shown: True)),
     Patch(f"{_TENSOR}.call_method", wrap_always(_tensor_method)),
     Patch(f"{_TRANSLATOR}.call_function", wrap_always(_call_function)),
     Patch(f"{_TRANSLATOR}._load_attr", wrap_always(_load_attribute)),
     Patch("torch._dynamo.variables.builder:VariableBuilder._wrap", wrap_always(_wrap_value)),
-    Patch("torch._dynamo.trace_rules:SKIP_DIRS", _skip_our_frames),
+    Hook("torch._dynamo.trace_rules", _skip_our_frames),
 ]

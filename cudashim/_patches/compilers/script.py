@@ -8,18 +8,18 @@ from __future__ import annotations
 import functools
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from ..._core import devices, state, usage
-from ..._core.registry import Patch, emulated
+from ..._core.registry import Patch, Record, Replaceable, emulated
 from ..._core.wrappers import (
     Args,
     Kwargs,
-    Wrapper,
     argument,
+    is_wrapper,
     with_argument,
     wrap_always,
     wrap_unless_native,
@@ -31,34 +31,30 @@ def to_real(device: Device) -> Device:
     if device.type != "cuda":
         return device
     index = device.index
-    if index is None or {on_host}:
+    if index is None:
         return torch.device("{kind}")
     return torch.device("{kind}:" + str(index))
 
-def optional_to_real(device: Optional[Device]) -> Optional[Device]:
-    if device is None:
-        return None
-    return to_real(device)
-
-def must_copy(device: Optional[Device], copy: bool) -> bool:
-    if device is None:
-        return copy
-    return copy or device.type == "cuda"
-
 def device(x: Tensor) -> Device:
     real = x.device
-    if {on_host} or real.type != "{kind}":
+    if real.type != "{kind}":
         return real
     return torch.device("cuda:" + str(x.get_device()))
 
 def is_cuda(x: Tensor) -> bool:
-    return not {on_host} and x.device.type == "{kind}"
+    return x.device.type == "{kind}"
 
 def cuda(x: Tensor) -> Tensor:
-    return x.to(torch.device("{kind}"), copy={on_host})
+    return x.to(torch.device("{kind}"))
 
 def cpu(x: Tensor) -> Tensor:
-    return x.to(torch.device("cpu"), copy={on_host})
+    return x.to(torch.device("cpu"))
+"""
+_SHARED_HELPERS = """
+def optional_to_real(device: Optional[Device]) -> Optional[Device]:
+    if device is None:
+        return None
+    return to_real(device)
 """
 _REPLACED = {
     "prim::device": "device",
@@ -77,9 +73,20 @@ _ABOUT_DEVICES = (
 )
 
 
+@Replaceable
+def helper_source() -> str:
+    """TorchScript functions that take the place of the nodes which ask or name a device."""
+    return _HELPERS.format(kind=state.bound().device_type)
+
+
+@Replaceable
+def lower_transfer(node: Any, device: Any, insert: Callable[..., Any]) -> None:
+    """Whatever an `aten::to` node needs besides its device translated."""
+
+
 @functools.cache
-def _helpers(kind: str) -> Any:
-    return torch.jit.CompilationUnit(_HELPERS.format(kind=kind, on_host=kind == "cpu"))
+def _helpers(source: str) -> Any:
+    return torch.jit.CompilationUnit(source + _SHARED_HELPERS)
 
 
 def _nodes(block: Any) -> Iterator[Any]:
@@ -106,7 +113,7 @@ def _lower_graph(graph: Any) -> bool:
     def insert(before: Any, helper: str, *inputs: Any) -> Any:
         graph.setInsertPoint(before)
         return graph.insertGraph(
-            getattr(_helpers(state.bound().device_type), helper).inlined_graph, list(inputs)
+            getattr(_helpers(helper_source()), helper).inlined_graph, list(inputs)
         )[0]
 
     for node in list(_nodes(graph)):
@@ -119,12 +126,8 @@ def _lower_graph(graph: Any) -> bool:
             continue
         for position in _device_inputs(node):
             device = node.inputsAt(position)
-            if node.kind() == "aten::to" and state.bound().on_host:
-                names = [
-                    parameter.name for parameter in torch._C.parse_schema(node.schema()).arguments
-                ]
-                copy = names.index("copy")
-                node.replaceInput(copy, insert(node, "must_copy", device, node.inputsAt(copy)))
+            if node.kind() == "aten::to":
+                lower_transfer(node, device, insert)
             node.replaceInput(
                 position,
                 insert(
@@ -178,9 +181,7 @@ def _is_lowered(callee: Any) -> bool:
 def _find_builtin(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """TorchScript knows its builtins by identity."""
     function = args[0]
-    return wrapped(function) or (
-        wrapped(function.__wrapped__) if type(function) is Wrapper else None
-    )
+    return wrapped(function) or (wrapped(function.__wrapped__) if is_wrapper(function) else None)
 
 
 def _check_trace(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -198,17 +199,23 @@ def _to_cuda(location: str) -> str:
     return str(devices.show(torch.device(location)))
 
 
+def _tags_are_right() -> bool:
+    """Whether tensors report their real device, so that an archive has none to rename."""
+    kind = state.backend.device_type if state.backend else "cpu"
+    return devices.show_type(kind) == kind
+
+
 def _save_to_buffer(wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> bytes:
     archive: bytes = wrapped(*args, **kwargs)
-    if state.backend is None or state.backend.on_host:
+    if _tags_are_right():
         return archive
     return script_archive.retag(
-        io.BytesIO(archive), _to_cuda, code_device=state.backend.device_type
+        io.BytesIO(archive), _to_cuda, code_device=state.bound().device_type
     ).getvalue()
 
 
 def _save(wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> None:
-    if state.backend is None or state.backend.on_host:
+    if _tags_are_right():
         return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
     archive = owner.save_to_buffer(
         *args[1:], **{key: value for key, value in kwargs.items() if key != "filename"}
@@ -234,7 +241,7 @@ def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
 _SCRIPT = Patch(
     "torch.jit:script", support=emulated("runs a copy of the graph with its devices translated")
 )
-PATCHES = [
+PATCHES: list[Record] = [
     _SCRIPT,
     Patch("torch.jit._builtins:_find_builtin", wrap_always(_find_builtin)),
     Patch("torch.jit._trace:_check_trace", wrap_unless_native(_check_trace)),

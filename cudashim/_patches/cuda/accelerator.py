@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..._backends.cpu import sides
 from ..._core import devices, state, views
-from ..._core.registry import Patch
+from ..._core.registry import Patch, Record
 from ..._core.wrappers import (
     Args,
     Kwargs,
     Wrapper,
     argument,
     converting,
+    is_wrapper,
     replace_for_legacy,
     wrap_for_legacy,
 )
@@ -26,7 +26,7 @@ from . import device, memory, randomness, streams
 if TYPE_CHECKING:
     from ..._backends.base import Backend
 
-PATCHES: list[Patch] = []
+PATCHES: list[Record] = []
 accelerator = PublicNames(PATCHES, "torch.accelerator")
 accelerator_memory = PublicNames(PATCHES, "torch.accelerator.memory", "torch.accelerator")
 
@@ -34,8 +34,7 @@ accelerator_memory = PublicNames(PATCHES, "torch.accelerator.memory", "torch.acc
 @accelerator.function(constant=True)
 def current_accelerator(check_available: bool = False) -> torch.device | None:
     backend = state.bound()
-    # The answer must agree with what tensors report, which on the cpu backend is cpu.
-    shown = backend.device(None) if backend.on_host else torch.device("cuda")
+    shown = devices.show(backend.device(None))  # it must agree with what tensors report
     return None if check_available and not backend.device_count() else shown
 
 
@@ -94,11 +93,7 @@ def _index_exit(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
 
 def _get_device_module(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     asked = argument(args, kwargs, 0, "device")
-    return torch.cuda if asked is None or _is_gpu_side(asked) else wrapped(*args, **kwargs)
-
-
-def _is_gpu_side(device: Any) -> bool:
-    return device is sides.UNKNOWN or sides.is_device_side(device)
+    return torch.cuda if asked is None else wrapped(*args, **kwargs)
 
 
 def _rename_spelled(device: Any) -> Any:
@@ -140,11 +135,11 @@ def _takes_device(function: Any) -> bool:
 
 def for_device_module(backend: Backend) -> Iterator[Patch]:
     """A patch for each public function and class of `torch.<backend>` that has a device parameter."""
-    if backend.on_host:
+    if not backend.has_own_module:
         return
     module = f"torch.{backend.device_type}"
     for name, value in list(vars(backend.module).items()):
-        if name.startswith("_") or type(value) is Wrapper:
+        if name.startswith("_") or is_wrapper(value):
             continue
         if inspect.isclass(value):
             for method in ("__new__", "__init__"):

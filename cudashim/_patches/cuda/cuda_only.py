@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ..._core import usage
-from ..._core.registry import Patch, ignored, unsupported
+from ..._core.registry import Patch, Record, ignored, unsupported
 from ..._core.wrappers import (
     refuse,
     replace_for_legacy,
@@ -16,7 +16,7 @@ from ..._core.wrappers import (
 from ..records import PublicNames
 from .extensions import CUDA_CODE
 
-PATCHES: list[Patch] = []
+PATCHES: list[Record] = []
 
 
 class _Runtime:

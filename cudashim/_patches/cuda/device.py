@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..._core import devices, state, usage
-from ..._core.registry import Patch, if_offered, nominal
+from ..._core.registry import Patch, Record, if_offered, nominal
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -16,10 +16,10 @@ from ..._core.wrappers import (
     wrap_always,
     wrap_unless_native,
 )
-from ..records import PublicNames, on_host
+from ..records import PublicNames
 from ..tensors import legacy_types
 
-PATCHES: list[Patch] = []
+PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda")
 
 
@@ -55,10 +55,7 @@ def init() -> None:
 
 @cuda.function(constant=True)
 def is_initialized() -> bool:
-    backend = state.backend
-    if backend is None or backend.on_host or not backend.offers("is_initialized"):
-        return backend is not None and backend.started
-    return bool(backend.module.is_initialized())
+    return state.backend is not None and state.backend.is_initialized()
 
 
 @cuda.function()
@@ -119,12 +116,7 @@ PATCHES += [
     Patch("torch.cuda:device.__exit__", wrap_always(_context_exit)),
     Patch("torch.cuda:device_of.__init__", wrap_unless_native(_device_of_init)),
     Patch("torch.cuda:_lazy_init", replace_for_legacy(init)),
-    # Private, but copied code for parallel layers imports them.
-    Patch(
-        "torch._utils:_get_current_device_index",
-        wrap_unless_native(lambda *call: current_device()),
-        only_if=on_host,
-    ),
+    # Private, but copied code for parallel layers imports it.
     Patch(
         "torch._utils:_get_all_device_indices",
         replace_for_legacy(lambda: list(range(device_count()))),

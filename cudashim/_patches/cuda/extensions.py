@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._core import usage
 from ..._core.errors import UnsupportedError
-from ..._core.registry import Patch, unsupported
+from ..._core.registry import Patch, Record, unsupported
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -55,7 +55,7 @@ def _triton_driver(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> A
         raise UnsupportedError(f"{error} {usage.refusal('a Triton kernel', support)}") from None
 
 
-PATCHES = [
+PATCHES: list[Record] = [
     Patch("torch.utils.cpp_extension:load", wrap_for_legacy(_load)),
     Patch("torch.utils.cpp_extension:load_inline", wrap_for_legacy(_load_inline)),
     Patch(

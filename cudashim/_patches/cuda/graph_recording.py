@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._core import state
+from ..._core.registry import Replaceable
+
+if TYPE_CHECKING:
+    from ..._backends.base import Backend
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
@@ -30,6 +34,18 @@ def _written(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tor
     return _tensors([given.get(name) for name in (*names, "running_mean", "running_var")])
 
 
+@Replaceable
+def is_on_device(tensor: torch.Tensor) -> bool:
+    return tensor.device.type == state.bound().device_type
+
+
+@Replaceable
+def after_operator(
+    inputs: list[torch.Tensor], written: list[torch.Tensor], fresh: list[torch.Tensor]
+) -> None:
+    """Told of each operator of a capture: what it read, what it wrote to, and what it made."""
+
+
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
@@ -43,8 +59,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        device_type = state.bound().device_type
-        on_device = any(tensor.device.type == device_type for tensor in _tensors((args, kwargs)))
+        inputs = _tensors((args, kwargs))
+        on_device = any(map(is_on_device, inputs))
         reads_back = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.intersection(
             op.tags
         )
@@ -68,7 +84,9 @@ class _Recorder(TorchDispatchMode):
                 self.overwritten.append((tensor.detach(), tensor.clone()))
         result = op(*args, **kwargs)
         outputs = _tensors(result)
-        if on_device or any(tensor.device.type == device_type for tensor in outputs):
+        made = [tensor for tensor in outputs if not any(tensor is other for other in written)]
+        after_operator(inputs, written, made)
+        if on_device or any(map(is_on_device, outputs)):
             fresh = [
                 None if any(tensor is other for other in written) else tensor.detach()
                 for tensor in outputs
@@ -99,6 +117,9 @@ class Recording:
             raise RuntimeError("capture_end was called before capture_begin")
         Recording.in_progress -= 1
         self._recorder.__exit__(None, None, None)
+        # Where a factory's tensor lives may be known only after the call.
+        steps = self._recorder.steps
+        steps[:] = [step for step in steps if any(map(is_on_device, _tensors(step[1:])))]
         # A real capture runs nothing, so a captured optimizer step must not have moved the weights.
         with torch.inference_mode():
             while self._recorder.overwritten:
@@ -113,3 +134,14 @@ class Recording:
                 for output, result in zip(outputs, _tensors(op(*args, **kwargs)), strict=True):
                     if output is not None:
                         output.copy_(result)
+
+
+def has_own_graphs(backend: Backend) -> bool:
+    return bool(backend.graph_class and (not backend.loaded or backend.offers(backend.graph_class)))
+
+
+def is_capturing() -> bool:
+    backend = state.bound()
+    if has_own_graphs(backend):
+        return bool(backend.module.is_current_stream_capturing())
+    return Recording.in_progress > 0

@@ -8,34 +8,30 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._core import state, usage
-from ..._core.registry import DIRECT, Patch, Support, emulated, unsupported
+from ..._core.registry import DIRECT, Patch, Record, Support, emulated, unsupported
 from ..._core.wrappers import Args, Kwargs, class_for_legacy, wrap_unless_native
 from ..records import PublicNames
 from . import streams
-from .graph_recording import Recording
+from .graph_recording import Recording, has_own_graphs, is_capturing
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
 
-PATCHES: list[Patch] = []
+PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda.graphs", "torch.cuda")
 _pools = itertools.count(1)
-
-
-def _has_own(backend: Backend) -> bool:
-    return bool(backend.graph_class and (not backend.loaded or backend.offers(backend.graph_class)))
 
 
 def _support(backend: Backend) -> Support:
     return (
         DIRECT
-        if _has_own(backend)
+        if has_own_graphs(backend)
         else emulated("replay runs the recorded operators one by one, with no speed-up")
     )
 
 
 def _capture_support(backend: Backend) -> Support:
-    if _has_own(backend) or backend.has_storages():
+    if has_own_graphs(backend) or backend.has_storages():
         return _support(backend)
     return unsupported(
         "its tensors have no memory for a replay to write to",
@@ -48,7 +44,7 @@ class CUDAGraph:
         backend = state.bound()
         self._real = (
             getattr(backend.module, backend.graph_class or "")()
-            if _has_own(backend)
+            if has_own_graphs(backend)
             else Recording()
         )
 
@@ -90,7 +86,7 @@ class graph:
         **options: Any,
     ) -> None:
         self.cuda_graph, self.pool, self._context = cuda_graph, pool, None
-        if _has_own(state.bound()):
+        if has_own_graphs(state.bound()):
             # By keyword: vendors order the later parameters differently.
             self._context = state.bound().module.graph(
                 cuda_graph._real, pool=pool, stream=streams.real_stream(stream)
@@ -112,15 +108,12 @@ class graph:
 @cuda.function(_support)
 def graph_pool_handle() -> Any:
     backend = state.bound()
-    return backend.module.graph_pool_handle() if _has_own(backend) else (0, next(_pools))
+    return backend.module.graph_pool_handle() if has_own_graphs(backend) else (0, next(_pools))
 
 
 @cuda.function(_support)
 def is_current_stream_capturing() -> bool:
-    backend = state.bound()
-    return bool(
-        backend.module.is_current_stream_capturing() if _has_own(backend) else Recording.in_progress
-    )
+    return is_capturing()
 
 
 @cuda.function(emulated("the callables run as they are, with the same results and no speed-up"))
@@ -149,7 +142,7 @@ PATCHES.append(
         wrap_unless_native(_capturable_devices),
         aliases=tuple(f"torch.optim.{name}" for name in _OPTIMIZERS.split()),
         only_if=lambda backend: (
-            not _has_own(backend)
+            not has_own_graphs(backend)
             and backend.device_type != torch._C._get_privateuse1_backend_name()
         ),
     )

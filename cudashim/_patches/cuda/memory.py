@@ -6,44 +6,46 @@ import contextlib
 import os
 from collections import OrderedDict
 from collections.abc import Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..._core import devices, ledger, state, usage, views
 from ..._core.registry import (
     DIRECT,
+    Hook,
     Patch,
+    Record,
     Support,
     degraded,
     emulated,
     if_offered,
     ignored,
     nominal,
+    unless_caveat,
     unsupported,
 )
 from ..._core.wrappers import refuse, replace_for_legacy
-from ..records import PublicNames
+from ..records import PublicNames, once_bound
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
 
-PATCHES: list[Patch] = []
+PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda")
 
 _NOT_KEPT = unsupported("the backend keeps no such figure")
 CACHE = if_offered("empty_cache", ignored("the backend has no cache to release"))
 INFO = if_offered("mem_get_info", _NOT_KEPT)
 _sampled_peaks: dict[tuple[int, str], int] = {}
-state.on_reset(_sampled_peaks.clear)
+state.on_uninstall(_sampled_peaks.clear)
 
 
-def counters(backend: Backend) -> Support:
-    if backend.on_host:
-        return degraded("memory figures count transferred and created tensors, not computed ones")
-    return (
-        DIRECT
-        if backend.offers("memory_allocated") or backend.offers("memory_stats")
-        else _NOT_KEPT
-    )
+def _kept(backend: Backend) -> Support:
+    keeps_any = backend.offers("memory_allocated") or backend.offers("memory_stats")
+    return DIRECT if keeps_any else _NOT_KEPT
+
+
+counters = unless_caveat("memory", _kept)
 
 
 def peaks(backend: Backend) -> Support:
@@ -151,7 +153,7 @@ def empty_cache() -> None:
 
 
 _fractions: dict[int, float] = {}
-state.on_reset(_fractions.clear)
+state.on_uninstall(_fractions.clear)
 
 
 @cuda.function(
@@ -237,8 +239,9 @@ def _out_of_memory_init(original: Any, patch: Patch) -> Any:
 PATCHES.append(Patch("torch:OutOfMemoryError.__init__", _out_of_memory_init))
 
 
-def carry_allocator_settings(backend: Backend) -> None:
+def _carry_allocator_settings(torch: ModuleType) -> None:
     """Only options that the vendor documents, and only if it has no settings of its own: both at once is an error."""
+    backend = state.bound()
     asked, variable = os.environ.get("PYTORCH_CUDA_ALLOC_CONF"), backend.allocator_variable
     if not asked or not variable or variable in os.environ or "PYTORCH_ALLOC_CONF" in os.environ:
         return
@@ -253,3 +256,6 @@ def carry_allocator_settings(backend: Backend) -> None:
             "PYTORCH_CUDA_ALLOC_CONF",
             ignored(f"only {', '.join(kept) or 'nothing'} was carried over"),
         )
+
+
+PATCHES.append(Hook("torch", _carry_allocator_settings, only_if=once_bound))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..._core import devices, state
-from ..._core.registry import Patch, nominal, unsupported
+from ..._core.registry import Record, nominal, unsupported
 from ..._core.wrappers import refuse, replace_for_legacy, value_for_legacy
 from ..records import PublicNames
 
@@ -30,7 +30,7 @@ _NOMINAL_FIELDS = {
     "is_multi_gpu_board": 0,
 }
 
-PATCHES: list[Patch] = []
+PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda")
 _CAPABILITY = nominal("8.0 where the device has bfloat16, else 7.0; set it with --capability")
 

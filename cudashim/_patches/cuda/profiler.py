@@ -13,7 +13,15 @@ from torch.profiler import ProfilerActivity
 
 from ..._backends.base import below_torch
 from ..._core import state, usage
-from ..._core.registry import DIRECT, Patch, Support, degraded, emulated, ignored
+from ..._core.registry import (
+    DIRECT,
+    Patch,
+    Record,
+    Support,
+    degraded,
+    ignored,
+    unless_caveat,
+)
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -28,7 +36,7 @@ from ..records import PublicNames
 if TYPE_CHECKING:
     from ..._backends.base import Backend
 
-PATCHES: list[Patch] = []
+PATCHES: list[Record] = []
 nvtx = PublicNames(PATCHES, "torch.cuda.nvtx")
 
 
@@ -39,8 +47,6 @@ def _activity(backend: Backend) -> Any:
 def _profiling(backend: Backend) -> Support:
     if backend.profiler_activity and (not backend.loaded or _activity(backend) is not None):
         return DIRECT
-    if backend.on_host:
-        return emulated("the work is on the CPU, so it is recorded as CPU time")
     return degraded("torch's profiler cannot trace this device, so only host time is recorded")
 
 
@@ -86,14 +92,12 @@ def _supported_activities(wrapped: Any, instance: Any, args: Args, kwargs: Kwarg
 
 
 def _markers(backend: Backend) -> Support:
-    return DIRECT if backend.markers else ignored("the backend has no range markers")
+    return DIRECT if backend.has_markers() else ignored("the backend has no range markers")
 
 
 def _mark(name: str, *args: Any) -> Any:
     backend = state.bound()
-    function = below_torch(f"{backend.markers}.{name}") if backend.markers else None
-    if backend.markers == "profiler.itt" and not torch.profiler.itt.is_available():
-        return None
+    function = below_torch(f"{backend.markers}.{name}") if backend.has_markers() else None
     return function(*args) if function else None
 
 
@@ -152,7 +156,9 @@ def _emit_nvtx_init(wrapped: Any, emitter: Any, args: Args, kwargs: Kwargs) -> N
 
 
 _NSIGHT = ignored("it signals NVIDIA's Nsight")
-_PROFILE = Patch("torch.profiler:ProfilerActivity.CUDA", support=_profiling)
+_PROFILE = Patch(
+    "torch.profiler:ProfilerActivity.CUDA", support=unless_caveat("profiler", _profiling)
+)
 nvtx.add("range", replace_for_legacy(_range), _markers)
 PublicNames(PATCHES, "torch.cuda.profiler").add(
     "init start stop", replace_for_legacy(lambda *args, **kwargs: None), _NSIGHT

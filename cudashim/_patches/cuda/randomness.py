@@ -6,13 +6,22 @@ import contextlib
 import copyreg
 import os
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..._backends.cpu import generators, sides
 from ..._core import devices, ledger, state, usage, views
-from ..._core.registry import DIRECT, Patch, Support, emulated, if_offered, unsupported
+from ..._core.random_states import restore_or_reseed
+from ..._core.registry import (
+    Hook,
+    Patch,
+    Record,
+    Replaceable,
+    if_offered,
+    unless_caveat,
+    unsupported,
+)
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -22,27 +31,33 @@ from ..._core.wrappers import (
     stand_in,
     value_for_legacy,
     wrap_for_legacy,
-    wrap_unless_native,
 )
-from ..records import PublicNames, on_host
+from ..records import PublicNames, once_bound
 
 if TYPE_CHECKING:
-    from ..._backends.base import Backend
+    pass
 
-PATCHES: list[Patch] = []
+PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda.random", "torch.cuda")
 
+_seeding = unless_caveat("seeding")
 _STATES = if_offered("get_rng_state", unsupported("the backend does not expose its random state"))
+_TorchGenerator: Any = type(torch.default_generator)
 _seeds: dict[int | None, int] = {}  # the last seed of each device; None stands for all
-_unseen_seed: int | None = None  # given before any accelerator was there to hear it
+_unseen_seed: int | None = None  # given to torch.manual_seed before the backend was bound
+_plugin_heard_it = False
 
 
-def _seeding(backend: Backend) -> Support:
-    return (
-        emulated("governs CUDA factories, but not dropout, which follows torch.manual_seed")
-        if backend.on_host
-        else DIRECT
-    )
+@state.on_uninstall
+def _forget_seeds() -> None:
+    global _unseen_seed
+    _seeds.clear()
+    _unseen_seed = None
+
+
+@Replaceable
+def after_seeding(seed: int | None) -> None:
+    """The GPU has been given a seed of its own, or with None, the same one as the host."""
 
 
 @cuda.function(_seeding)
@@ -50,11 +65,13 @@ def manual_seed(seed: int) -> None:
     backend = state.bound()
     backend.manual_seed(int(seed), every_device=False)
     _seeds[backend.current_device() if backend.started else 0] = int(seed)
+    after_seeding(int(seed))
 
 
 def manual_seed_all(seed: int) -> None:
     state.bound().manual_seed(int(seed), every_device=True)
     _remember(int(seed))
+    after_seeding(int(seed))
 
 
 def _remember(seed: int) -> None:
@@ -62,30 +79,36 @@ def _remember(seed: int) -> None:
     _seeds[None] = seed
 
 
+def _follow_torch(seed: int) -> None:
+    """torch.manual_seed seeds each device that torch knows at that moment, and no other."""
+    global _unseen_seed, _plugin_heard_it
+    _remember(seed)
+    if state.backend is None:
+        _unseen_seed = seed
+        _plugin_heard_it = hasattr(torch, torch._C._get_privateuse1_backend_name())
+    elif not state.backend.follows_torch_seed:
+        state.backend.manual_seed(seed, every_device=True)
+    after_seeding(None)
+
+
 def _manual_seed_all(original: Any, patch: Patch) -> Wrapper:
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        global _unseen_seed
-        if state.patched and not views.frame_is_legacy(views.caller()):
-            # This is torch.manual_seed, which seeds every real backend itself, but knows nothing of the cpu one.
-            seed = int(argument(args, kwargs, 0, "seed"))
-            _remember(seed)
-            generators.seed_all(seed)
-            _unseen_seed = (
-                None if hasattr(torch, torch._C._get_privateuse1_backend_name()) else seed
-            )
-        return (
-            for_program(*args, **kwargs)
-            if views.frame_is_legacy(views.caller())
-            else wrapped(*args, **kwargs)
-        )
+        if views.frame_is_legacy(views.caller()):
+            return for_program(*args, **kwargs)
+        if state.patched:
+            _follow_torch(int(argument(args, kwargs, 0, "seed")))
+        return wrapped(*args, **kwargs)
 
     for_program = replace_for_legacy(manual_seed_all)(original, patch)._self_legacy
     return Wrapper(original, call, patch, for_program)
 
 
-def replay_seed(backend: Backend) -> None:
-    """A plugin that loads after torch.manual_seed must not miss it."""
-    if _unseen_seed is not None and backend.device_type == torch._C._get_privateuse1_backend_name():
+def _replay_seed(module: ModuleType) -> None:
+    """A backend that is bound after torch.manual_seed must not miss it."""
+    backend = state.bound()
+    is_plugin = backend.device_type == torch._C._get_privateuse1_backend_name()
+    missed = not backend.follows_torch_seed or (is_plugin and not _plugin_heard_it)
+    if _unseen_seed is not None and missed:
         backend.manual_seed(_unseen_seed, every_device=True)
 
 
@@ -127,9 +150,7 @@ def get_rng_state_all() -> list[torch.Tensor]:
 def set_rng_state(new_state: torch.Tensor, device: Any = "cuda") -> None:
     backend, index = state.bound(), devices.existing_index(device)
     with backend.on_device(index):
-        generators.restore_or_reseed(
-            lambda: backend.set_rng_state(new_state, index), new_state, manual_seed
-        )
+        restore_or_reseed(lambda: backend.set_rng_state(new_state, index), new_state, manual_seed)
 
 
 @cuda.function(_STATES)
@@ -176,11 +197,28 @@ def _default_generators() -> tuple[Any, ...]:
     return tuple(_DefaultGenerator(index) for index in range(count))
 
 
+@Replaceable
+def special_generator(device: Any) -> Any:
+    """A generator for a translated device, if torch's own class cannot make one."""
+    return None
+
+
+def reduce_generator(generator: Any) -> tuple[Any, ...]:
+    """The original class cannot be pickled by name while the stand-in has that name."""
+    _, (real,), saved = _TorchGenerator.__reduce__(generator)
+    return torch._C.Generator, (devices.show(real) if views.redirecting() else real,), saved
+
+
+def pickle_as_generator(kind: type) -> None:
+    copyreg.pickle(kind, reduce_generator)
+    ledger.on_undo(lambda: copyreg.dispatch_table.pop(kind, None) and None)
+
+
 def _generator_class(original: Any, patch: Patch) -> type:
     def __new__(cls: type, device: Any = "cpu") -> Any:
         target = devices.translate(device)
-        if cls is replacement and sides.is_device_side(target):
-            return generators.DeviceGenerator()
+        if cls is replacement and (special := special_generator(target)) is not None:
+            return special
         if cls is replacement and (not views.redirecting() or torch.device(target).type == "cpu"):
             return original(target)
         usage.account(patch)
@@ -191,7 +229,7 @@ def _generator_class(original: Any, patch: Patch) -> type:
         return devices.show(real) if views.frame_is_legacy(views.caller()) else real
 
     def set_state(self: Any, new_state: torch.Tensor) -> Any:
-        return generators.restore_or_reseed(
+        return restore_or_reseed(
             lambda: original.set_state(self, new_state), new_state, self.manual_seed
         )
 
@@ -202,26 +240,16 @@ def _generator_class(original: Any, patch: Patch) -> type:
         self.manual_seed(saved[0])
         self.set_state(saved[-1])
 
-    def reduce(generator: Any) -> tuple[Any, ...]:
-        """The original class cannot be pickled by name while this one has that name."""
-        _, (real,), saved = original.__reduce__(generator)
-        return torch._C.Generator, (devices.show(real) if views.redirecting() else real,), saved
-
     methods = {"set_state": set_state, "clone_state": clone_state, "__setstate__": __setstate__}
     replacement = stand_in(
         original, original, patch, __new__=__new__, device=property(device), **methods
     )
-    for kind in (
-        original,
-        generators.DeviceGenerator,
-    ):  # the stand-in equals the original, and finds its entry
-        copyreg.pickle(kind, reduce)
-        ledger.on_undo(lambda kind=kind: copyreg.dispatch_table.pop(kind, None) and None)  # type: ignore[misc]
+    pickle_as_generator(original)  # the stand-in equals the original, and finds its entry
     return replacement
 
 
 @contextlib.contextmanager
-def _forked(indices: Iterable[Any], states: Iterable[torch.Tensor] = ()) -> Iterator[None]:
+def forked(indices: Iterable[Any], states: Iterable[torch.Tensor] = ()) -> Iterator[None]:
     saved = {index: get_rng_state(index) for index in indices}
     try:
         set_rng_state_all(states)
@@ -242,36 +270,11 @@ def _fork_rng(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     def fork() -> Iterator[None]:
         with (
             wrapped([], device_type="cpu"),
-            _forked(range(state.bound().device_count()) if indices is None else indices),
+            forked(range(state.bound().device_count()) if indices is None else indices),
         ):
             yield
 
     return fork()
-
-
-def _replaying(function: Callable[..., Any]) -> Callable[..., Any]:
-    """On the cpu backend checkpointing sees host tensors, so it would replay only the host's sequence."""
-    states = get_rng_state_all()
-
-    def replay(*args: Any, **kwargs: Any) -> Any:
-        with _forked(range(len(states)), states):
-            return function(*args, **kwargs)
-
-    return replay
-
-
-def _checkpoint_frame(wrapped: Any, frame: Any, args: Args, kwargs: Kwargs) -> None:
-    """Every non-reentrant entry point makes one of these just before its forward pass."""
-    wrapped(*args, **kwargs)
-    frame.recompute_fn = _replaying(frame.recompute_fn)
-
-
-def _checkpoint_forward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    context, function, preserve = args[:3]
-    replay = _replaying(function) if preserve else function
-    outputs = wrapped(*args, **kwargs)
-    context.run_function = replay
-    return outputs
 
 
 cuda.add("manual_seed_all", _manual_seed_all, _seeding)
@@ -279,14 +282,5 @@ PublicNames(PATCHES, "torch.cuda").add("default_generators", value_for_legacy(_d
 PATCHES += [
     Patch("torch._C:Generator", _generator_class, aliases=("torch",)),
     Patch("torch.random:fork_rng", wrap_for_legacy(_fork_rng)),
-    Patch(
-        "torch.utils.checkpoint:_CheckpointFrame.__init__",
-        wrap_unless_native(_checkpoint_frame),
-        only_if=on_host,
-    ),
-    Patch(
-        "torch.utils.checkpoint:CheckpointFunction.forward",
-        wrap_unless_native(_checkpoint_forward),
-        only_if=on_host,
-    ),
+    Hook("torch", _replay_seed, only_if=once_bound),
 ]

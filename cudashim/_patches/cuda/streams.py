@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 
-from ..._backends.cpu import sides
 from ..._core import devices, state, usage, views
-from ..._core.registry import Patch, emulated, if_offered, ignored, unsupported
+from ..._core.registry import Patch, Record, emulated, if_offered, ignored, unsupported
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -23,8 +22,9 @@ from ..._core.wrappers import (
     wrap_always,
 )
 from ..records import PublicNames
+from .graph_recording import is_capturing
 
-PATCHES: list[Patch] = []
+PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda")
 
 STREAMS = if_offered("Stream", emulated("all work runs in one queue, in order"))
@@ -41,6 +41,12 @@ class _Current(threading.local):
 
 
 _current = _Current()
+
+
+@state.on_uninstall
+def _forget_current() -> None:
+    global _current
+    _current = _Current()  # for every thread
 
 
 def _has_streams() -> bool:
@@ -123,9 +129,7 @@ class Stream(_TorchStream):
         ) if self._real is None else self._real.synchronize()
 
     def is_capturing(self) -> bool:
-        from .graphs import is_current_stream_capturing
-
-        return is_current_stream_capturing()
+        return is_capturing()
 
     def __enter__(self) -> Stream:
         context = StreamContext(self)
@@ -238,7 +242,7 @@ def current_stream(device: Any = None) -> Stream:
 
 
 _first_streams: dict[int, Stream] = {}
-state.on_reset(_first_streams.clear)
+state.on_uninstall(_first_streams.clear)
 
 
 @cuda.function(STREAMS)
@@ -304,11 +308,7 @@ def _generic_class(make_for_legacy: Any) -> Any:
                 return original(*args, **kwargs)
             asked = argument(args, kwargs, 0, "device")
             if views.frame_is_legacy(views.caller()):
-                if (
-                    asked is None
-                    or devices.as_cuda(asked) is not None
-                    or sides.is_device_side(asked)
-                ):
+                if asked is None or devices.means_cuda(asked):
                     return make_for_legacy(
                         asked, args[1:], {k: v for k, v in kwargs.items() if k != "device"}
                     )

@@ -6,11 +6,17 @@ from typing import Any
 
 from ..._backends.base import below_torch
 from ..._core import state, usage, views
-from ..._core.registry import DIRECT, Patch, SupportRule, emulated, ignored
+from ..._core.registry import DIRECT, Patch, Record, SupportRule, emulated, ignored
 from ..._core.wrappers import Args, Kwargs, Wrapper, replace_for_legacy, wrap_unless_native
 from ..records import PublicNames
 
 _math_wanted = True
+
+
+@state.on_uninstall
+def _forget() -> None:
+    global _math_wanted
+    _math_wanted = True
 
 
 def _switch_support(switch: str) -> SupportRule:
@@ -71,12 +77,14 @@ _MATMUL = Patch("torch.backends.cuda:matmul.allow_tf32", support=_switch_support
 _ATTENTION = Patch(
     "torch.nn.attention:sdpa_kernel", support=emulated("the plain kernel stays on as a last resort")
 )
-PATCHES = [
+PATCHES: list[Record] = [
     _MATMUL,
     _ATTENTION,
     Patch("torch.backends.cuda:cuBLASModule.__setattr__", _matmul_setattr),
     Patch("torch:set_float32_matmul_precision", _matmul_precision, _switch_support("matmul_tf32")),
     Patch("torch._C:_set_sdp_use_math", wrap_unless_native(_use_math_attention)),
+    # sdpa_kernel and sdp_kernel save the switches through this, and put them back on leaving.
+    Patch("torch._C:_get_math_sdp_enabled", wrap_unless_native(lambda *call: _math_wanted)),
 ]
 for _flag, _switch in (
     ("allow_tf32", "conv_tf32"),

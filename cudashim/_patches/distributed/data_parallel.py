@@ -11,18 +11,17 @@ from typing import Any
 import torch
 from torch._utils import ExceptionWrapper
 
-from ..._backends.cpu import sides
 from ..._core import devices, state, usage
-from ..._core.registry import Patch, emulated
+from ..._core.registry import Patch, Record, emulated
 from ..._core.wrappers import Args, Kwargs, Replace, wrap_unless_native
-from ..cuda import amp, streams
+from ..cuda import autocast, streams
 from ..tensors import legacy_types
 
 _BY_COPIES = emulated("built on ordinary copies between devices")
 
 
 def _device(device: Any) -> torch.device:
-    if device == -1 or (str(device) == "cpu" and not sides.is_device_side(device)):
+    if device == -1 or (str(device) == "cpu" and not devices.is_cuda_alias(device)):
         return torch.device("cpu")
     return state.bound().device(devices.existing_index(device))
 
@@ -156,7 +155,7 @@ def parallel_apply(
     queues = [streams.current_stream(index) for index in indices]
     grad_enabled, autocast_dtype = (
         torch.is_grad_enabled(),
-        amp.current_dtype() if amp.is_enabled() else None,
+        autocast.current_dtype() if autocast.is_enabled() else None,
     )
     results: list[Any] = [None] * count
 
@@ -232,7 +231,7 @@ def _for_everyone(function: Callable[..., Any]) -> Replace:
 
 _PARALLEL = "torch.nn.parallel"
 _DATA_PARALLEL = Patch("torch.nn:DataParallel", support=_BY_COPIES)
-PATCHES = [
+PATCHES: list[Record] = [
     _DATA_PARALLEL,
     *(
         Patch(

@@ -7,7 +7,7 @@ from typing import Any
 import torch.distributed as dist
 
 from ..._core import state
-from ..._core.registry import Patch
+from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 from ..cuda import device, streams
 
@@ -55,7 +55,7 @@ _HOLDERS = (
     ),
     "torch.distributed.tensor._random",
 )
-PATCHES = [
+PATCHES: list[Record] = [
     Patch(
         "torch.distributed.device_mesh:_get_device_handle",
         wrap_unless_native(_get_device_handle),

@@ -11,22 +11,27 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from ..._backends.cpu import sides
 from ..._core import devices, ledger, state, usage, views
-from ..._core.registry import DIRECT, Patch, Support, emulated, ignored, nominal
+from ..._core.registry import (
+    DIRECT,
+    Patch,
+    Record,
+    Support,
+    emulated,
+    ignored,
+    nominal,
+    unless_caveat,
+)
 from ..._core.wrappers import (
     Args,
     Kwargs,
     argument,
-    converting,
     parameter_of,
     replace_for_legacy,
-    shown_property,
     with_argument,
     wrap_for_legacy,
     wrap_unless_native,
 )
-from ..records import on_host
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -44,14 +49,18 @@ def _own_library(backend: Backend) -> str | None:
     return backend.collectives or (None if registered in ("gloo", "fake", _STAGED) else registered)
 
 
-def _support(backend: Backend) -> Support:
-    if backend.on_host:
-        return emulated("gloo stands in for nccl")
-    return (
-        DIRECT
-        if _own_library(backend)
-        else emulated("tensors are copied to the host and carried by gloo")
-    )
+def _how_carried(backend: Backend) -> Support:
+    if _own_library(backend):
+        return DIRECT
+    return emulated("tensors are copied to the host and carried by gloo")
+
+
+_support = unless_caveat("collectives", _how_carried)
+
+
+def _gloo_serves_both(backend: Backend) -> bool:
+    """Whether the one gloo connection carries the backend's tensors as well as the host's."""
+    return backend.collectives == "gloo"
 
 
 def _library() -> str:
@@ -69,14 +78,14 @@ def _library() -> str:
 def _translate_library(asked: Any, for_program: bool) -> Any:
     backend = state.bound()
     text = str(asked).lower().replace(" ", "")
-    if text == "gloo" and for_program and not backend.on_host and backend.device_count():
+    if text == "gloo" and for_program and not _gloo_serves_both(backend) and backend.device_count():
         text = "cpu:gloo,cuda:nccl"  # gloo accepts CUDA tensors, but no other device's
     if text == "nccl":
         return _library()
     if "cuda:" not in text:
         return asked
     pairs = dict(pair.partition(":")[::2] for pair in text.split(","))
-    if pairs.pop("cuda") and backend.on_host:
+    if pairs.pop("cuda") and _gloo_serves_both(backend):
         return pairs.get("cpu", "gloo")
     return ",".join(
         f"{device}:{name}" for device, name in {**pairs, backend.device_type: _library()}.items()
@@ -136,7 +145,7 @@ def _group_maker(is_default: bool) -> Any:
 
 def _needs_a_choice() -> bool:
     """With no backend named, torch picks by its accelerator, which may be CUDA or one with no library."""
-    return state.bound().on_host or not _own_library(state.bound())
+    return _gloo_serves_both(state.bound()) or not _own_library(state.bound())
 
 
 def _with_device_id(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
@@ -162,7 +171,9 @@ def _binds(device: torch.device) -> bool:
 def _averaging(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """Older gloo has no ReduceOp.AVG."""
     position, _ = parameter_of(wrapped, "op")
-    over_gloo = state.bound().on_host or "cudashim._core.staged_collectives" in sys.modules
+    over_gloo = (
+        _gloo_serves_both(state.bound()) or "cudashim._core.staged_collectives" in sys.modules
+    )
     if (
         not over_gloo
         or argument(args, kwargs, position, "op", dist.ReduceOp.SUM) != dist.ReduceOp.AVG
@@ -191,7 +202,7 @@ def _get_backend(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any
 
 def _shown_libraries(text: str) -> str:
     backend = state.bound()
-    if backend.on_host:
+    if _gloo_serves_both(backend):
         return text
     return text.replace(f"{backend.device_type}:", "cuda:").replace(_library(), "nccl")
 
@@ -202,71 +213,18 @@ def _is_backend_available(wrapped: Any, instance: Any, args: Args, kwargs: Kwarg
     )
 
 
-def _default_backend_for(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    device = argument(args, kwargs, 0, "device")
-    return "nccl" if sides.is_device_side(device) else wrapped(*args, **kwargs)
-
-
 def _barrier(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     if argument(args, kwargs, 2, "device_ids") is not None:
         args, kwargs = with_argument(args, kwargs, 2, "device_ids", None)
     return wrapped(*args, **kwargs)
 
 
-def _flattening(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    """NCCL asks only that the sizes agree, where gloo wants the parts stacked along the first dimension."""
-
-    def flat(value: Any) -> Any:
-        return (
-            value.view(-1) if isinstance(value, torch.Tensor) and value.is_contiguous() else value
-        )
-
-    return wrapped(*map(flat, args), **{name: flat(value) for name, value in kwargs.items()})
+def hides_indices(backend: Backend) -> bool:
+    return not backend.real_indices
 
 
-def _ddp_init(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
-    """For backends whose real devices do not carry CUDA's indices."""
-    backend, named = state.bound(), argument(args, kwargs, 1, "device_ids")
-    real = None if backend.on_host or not named else [devices.translate(device) for device in named]
-    for position, name, value in ((1, "device_ids", real), (2, "output_device", None)):
-        args, kwargs = with_argument(args, kwargs, position, name, value)
-    wrapped(*args, **kwargs)
-
-
-def _sync_batch_norm(wrapped: Any, layer: Any, args: Args, kwargs: Kwargs) -> Any:
-    """torch's own refuses a device with no kernels for it."""
-    group = layer.process_group
-    if not (layer.training and dist.is_initialized() and dist.get_world_size(group) > 1):
-        return wrapped(*args, **kwargs)
-    from .sync_batch_norm import forward
-
-    return forward(layer, argument(args, kwargs, 0, "input"), group or dist.group.WORLD)
-
-
-def _fsdp_device(device: Any) -> Any:
-    return (
-        torch.device("cpu")
-        if device is None and state.bound().on_host
-        else devices.translate(device)
-    )
-
-
-def _shown_type(device_type: str) -> str:
-    return devices.show(torch.device(device_type)).type
-
-
-def _hides_indices(backend: Backend) -> bool:
-    return backend.on_host or backend.one_device_per_process
-
-
-def _lacks_sync_kernels(backend: Backend) -> bool:
-    return backend.device_type in ("cpu", "mps")
-
-
-_MESH = "torch.distributed.device_mesh"
-_DDP = "torch.nn.parallel.distributed:DistributedDataParallel"
 _PUBLIC = ("torch.distributed",)
-PATCHES = [
+PATCHES: list[Record] = [
     Patch(f"{_C10D}:init_process_group", _group_maker(is_default=True), _support, _PUBLIC),
     *(
         Patch(f"{_C10D}:{name}", _group_maker(is_default=False), _support, _PUBLIC)
@@ -286,54 +244,10 @@ PATCHES = [
         constant=True,
     ),
     Patch(f"{_C10D}:is_backend_available", wrap_for_legacy(_is_backend_available), aliases=_PUBLIC),
-    Patch(
-        f"{_C10D}:get_default_backend_for_device",
-        wrap_for_legacy(_default_backend_for),
-        aliases=_PUBLIC,
-        optional=True,
-    ),
-    Patch(
-        f"{_C10D}:barrier", wrap_unless_native(_barrier), aliases=_PUBLIC, only_if=_hides_indices
-    ),
-    *(
-        Patch(
-            f"{_C10D}:{name}",
-            wrap_for_legacy(_flattening),
-            aliases=_PUBLIC,
-            only_if=on_host,
-            optional=True,
-        )
-        for name in (
-            "all_gather_into_tensor",
-            "reduce_scatter_tensor",
-            "all_gather_single",
-            "reduce_scatter_single",
-        )
-    ),
+    Patch(f"{_C10D}:barrier", wrap_unless_native(_barrier), aliases=_PUBLIC, only_if=hides_indices),
     *(
         Patch(f"{_C10D}:{name}", wrap_unless_native(_averaging), aliases=_PUBLIC, before="2.9")
         for name in ("all_reduce", "reduce_scatter_tensor")
-    ),
-    Patch(
-        f"{_MESH}:init_device_mesh", converting("device_type", devices.rename_type), aliases=_PUBLIC
-    ),
-    Patch(f"{_MESH}:DeviceMesh.__init__", converting("device_type", devices.rename_type)),
-    Patch(f"{_MESH}:DeviceMesh.device_type", shown_property(_shown_type)),
-    Patch(f"{_DDP}.device", shown_property(devices.show)),
-    Patch(f"{_DDP}.__init__", wrap_unless_native(_ddp_init), only_if=_hides_indices),
-    Patch(
-        f"{_DDP}._passing_sync_batchnorm_handle",
-        wrap_unless_native(lambda *call: None),
-        only_if=on_host,
-    ),
-    Patch(
-        "torch.nn:SyncBatchNorm.forward",
-        wrap_unless_native(_sync_batch_norm),
-        only_if=_lacks_sync_kernels,
-    ),
-    Patch(
-        "torch.distributed.fsdp.fully_sharded_data_parallel:FullyShardedDataParallel.__init__",
-        converting("device_id", _fsdp_device),
     ),
 ]
 if not dist.is_available():

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ..._core.registry import Patch, Record
+from ..._core.wrappers import Args, Kwargs, argument, wrap_unless_native
+
 
 class _SumOverRanks(torch.autograd.Function):
     @staticmethod
@@ -21,7 +24,7 @@ class _SumOverRanks(torch.autograd.Function):
         return _SumOverRanks.apply(grad, ctx.group), None
 
 
-def forward(layer: torch.nn.SyncBatchNorm, input: torch.Tensor, group: Any) -> torch.Tensor:
+def _normalize(layer: torch.nn.SyncBatchNorm, input: torch.Tensor, group: Any) -> torch.Tensor:
     layer._check_input_dim(input)
     values = input.to(torch.promote_types(input.dtype, torch.float32))
     dims, shape = [0, *range(2, input.dim())], [1, -1, *[1] * (input.dim() - 2)]
@@ -49,3 +52,20 @@ def forward(layer: torch.nn.SyncBatchNorm, input: torch.Tensor, group: Any) -> t
     if layer.weight is not None:
         output = output * layer.weight.view(shape)
     return (output if layer.bias is None else output + layer.bias.view(shape)).to(input.dtype)
+
+
+def _forward(wrapped: Any, layer: Any, args: Args, kwargs: Kwargs) -> Any:
+    """torch's own refuses a device with no kernels for it."""
+    group = layer.process_group
+    if not (layer.training and dist.is_initialized() and dist.get_world_size(group) > 1):
+        return wrapped(*args, **kwargs)
+    return _normalize(layer, argument(args, kwargs, 0, "input"), group or dist.group.WORLD)
+
+
+PATCHES: list[Record] = [
+    Patch(
+        "torch.nn:SyncBatchNorm.forward",
+        wrap_unless_native(_forward),
+        only_if=lambda backend: dist.is_available() and not backend.has_sync_batch_norm,
+    ),
+]

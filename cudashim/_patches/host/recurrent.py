@@ -5,15 +5,14 @@ torch's CPU autocast lowers an LSTM only after it has chosen oneDNN, which on mo
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ..._core import ledger, views
-from ..._core.registry import Patch
-from ..records import on_host
+from ..._core import views
+from ..._core.registry import Kernel, Record
+from . import on_host
 
 _LAYERS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
@@ -35,14 +34,8 @@ def _lowered(op: Any, *args: Any) -> Any:
         return op(*tree_map_only(torch.Tensor, lower, args))
 
 
-def _register(original: Any, patch: Patch) -> Any:
-    library = torch.library.Library("aten", "IMPL", "AutocastCPU")
-    ledger.on_undo(library._destroy)
-    for layer in _LAYERS:
-        for overload in ("input", "data"):
-            op = getattr(getattr(torch.ops.aten, layer), overload)
-            library.impl(op, functools.partial(_lowered, op))
-    return original
-
-
-PATCHES = [Patch("torch.nn.modules.rnn:RNNBase", _register, only_if=on_host)]
+PATCHES: list[Record] = [
+    Kernel(f"aten::{layer}.{overload}", "AutocastCPU", _lowered, only_if=on_host)
+    for layer in _LAYERS
+    for overload in ("input", "data")
+]

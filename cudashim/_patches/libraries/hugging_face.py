@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,12 +17,11 @@ import torch
 from ..._backends import discovery
 from ..._core import devices, ledger, packages, state, views
 from ..._core.errors import BackendError
-from ..._core.registry import Patch, ignored
+from ..._core.registry import Hook, Patch, Record
 from ..._core.wrappers import (
     Args,
     Kwargs,
     Replace,
-    converting,
     parameter_of,
     shown_property,
     wrap_unless_native,
@@ -58,31 +59,8 @@ def _take_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> An
     )
 
 
-def _map_on_host(device_map: Any) -> Any:
-    """The libraries call torch.device(0), which raises on the cpu backend. There, every GPU is the host anyway."""
-    if (
-        device_map is None
-        or str(device_map) in ("meta", "disk", "cpu")
-        or not state.bound().on_host
-    ):
-        return device_map
-    if isinstance(device_map, dict):
-        return {name: place if place == "disk" else "cpu" for name, place in device_map.items()}
-    return {"": "cpu"}
-
-
 def _shown(device: Any) -> Any:
-    if not isinstance(device, torch.device):
-        return device
-    if not state.bound().on_host:
-        return devices.show(device)
-    # Here the library believes in CUDA and tensors report cpu, so the conversion goes the other way.
-    reader = views.outside_caller()
-    return (
-        device
-        if reader and views.within(views.module_of(reader.f_globals), tuple(_VERSIONS))
-        else devices.rename(device)
-    )
+    return devices.show(device) if isinstance(device, torch.device) else device
 
 
 def _saving_state_as_cuda(key: str) -> Replace:
@@ -110,74 +88,53 @@ def _load_accelerator_state(wrapped: Any, instance: Any, args: Args, kwargs: Kwa
     return _under_both_names(wrapped(*args, **kwargs), "torch_{}_manual_seed")
 
 
-def _cuda_for_accelerate(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Told that the accelerator is the CPU, accelerate would quietly drop float16."""
-    return (
-        ("cuda", torch.cuda)
-        if state.bound().on_host and state.bound().device_count()
-        else wrapped(*args, **kwargs)
-    )
-
-
-def _without_hub_kernels(original: Any, patch: Patch) -> Any:
+def _without_hub_kernels(module: ModuleType) -> None:
     """Where it sees CUDA, transformers downloads compiled CUDA kernels by default. This is its own switch for that."""
     if views.module_is_legacy("transformers") and "USE_HUB_KERNELS" not in os.environ:
         ledger.set_variable("USE_HUB_KERNELS", "NO")
-    return original
 
 
-def _choose_view(original: Any, patch: Patch) -> Any:
+def _choose_view(module: ModuleType) -> None:
     """A library's view depends on the backend, and must not change in the middle of its first call."""
     if state.backend is None and any(
         backend.plugin for backend in discovery.possible(state.settings.backend)
     ):
         with contextlib.suppress(BackendError):  # raised again at the first CUDA use
             state.bound()
-    return original
 
 
-def _record(target: str, replace: Replace, *aliases: str, when: Any = ...) -> Patch:
-    """By default, for where the library sees the truth. `when=None` is for what may be the first CUDA use."""
-    package = target.partition(".")[0]
-    since, before = _VERSIONS[package]
-
-    def is_native(backend: Backend) -> bool:
-        return not backend.on_host and not views.module_is_legacy(package)
-
-    only_if = is_native if when is ... else when
+def record(
+    target: str, replace: Replace, *aliases: str, when: Callable[[Backend], bool] | None
+) -> Patch:
+    """A patch for the versions of a library that the table of packages names."""
+    since, before = _VERSIONS[target.partition(".")[0]]
     return Patch(
-        target, replace, aliases=aliases, since=since, before=before, only_if=only_if, optional=True
+        target, replace, aliases=aliases, since=since, before=before, only_if=when, optional=True
     )
 
 
-def _reads(target: str, holds_cuda_on_host: bool = False) -> Patch:
-    package = target.partition(".")[0]
+def _record(target: str, replace: Replace, *aliases: str) -> Patch:
+    """For where the library sees the truth, and that differs from what the program sees."""
 
     def crosses(backend: Backend) -> bool:
-        return holds_cuda_on_host if backend.on_host else not views.module_is_legacy(package)
+        differs = devices.show_type(backend.device_type) == "cuda"
+        return differs and not views.module_is_legacy(target.partition(".")[0])
 
-    return _record(target, shown_property(_shown), when=crosses)
+    return record(target, replace, *aliases, when=crosses)
+
+
+def _reads(target: str) -> Patch:
+    return _record(target, shown_property(_shown))
 
 
 _TAKES = wrap_unless_native(_take_devices)
-_HOST_MAP = converting("device_map", _map_on_host)
-PATCHES = [
-    *(Patch(f"{package}:__name__", _choose_view) for package in _VERSIONS),
-    Patch(
-        "transformers.utils.import_utils:is_kernels_available",
-        _without_hub_kernels,
-        ignored("kernels from the Hub are built for CUDA"),
-        optional=True,
-    ),
+PATCHES: list[Record] = [
+    *(Hook(package, _choose_view) for package in _VERSIONS),
+    Hook("transformers.utils.import_utils", _without_hub_kernels, optional=True),
     _reads("transformers.modeling_utils:ModuleUtilsMixin.device"),
-    _reads("transformers.training_args:TrainingArguments.device", holds_cuda_on_host=True),
-    _reads("transformers.pipelines.base:Pipeline.device", holds_cuda_on_host=True),
+    _reads("transformers.training_args:TrainingArguments.device"),
+    _reads("transformers.pipelines.base:Pipeline.device"),
     _record("transformers.modeling_utils:PreTrainedModel.from_pretrained", _TAKES),
-    _record("transformers.modeling_utils:PreTrainedModel.from_pretrained", _HOST_MAP, when=None),
-    _record("accelerate.big_modeling:dispatch_model", _HOST_MAP, "accelerate", when=None),
-    _record(
-        "accelerate.big_modeling:load_checkpoint_and_dispatch", _HOST_MAP, "accelerate", when=None
-    ),
     _record("transformers.pipelines:pipeline", _TAKES),
     _record("transformers.pipelines.base:Pipeline.__init__", _TAKES),
     _record("transformers.trainer:Trainer._save_rng_state", _saving_state_as_cuda("{}")),
@@ -186,7 +143,7 @@ PATCHES = [
         wrap_unless_native(_set_trainer_state),
         "transformers.trainer",
     ),
-    _reads("accelerate.accelerator:Accelerator.device", holds_cuda_on_host=True),
+    _reads("accelerate.accelerator:Accelerator.device"),
     *(
         _record(f"accelerate.big_modeling:{name}", _TAKES, "accelerate")
         for name in (
@@ -208,13 +165,8 @@ PATCHES = [
         _saving_state_as_cuda("torch_{}_manual_seed"),
     ),
     _record("accelerate.checkpointing:load", wrap_unless_native(_load_accelerator_state)),
-    _record(
-        "accelerate.utils.imports:get_torch_accelerator_backend",
-        wrap_unless_native(_cuda_for_accelerate),
-        when=None,
-    ),
-    _reads("accelerate.state:PartialState.device", holds_cuda_on_host=True),
-    _reads("accelerate.state:AcceleratorState.device", holds_cuda_on_host=True),
+    _reads("accelerate.state:PartialState.device"),
+    _reads("accelerate.state:AcceleratorState.device"),
     _reads("diffusers.models.modeling_utils:ModelMixin.device"),
     _reads("diffusers.pipelines.pipeline_utils:DiffusionPipeline.device"),
     _reads("diffusers.pipelines.pipeline_utils:DiffusionPipeline._execution_device"),

@@ -6,22 +6,18 @@ from typing import Any
 
 import torch
 
-from ..._backends.cpu import sides
 from ..._core import devices, ledger, state, usage, views
-from ..._core.registry import Patch, emulated
+from ..._core.registry import Patch, Record, Replaceable, emulated
 from ..._core.wrappers import Args, Kwargs, Wrapper, wrap_for_legacy, wrap_unless_native
 from . import legacy_types, placement
 
 _NEW = Patch("torch:Tensor.__new__")
 
 
-def _start_using_defaults() -> None:
-    def stop() -> None:
-        placement.defaults_in_use = placement.default_type_on_device = False
-
-    if not placement.defaults_in_use:
-        placement.defaults_in_use = True
-        ledger.on_undo(stop)
+@Replaceable
+def renaming_is_enough() -> bool:
+    """Whether torch's own mode can place the tensors of a context, once it has the real device."""
+    return not (state.recording or placement.doubtful_dtypes())
 
 
 def _device_context(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
@@ -29,11 +25,11 @@ def _device_context(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> N
     asked = args[0] if args else kwargs.get("device")
     device = devices.rename(asked)
     wrapped(device)
-    if device is not asked or sides.is_device_side(device):
+    if devices.means_cuda(asked):
         usage.account(_CONTEXT)
         context.device = device
-        if state.bound().on_host or state.bound().float64 is not True or state.recording:
-            _start_using_defaults()
+        if not renaming_is_enough():
+            placement.start_using_defaults()
 
 
 def _get_default_device(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> torch.device:
@@ -68,10 +64,9 @@ def _set_default_tensor_type(wrapped: Any, instance: Any, args: Args, kwargs: Kw
     else:
         usage.account(_DEFAULT_TYPE)
         wrapped(getattr(torch, legacy_types.NAMES[dtype]))
-        _start_using_defaults()
+        placement.start_using_defaults()
         _wrap_tensor_constructor()
     placement.default_type_on_device = dtype is not None
-    placement.refresh()
 
 
 _CONTEXT = Patch("torch.utils._device:DeviceContext.__init__", wrap_unless_native(_device_context))
@@ -80,7 +75,7 @@ _DEFAULT_TYPE = Patch(
     wrap_unless_native(_set_default_tensor_type),
     emulated("applied by each factory"),
 )
-PATCHES = [
+PATCHES: list[Record] = [
     _CONTEXT,
     _DEFAULT_TYPE,
     Patch("torch:get_default_device", wrap_for_legacy(_get_default_device)),

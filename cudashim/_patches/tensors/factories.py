@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils._device import DeviceContext, _device_constructors
 
-from ..._backends.cpu import generators, sides
-from ..._core import devices, state, usage, views
-from ..._core.registry import Patch
+from ..._core import devices, hot_paths, state, usage, views
+from ..._core.hot_paths import Path
+from ..._core.registry import Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, Wrapper, converting
 from . import pinning, placement
 
-# This set is cached at its first call, and must hold the functions that torch's C code hands to modes.
+# This set is cached at its first call, and must hold the functions that C code hands to modes.
 _CONSTRUCTORS = _device_constructors()
 
 _WITHOUT_SCHEMA = (
@@ -25,16 +25,8 @@ _WITHOUT_SCHEMA = (
     "torch:tensor",
 )
 _NOT_FACTORIES = ("to", "eq", "ne", "device", "Generator", "pin_memory", "is_pinned", "_pin_memory")
-_HARMLESS = {
-    "dtype",
-    "layout",
-    "memory_format",
-    "requires_grad",
-    "generator",
-    "out",
-}  # on the cpu backend
 _TAKE_DATA = ("tensor", "as_tensor", "asarray")
-_MAY_SHARE_DATA = ("as_tensor", "asarray")
+_MAKE_NO_FLOATS = ("randint", "randperm", "tri", "arange", "full", "sparse", "_")
 
 
 def _from_schemas() -> tuple[set[str], set[str]]:
@@ -49,7 +41,7 @@ def _from_schemas() -> tuple[set[str], set[str]]:
     return with_device, with_generator
 
 
-OPERATORS_WITH_DEVICE, _RANDOM = _from_schemas()
+OPERATORS_WITH_DEVICE, RANDOM = _from_schemas()
 
 
 def _targets() -> list[str]:
@@ -65,144 +57,128 @@ def _targets() -> list[str]:
     return sorted(found)
 
 
-def _wrap(original: Any, patch: Patch) -> Wrapper:
-    translate = devices.translate
-    name = patch.name.rpartition(".")[2]
-    careful = functools.partial(_place, patch, name, original in _CONSTRUCTORS)
+def _dtype_of_source(args: Args) -> Any:
+    source = args[0] if args else None
+    dtype = getattr(source, "dtype", None)
+    if isinstance(dtype, torch.dtype):
+        return dtype
+    if dtype is not None:
+        return getattr(torch, str(dtype), None)  # NumPy's
+    if type(source) is float:
+        return torch.get_default_dtype()
+    if isinstance(source, (list, tuple)):
+        return torch._C._VariableFunctions.as_tensor(source, device="meta").dtype
+    return None
 
-    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        if not kwargs:
-            if not placement.defaults_in_use:
-                return wrapped(*args)
-        elif state.rename_only and "pin_memory" not in kwargs:
-            if "device" in kwargs:
-                kwargs = kwargs.copy()
-                kwargs["device"] = translate(kwargs["device"])
-            return wrapped(*args, **kwargs)
-        elif state.plain_host and _HARMLESS.issuperset(kwargs) and not placement.defaults_in_use:
-            return wrapped(*args, **kwargs)
+
+class Factory:
+    """One wrapped function. For a method, `args` begin with the tensor."""
+
+    def __init__(self, original: Any, patch: Patch) -> None:
+        self.original, self.patch = original, patch
+        self.name = name = patch.target.replace(":", ".").rpartition(".")[2]
+        self.is_constructor = original in _CONSTRUCTORS
+        self.has_source = name in _TAKE_DATA or name.endswith("_like") or name.startswith("new")
+        self.implied_dtype: Callable[[Args], Any] = lambda args: torch.get_default_dtype()
+        if self.has_source:
+            self.implied_dtype = _dtype_of_source
+        elif name.startswith(_MAKE_NO_FLOATS):
+            self.implied_dtype = lambda args: None
+
+    def choose_path(self) -> Path:
+        if placement.may_hurry() and not placement.defaults_in_use:
+            return fast_path(self)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if kwargs or placement.defaults_in_use:
+                return self.carefully(args, kwargs)
+            return self.original(*args)
+
+        return call
+
+    def carefully(self, args: Args, kwargs: Kwargs) -> Any:
         if not views.redirecting():
-            return wrapped(*args, **kwargs)
-        return careful(wrapped, instance, args, dict(kwargs))
+            return self.original(*args, **kwargs)
+        asked = kwargs.get("device")
+        if asked is None and placement.defaults_in_use:
+            asked = self._default_device(args, kwargs)
+        device = devices.translate(asked)
+        for_gpu = device is not asked or devices.is_cuda_alias(device)
+        if for_gpu:
+            usage.account(self.patch)
+        if device is not None:
+            kwargs["device"] = device
+        if kwargs.get("pin_memory") and pinning.is_emulated():
+            return pinning.mark_pinned(self.original(*args, **{**kwargs, "pin_memory": False}))
+        return make(self, args, kwargs, for_gpu)
 
-    return Wrapper(original, call, patch)
+    def _default_device(self, args: Args, kwargs: Kwargs) -> Any:
+        """The device that torch would use on CUDA for a call that names none, if it is a GPU."""
+        if self.is_constructor:
+            for position in reversed(range(torch._C._len_torch_function_stack())):
+                mode = torch._C._get_function_stack_at(position)
+                if isinstance(mode, DeviceContext):
+                    return mode.device
+        if not placement.default_type_on_device or kwargs.get("out") is not None:
+            return None
+        if self.name in _TAKE_DATA or self.name == "normal" or "sparse" in self.name:
+            follows = not any(isinstance(v, torch.Tensor) for v in (*args, *kwargs.values()))
+        else:
+            follows = self.is_constructor
+        return "cuda" if follows else None
 
 
-def _default_device(name: str, is_constructor: bool, args: Args, kwargs: Kwargs) -> Any:
-    """The device that torch would use on CUDA for a call that names none, if that could be a GPU."""
-    if is_constructor:
-        for position in reversed(range(torch._C._len_torch_function_stack())):
-            mode = torch._C._get_function_stack_at(position)
-            if isinstance(mode, DeviceContext):
-                return mode.device
-    if not placement.default_type_on_device or kwargs.get("out") is not None:
-        return None
-    has_tensor = any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values()))
-    if name in _TAKE_DATA or name == "normal" or "sparse" in name:
-        return None if has_tensor else "cuda"
-    return "cuda" if is_constructor else None
+@Replaceable
+def fast_path(factory: Factory) -> Path:
+    """Renames a device that has been seen before, and leaves all else to the careful path."""
+    original, carefully, implied_dtype = factory.original, factory.carefully, factory.implied_dtype
+    routes, open_blocks, doubtful = devices.routes, views.open_blocks, placement.doubtful_dtypes()
 
-
-def _place(
-    patch: Patch,
-    name: str,
-    is_constructor: bool,
-    wrapped: Any,
-    instance: Any,
-    args: Args,
-    kwargs: Kwargs,
-) -> Any:
-    asked = kwargs.get("device")
-    if asked is None and placement.defaults_in_use:
-        asked = _default_device(name, is_constructor, args, kwargs)
-    device = devices.translate(asked)
-    if device is not asked or sides.is_device_side(device):
-        usage.account(patch)
-        placement.refresh()
-    if device is not None:
-        kwargs["device"] = device
-    if kwargs.get("pin_memory") and pinning.is_emulated():
-        return pinning.mark_pinned(wrapped(*args, **{**kwargs, "pin_memory": False}))
-    backend = state.backend
-    if backend is None:
-        return wrapped(*args, **kwargs)
-    source = instance if instance is not None else args[0] if args else None
-    if backend.on_host:
-        return _place_on_host(name, wrapped, source, args, kwargs)
-    # torch's own code may rely on the width that it asked for, and is left to the backend's own error.
-    if device is not asked or views.frame_is_legacy(views.outside_caller()):
-        where = (
-            device
-            if device is not None
-            else source.device
-            if isinstance(source, torch.Tensor)
-            else None
-        )
-        if narrower := placement.narrow(
-            patch.name, where, kwargs.get("dtype") or _implied_dtype(name, source)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs:
+            return original(*args)
+        if open_blocks or "pin_memory" in kwargs:
+            return carefully(args, kwargs)
+        device = kwargs.get("device")
+        if (
+            doubtful
+            and (kwargs.get("dtype") or (device is not None and implied_dtype(args))) in doubtful
         ):
-            kwargs["dtype"] = narrower
-    return wrapped(*args, **kwargs)
+            return carefully(args, kwargs)
+        try:
+            target = routes[type(device)][device]
+        except KeyError:
+            return carefully(args, kwargs)
+        if target is not None:
+            kwargs["device"] = target
+        return original(*args, **kwargs)
+
+    return call
 
 
-def _implied_dtype(name: str, source: Any) -> Any:
-    if name in _TAKE_DATA or name.endswith("_like"):
-        dtype = getattr(source, "dtype", None)
-        if dtype is None and isinstance(source, (list, tuple, float)):
-            return torch._C._VariableFunctions.as_tensor(source, device="meta").dtype
-        return getattr(torch, str(dtype).removeprefix("torch."), None)  # NumPy's too
-    makes_floats = not name.startswith(
-        ("new", "randint", "randperm", "tri", "arange", "full", "sparse", "_")
-    )
-    return torch.get_default_dtype() if makes_floats else None
+@Replaceable
+def make(factory: Factory, args: Args, kwargs: Kwargs, for_gpu: bool) -> Any:
+    """Call a factory whose device has been translated."""
+    # torch's own code may rely on the width that it asked for, and gets the backend's own error.
+    if state.backend is not None and (for_gpu or views.frame_is_legacy(views.outside_caller())):
+        where = kwargs.get("device")
+        if where is None and args and isinstance(args[0], torch.Tensor):
+            where = args[0].device
+        if where is not None and placement.doubtful_dtypes():
+            dtype = kwargs.get("dtype") or factory.implied_dtype(args)
+            if narrower := placement.narrow(factory.patch.name, where, dtype):
+                kwargs["dtype"] = narrower
+    return factory.original(*args, **kwargs)
 
 
-def _place_on_host(name: str, wrapped: Any, source: Any, args: Args, kwargs: Kwargs) -> Any:
-    device = kwargs.get("device")
-    to_device = sides.is_device_side(device)
-    may_share = name in _MAY_SHARE_DATA and kwargs.get("copy") is None
-    if not to_device and not (
-        may_share and isinstance(source, torch.Tensor) and is_host_transfer(device)
-    ):
-        return wrapped(*args, **kwargs)
-    side = sides.meant_by(device)
-    if to_device and name in _RANDOM and kwargs.get("generator") is None and not is_tracing():
-        kwargs["generator"] = generators.generator(side or 0)
-    if (
-        may_share
-        and isinstance(source, torch.Tensor)
-        and side is not None
-        and sides.of(source) == side
-    ):
-        result = wrapped(*args, **kwargs)
-        return result if sides.of(result) == side else placement.settle(result, side)
-    if may_share and name == "asarray":
-        kwargs["copy"] = True
-    try:
-        result = wrapped(*args, **kwargs)
-    except RuntimeError as error:
-        if to_device and placement.is_host_exhausted(error):
-            raise torch.OutOfMemoryError(str(error)) from None
-        raise
-    if may_share and name == "as_tensor" and not isinstance(source, (list, tuple)):
-        result = result.clone()
-    return placement.settle(result, side)
+def _wrap(original: Any, patch: Patch) -> Wrapper:
+    return hot_paths.wrap(original, patch, Factory(original, patch).choose_path)
 
 
-def is_host_transfer(device: Any) -> bool:
-    return str(device) == "cpu" and views.frame_is_legacy(views.outside_caller())
-
-
-def is_tracing() -> bool:
-    """Whether a compiler is recording, which cannot take a generator object."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
-
-
-PATCHES = [
+_TRANSLATING = converting("device", devices.translate)
+PATCHES: list[Record] = [
     *(Patch(target, _wrap, placement.support) for target in _targets()),
-    Patch("torch.nested:nested_tensor", converting("device", devices.translate), placement.support),
-    Patch(
-        "torch.nested:as_nested_tensor", converting("device", devices.translate), placement.support
-    ),
+    Patch("torch.nested:nested_tensor", _TRANSLATING, placement.support),
+    Patch("torch.nested:as_nested_tensor", _TRANSLATING, placement.support),
     Patch("torch:Tensor._make_wrapper_subclass", converting("device", devices.rename, position=8)),
 ]

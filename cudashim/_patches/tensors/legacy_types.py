@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from ..._backends.cpu import sides
 from ..._core import devices, state, usage, views
-from ..._core.registry import Patch, emulated
+from ..._core.registry import Patch, Record, emulated
 from ..._core.wrappers import Args, Kwargs, StandInType, argument, wrap_always
 from ..records import PublicNames
 from . import placement, reads
@@ -35,15 +34,19 @@ def cuda_dtype(tensor_type: Any) -> torch.dtype | None:
     return _DTYPES.get(tensor_type) if isinstance(tensor_type, str) else None
 
 
+def gpu_dtype(tensor_type: Any) -> torch.dtype | None:
+    """As `cuda_dtype`, but `torch.Tensor` stands for the default tensor type."""
+    if tensor_type is torch.Tensor and placement.default_type_on_device:
+        return torch.get_default_dtype()
+    return cuda_dtype(tensor_type)
+
+
 def is_on_gpu(tensor: torch.Tensor) -> bool:
-    real = reads.real_device(tensor)
-    if state.backend is not None and state.backend.on_host:
-        return sides.of(tensor) not in (None, sides.HOST)
-    return devices.show(real) is not real
+    return devices.is_on_backend(reads.location(tensor))
 
 
 def device_of(tensor: torch.Tensor) -> torch.device:
-    return reads.shown_device(tensor, reads.real_device(tensor))
+    return devices.show(reads.location(tensor))
 
 
 class CudaTensorType(StandInType):
@@ -68,16 +71,19 @@ class CudaTensorType(StandInType):
         usage.account(cls._patch)
         device = "cuda" if device is None else device
         if cls._original().is_sparse:
-            on_host = [value.cpu() if isinstance(value, torch.Tensor) else value for value in args]
+            staged = [value.cpu() if isinstance(value, torch.Tensor) else value for value in args]
             device = (
                 device_of(args[0])
                 if args and isinstance(args[0], torch.Tensor) and is_on_gpu(args[0])
                 else device
             )
-            return getattr(torch.sparse, cls.__name__)(*on_host, **kwargs).cuda(device)  # type: ignore[no-any-return]
+            return getattr(torch.sparse, cls.__name__)(*staged, **kwargs).cuda(device)  # type: ignore[no-any-return]
         if len(args) == 1 and isinstance(args[0], torch.Tensor):
             source = args[0]
-            if source.dtype is not cls.dtype or not (is_on_gpu(source) or state.bound().on_host):
+            if (
+                source.dtype is not cls.dtype
+                or reads.real_device(source).type != state.bound().device_type
+            ):
                 raise TypeError(
                     f"expected torch.cuda.{cls.__name__} (got {reads.shown_type_name(source.type())})"
                 )
@@ -109,36 +115,17 @@ def _type(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
         return wrapped(
             wanted._original() if isinstance(wanted, CudaTensorType) else wanted, *args[1:], **rest
         )
-    dtype = cuda_dtype(wanted)
-    if wanted is torch.Tensor and placement.default_type_on_device:
-        dtype = torch.get_default_dtype()
-    if dtype is not None:
+    if (dtype := gpu_dtype(wanted)) is not None:
         # A tensor that is on a GPU already stays on that one.
         device = device_of(tensor) if is_on_gpu(tensor) else "cuda"
         return torch.Tensor.to(tensor, device, dtype, *args[1:], **rest)
-    if isinstance(wanted, torch.dtype):
-        return (
-            wrapped(*args, **kwargs)
-            if state.rename_only
-            else torch.Tensor.to(tensor, wanted, *args[1:], **rest)
-        )
-    result = wrapped(*args, **kwargs)
-    if (
-        result is tensor
-        and state.backend
-        and state.backend.on_host
-        and sides.of(tensor) != sides.HOST
-    ):
-        return (
-            sides.mark(result.clone(), sides.HOST)
-            if views.frame_is_legacy(views.caller())
-            else result
-        )
-    return result
+    if isinstance(wanted, torch.dtype) and wanted in placement.NARROWER:
+        return torch.Tensor.to(tensor, wanted, *args[1:], **rest)
+    return wrapped(*args, **kwargs)
 
 
 _BY_FACTORIES = emulated("built by the factories")
-PATCHES = [Patch("torch:Tensor.type", wrap_always(_type))]
+PATCHES: list[Record] = [Patch("torch:Tensor.type", wrap_always(_type))]
 PublicNames(PATCHES, "torch.cuda").add(" ".join(NAMES.values()), _tensor_class, _BY_FACTORIES)
 PublicNames(PATCHES, "torch.cuda.sparse").add(
     " ".join(NAMES.values()), _tensor_class, _BY_FACTORIES

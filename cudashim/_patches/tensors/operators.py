@@ -12,12 +12,14 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket, _OpNamespace
 
 from ..._core import devices, ledger, state, usage, views
-from ..._core.registry import Patch, emulated
+from ..._core.registry import Patch, Record, emulated
 from ..._core.wrappers import Args, Kwargs, Wrapper, argument, wrap_always, wrap_unless_native
 from .factories import OPERATORS_WITH_DEVICE
 
 _KNOWN_NAMESPACES = ("aten::", "prims::", "quantized::")  # complete when torch has been imported
 _ABOUT_DEVICES = ("prim::device", "prim::index", "prim::type", "aten::eq", "aten::ne")
+# Kernels that we registered for the backend in a program's library. They last as long as it does,
+# uninstalled or not, and so this list is never reset.
 _mirrored: set[str] = set()
 
 
@@ -132,7 +134,7 @@ _KERNEL = Patch(
     wrap_unless_native(_impl),
     emulated("a kernel for CUDA is also registered for the backend"),
 )
-PATCHES = [
+PATCHES: list[Record] = [
     _OPERATOR,
     Patch("torch._ops:OpOverloadPacket.__init__", wrap_always(_after_init)),
     _KERNEL,

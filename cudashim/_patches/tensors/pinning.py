@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from ..._backends.cpu import sides
-from ..._core import devices, state, usage
-from ..._core.registry import DIRECT, Patch, Support, emulated
+from ..._core import devices, state, storage_notes, usage
+from ..._core.registry import DIRECT, Patch, Record, Replaceable, Support, emulated
 from ..._core.wrappers import Args, Kwargs, argument, wrap_always, wrap_unless_native
 
 if TYPE_CHECKING:
@@ -27,14 +26,15 @@ def is_emulated() -> bool:
     return not state.bound().can_pin()
 
 
+@Replaceable
 def mark_pinned(tensor: torch.Tensor) -> torch.Tensor:
-    if (storage := sides.storage_of(tensor)) is not None:
-        sides.attach(storage, "_cudashim_pinned", True)
-    return sides.mark(tensor, sides.HOST)
+    if (storage := storage_notes.storage_of(tensor)) is not None:
+        storage_notes.attach(storage, "_cudashim_pinned", True)
+    return tensor
 
 
 def _is_marked(tensor: torch.Tensor) -> bool:
-    return getattr(sides.storage_of(tensor), "_cudashim_pinned", False)
+    return getattr(storage_notes.storage_of(tensor), "_cudashim_pinned", False)
 
 
 def _without_cuda(wrapped: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -83,7 +83,7 @@ def _iterator_next(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> A
 
 
 _PIN = Patch("torch:Tensor.pin_memory", wrap_unless_native(_pin_memory), _support)
-PATCHES = [
+PATCHES: list[Record] = [
     _PIN,
     Patch("torch:Tensor.is_pinned", wrap_unless_native(_is_pinned), _support),
     Patch(

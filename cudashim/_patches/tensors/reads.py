@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 import sys
 from threading import get_ident
-from types import FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch._C import _has_torch_function_unary as has_torch_function
 
-from ..._backends.cpu import sides
-from ..._core import devices, patcher, state, views
-from ..._core.registry import Patch
+from ..._core import devices, ledger, patcher, state, views
+from ..._core.registry import Hook, Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, wrap_always, wrap_for_legacy, wrap_unless_native
 
 if TYPE_CHECKING:
@@ -23,6 +21,21 @@ if TYPE_CHECKING:
 _reading: set[int] = set()  # threads that are inside a read of an overridden tensor
 _OWN_PROPERTIES = frozenset(["device", "is_cuda"])
 _real_device = torch._C.TensorBase.__dict__["device"].__get__
+_get_index = torch._C.TensorBase.get_device
+
+# For the fast paths. Code is known by its id, so each is kept alive for as long as it is listed.
+_code_is_legacy: dict[int, bool] = {}
+_listed_code: list[CodeType] = []
+_MOST_LISTED = 4096  # some programs generate code without end
+_shown_by_index: dict[int, torch.device] = {}
+_is_cuda_by_index: dict[int, bool] = {}
+_NOWHERE = torch.device("meta")
+
+
+@state.on_reset
+def _forget() -> None:
+    for table in (_code_is_legacy, _listed_code, _shown_by_index, _is_cuda_by_index):
+        table.clear()
 
 
 def read_truthfully(read: Callable[[Any], Any], tensor: torch.Tensor) -> Any:
@@ -59,55 +72,100 @@ def real_device(tensor: torch.Tensor) -> torch.device:
     )  # type: ignore[no-any-return]
 
 
-def shown_device(tensor: torch.Tensor, real: torch.device) -> torch.device:
-    backend = state.backend
-    if backend is not None and backend.on_host and real == sides.UNKNOWN:
-        return sides.device_for(sides.of(tensor))
-    return devices.show(real)
+@Replaceable
+def locate(tensor: torch.Tensor, real: torch.device) -> torch.device:
+    """The device that a request to join this tensor would name."""
+    return real
+
+
+def location(tensor: torch.Tensor) -> torch.device:
+    return locate(tensor, real_device(tensor))
+
+
+@Replaceable
+def on_legacy_read(tensor: torch.Tensor, name: str, reader: FrameType | None) -> None:
+    """Legacy code is reading where a tensor is, and it is not on a device of the backend's."""
+
+
+def _learn(frame: FrameType | None, real: torch.device) -> None:
+    """Let the same read take the fast path next time."""
+    if frame is None or frame.f_code.co_name in _OWN_PROPERTIES:
+        return
+    if len(_listed_code) > _MOST_LISTED:
+        _forget()
+    verdict = views.verdicts.get(frame.f_globals.get("__name__"))
+    if verdict is not None and id(frame.f_code) not in _code_is_legacy:
+        _listed_code.append(frame.f_code)
+        _code_is_legacy[id(frame.f_code)] = verdict
+    # An index is much quicker to read than a device, and enough unless there is a second kind.
+    if verdict and real.index is not None and (shown := devices.shown.get(real)):
+        if _only_kind_with_indices(real.type):
+            _shown_by_index[real.index], _is_cuda_by_index[real.index] = shown, True
+
+
+def _only_kind_with_indices(kind: str) -> bool:
+    others = {"xpu": torch._C._has_xpu, "mps": torch._C._has_mps, "xla": "torch_xla" in sys.modules}
+    others[torch._C._get_privateuse1_backend_name()] = True
+    return not any(
+        present for name, present in others.items() if name not in (kind, "privateuseone")
+    )
+
+
+def _fast_property(
+    original: Any, carefully: Callable[[Any, Any], Any], answers: dict[int, Any]
+) -> property:
+    """`answers` has what legacy code reads, by the real index."""
+    read, getframe, open_blocks = original.__get__, sys._getframe, views.open_blocks
+    is_legacy, get_index, overridden, reading = (
+        _code_is_legacy,
+        _get_index,
+        has_torch_function,
+        _reading,
+    )
+
+    def get(self: torch.Tensor) -> Any:
+        try:
+            if overridden(self):
+                pass
+            elif not is_legacy[id(getframe(1).f_code)]:
+                return read(self)
+            elif not (reading or open_blocks):
+                return answers[get_index(self)]
+        except (KeyError, ValueError):  # something new, or C code with no frame above it
+            pass
+        return carefully(self, views.caller())
+
+    return property(get, doc=original.__doc__)
 
 
 def _device_property(original: Any, patch: Patch) -> property:
-    read, getframe, verdicts, shown = original.__get__, sys._getframe, views.verdicts, devices.shown
-    open_blocks = views.open_blocks
+    def device(tensor: torch.Tensor, reader: FrameType | None) -> torch.device:
+        real: torch.device = read_truthfully(original.__get__, tensor)
+        shown = real
+        if reader_is_legacy(reader):
+            shown = devices.show(locate(tensor, real))
+            if shown.type != "cuda":
+                on_legacy_read(tensor, "device", reader)
+        _learn(reader, real)
+        return shown
 
-    def device(self: torch.Tensor) -> torch.device:
-        real: torch.device = read_truthfully(read, self) if has_torch_function(self) else read(self)
-        try:
-            if not verdicts[(frame := getframe(1)).f_globals.get("__name__")]:
-                return real
-            in_doubt = _reading or open_blocks or frame.f_code.co_name in _OWN_PROPERTIES
-        except (KeyError, ValueError):  # a new caller, or C code with no frame above it
-            in_doubt = True
-        if in_doubt and not reader_is_legacy(views.caller()):
-            return real
-        return shown.get(real) or shown_device(self, real)
-
-    return property(device, doc=original.__doc__)
+    return _fast_property(original, device, _shown_by_index)
 
 
 def _is_cuda_property(original: Any, patch: Patch) -> property:
-    read, getframe, verdicts, shown = original.__get__, sys._getframe, views.verdicts, devices.shown
-    open_blocks = views.open_blocks
-
-    def is_cuda(self: torch.Tensor) -> bool:
-        overridden = has_torch_function(self)
-        try:
-            legacy: bool | None = verdicts[(frame := getframe(1)).f_globals.get("__name__")]
-        except (KeyError, ValueError):  # a new caller, or C code with no frame above it
-            legacy = None
-        if legacy and not (
-            overridden or _reading or open_blocks or frame.f_code.co_name in _OWN_PROPERTIES
-        ):
-            if shown.get(_real_device(self)):
-                return True
-        if read_truthfully(read, self) if overridden else read(self):
+    def is_cuda(tensor: torch.Tensor, reader: FrameType | None) -> bool:
+        if read_truthfully(original.__get__, tensor):
             return True
-        if legacy is False or not reader_is_legacy(views.caller()):
-            return False
-        real = read_truthfully(lambda tensor: tensor.device, self)
-        return devices.show(real) is not real
+        real, answer = _NOWHERE, False
+        if reader_is_legacy(reader):
+            real = read_truthfully(lambda it: it.device, tensor)  # a subclass may have its own
+            answer = devices.is_on_backend(real)
+            if not answer:
+                on_legacy_read(tensor, "is_cuda", reader)
+        _learn(reader, real)
+        return answer
 
-    return property(is_cuda, doc=original.__doc__)
+    return _fast_property(original, is_cuda, _is_cuda_by_index)
 
 
 def shown_type_name(name: str) -> str:
@@ -134,7 +192,7 @@ def _packed_is_cuda(original: Any, patch: Patch) -> property:
     def is_cuda(self: Any) -> bool:
         real = self.data.device
         return self.data.is_cuda or (
-            views.frame_is_legacy(views.caller()) and devices.show(real) is not real
+            views.frame_is_legacy(views.caller()) and devices.is_on_backend(real)
         )
 
     return property(is_cuda, doc=original.__doc__)
@@ -148,25 +206,22 @@ def _backward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         return wrapped(*args, **kwargs)
 
 
-def _once_native_is_used(original: Any, patch: Patch) -> Any:
-    def apply() -> None:
-        patcher.apply([dataclasses.replace(patch, replace=wrap_always(_backward))])
-
+def _once_native_is_used(module: ModuleType) -> None:
+    """Programs that never use `native()` do not pay for this wrapper."""
+    target = "torch.autograd.graph:_engine_run_backward"
+    patch = Patch(target, wrap_always(_backward), aliases=("torch.autograd",))
     if views.open_blocks:
-        return wrap_always(_backward)(original, patch)
-    views.before_first_block[:] = [apply]
-    return original
+        patcher.apply([patch])
+    else:
+        views.before_first_block[:] = [lambda: patcher.apply([patch])]
+        ledger.on_undo(views.before_first_block.clear)
 
 
-PATCHES = [
+PATCHES: list[Record] = [
     Patch("torch:Tensor.device", _device_property),
     Patch("torch:Tensor.is_cuda", _is_cuda_property),
     Patch("torch:Tensor.__repr__", wrap_unless_native(_repr)),
     Patch("torch:typename", wrap_for_legacy(_typename)),
     Patch("torch.nn.utils.rnn:PackedSequence.is_cuda", _packed_is_cuda),
-    Patch(
-        "torch.autograd.graph:_engine_run_backward",
-        _once_native_is_used,
-        aliases=("torch.autograd",),
-    ),
+    Hook("torch", _once_native_is_used),
 ]

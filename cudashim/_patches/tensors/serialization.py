@@ -7,17 +7,18 @@ import copyreg
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import wrapt
 
-from ..._backends.cpu import sides
 from ..._core import devices, ledger, state, usage, views
-from ..._core.registry import Patch, degraded
+from ..._core.registry import Patch, Record, Replaceable, degraded
 from ..._core.wrappers import Args, Kwargs, Wrapper, converting, wrap_unless_native
-from ..records import off_host
 from . import placement, storages
+
+if TYPE_CHECKING:
+    from ..._backends.base import Backend
 
 
 class _Saving(threading.local):
@@ -62,15 +63,15 @@ def _restore(storage: Any, location: str) -> Any:
             f"Attempting to deserialize object on CUDA device {cuda.index or 0} but torch.cuda.device_count() is "
             f"{count}. Please use torch.load with map_location to map your storages to an existing device."
         )
-    device = devices.translate(cuda)
-    if state.bound().on_host:
-        sides.mark_storage(
-            storage, sides.meant_by(device)
-        )  # just read from the file, so it needs no copy
-    elif state.bound().has_storages():
+    return place_loaded(storage, devices.translate(cuda))
+
+
+@Replaceable
+def place_loaded(storage: Any, device: torch.device) -> Any:
+    """Put a storage that has just been read from a file on a translated device."""
+    if state.bound().has_storages():
         return storages.move(storage, device)
-    else:
-        storage._cudashim_destination = device  # each tensor moves as it is rebuilt
+    storage._cudashim_destination = device  # each tensor moves as it is rebuilt
     return storage
 
 
@@ -131,8 +132,8 @@ def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
                 degraded("tensors that shared memory in the file are separate on this device"),
             )
         storage._cudashim_in_use = True
-        on_host = wrapped(*args, **kwargs)
-        return _filled(lambda: on_host.to(destination))
+        staged = wrapped(*args, **kwargs)
+        return _filled(lambda: staged.to(destination))
     device = storage._untyped_storage.device
     narrower = placement.narrow("torch.load", device, storage.dtype)
     if narrower is None:
@@ -179,9 +180,14 @@ def _vendor_map_location(map_location: Any) -> Any:
     )
 
 
+def _may_convert(backend: Backend) -> bool:
+    """Whether a loaded tensor may need more than its storage moved: it is narrowed, or lazy."""
+    return backend.float64 is not True or backend.lazy_tensors is not False
+
+
 _SAVE = Patch("torch.serialization:save", _save, aliases=("torch",))
 _LOAD = Patch("torch:load")
-PATCHES = [
+PATCHES: list[Record] = [
     _SAVE,
     _LOAD,
     Patch(
@@ -191,7 +197,9 @@ PATCHES = [
     ),
     Patch("torch.serialization:_package_registry", lambda original, patch: _Registry(original)),
     Patch("torch:Tensor._reduce_ex_internal", wrap_unless_native(_reduce_tensor)),
-    Patch("torch._utils:_rebuild_tensor", wrap_unless_native(_rebuild_tensor), only_if=off_host),
+    Patch(
+        "torch._utils:_rebuild_tensor", wrap_unless_native(_rebuild_tensor), only_if=_may_convert
+    ),
     # On every backend, since the load itself may be what binds one.
     Patch("torch.serialization:_legacy_load", wrap_unless_native(_legacy_load)),
 ]

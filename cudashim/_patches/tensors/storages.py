@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from ..._backends.cpu import sides
 from ..._core import devices, state, usage, views
-from ..._core.registry import Patch, unsupported
+from ..._core.registry import Patch, Record, Replaceable, unsupported
 from ..._core.wrappers import (
     KEYWORD_ONLY,
     Args,
@@ -16,21 +15,14 @@ from ..._core.wrappers import (
     argument,
     converting,
     shown_property,
-    wrap_for_legacy,
     wrap_unless_native,
 )
-from ..records import PublicNames, on_host
+from ..records import PublicNames
 
 
+@Replaceable
 def move(storage: Any, device: Any, non_blocking: bool = False) -> Any:
     """A storage on a translated device, as a copy unless it is there already."""
-    if state.bound().on_host:
-        side = sides.meant_by(device)
-        if side is not None and sides.of_storage(storage) == side:
-            return storage
-        copy = storage.clone()
-        sides.mark_storage(copy, side)
-        return copy
     if not state.bound().has_storages():
         usage.note(
             "torch.UntypedStorage.cuda",
@@ -57,18 +49,9 @@ def _cuda(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
 def _to(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
     asked = kwargs.get("device")
     device = devices.translate(asked)
-    if device is asked and not sides.is_device_side(device):
+    if not devices.means_cuda(asked):
         return wrapped(*args, **kwargs)
     return move(storage, device, kwargs.get("non_blocking", False))
-
-
-def _cpu(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
-    untyped = move(getattr(storage, "_untyped_storage", storage), torch.device("cpu"))
-    return (
-        storage._new_wrapped_storage(untyped)
-        if isinstance(storage, torch.TypedStorage)
-        else untyped
-    )
 
 
 def _constructor(original: Any, patch: Patch) -> Any:
@@ -81,13 +64,13 @@ def _is_cuda(original: Any, patch: Patch) -> property:
     def is_cuda(self: Any) -> bool:
         real = self.device
         return real.type == "cuda" or (
-            views.frame_is_legacy(views.caller()) and devices.show(real) is not real
+            views.frame_is_legacy(views.caller()) and devices.is_on_backend(real)
         )
 
     return property(is_cuda)
 
 
-PATCHES = [
+PATCHES: list[Record] = [
     Patch("torch:UntypedStorage.__new__", _constructor),
     Patch("torch:UntypedStorage.cuda", wrap_unless_native(_cuda)),
     Patch("torch:UntypedStorage.to", wrap_unless_native(_to)),
@@ -96,7 +79,6 @@ for _class in ("UntypedStorage", "TypedStorage"):
     PATCHES += [
         Patch(f"torch:{_class}.device", shown_property(devices.show)),
         Patch(f"torch:{_class}.is_cuda", _is_cuda),
-        Patch(f"torch:{_class}.cpu", wrap_for_legacy(_cpu), only_if=on_host),
     ]
 
 # These build an UntypedStorage on "cuda", so they work as they are.

@@ -1,4 +1,4 @@
-"""Mixed precision. torch switches CUDA autocast off when it finds no GPU; here it is on, or an error."""
+"""Autocast. torch switches CUDA's off when it finds no GPU; here it is on, or an error."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ from typing import Any
 
 import torch
 
-from ..._core import devices, state, usage, views
-from ..._core.registry import Patch, unsupported
+from ..._core import state, usage, views
+from ..._core.registry import Patch, Record, degraded, unsupported
 from ..._core.wrappers import (
     Args,
     Kwargs,
     argument,
     converting,
     replace_for_legacy,
-    with_argument,
     wrap_always,
     wrap_unless_native,
 )
@@ -51,38 +50,56 @@ def current_dtype() -> torch.dtype:
     return _get_dtype(_device_type() if is_enabled() else "cuda")
 
 
+def _refuse(dtype: torch.dtype) -> None:
+    advice = "Run the program in another precision."
+    usage.note("torch.autocast", unsupported(f"it has no {dtype} autocast", advice))
+
+
 def resolve(dtype: torch.dtype | None, enabled: bool) -> tuple[str, torch.dtype, bool]:
     """The backend's arguments for a CUDA autocast region."""
     dtype = dtype or current_dtype()
-    backend = state.bound()
+    backend, device_type = state.bound(), _device_type()
     usage.account(_AUTOCAST)
     if enabled and dtype is torch.float32:
-        return _device_type(), dtype, False  # nothing is lowered, which is what float32 asks for
-    # Only a started backend is asked for its dtypes: autocast decorators run at import, before devices are selected.
+        if device_type == "cuda":
+            usage.note("torch.autocast", degraded("it has no autocast, so halves are not cast up"))
+        return device_type, dtype, device_type != "cuda"
+    # Only a started backend is asked for its dtypes: decorators run at import, before devices are
+    # selected.
     if enabled and (
-        _device_type() == "cuda" or (backend.started and dtype not in backend.autocast_dtypes())
+        device_type == "cuda" or (backend.started and dtype not in backend.autocast_dtypes())
     ):
-        usage.note(
-            "torch.autocast",
-            unsupported(f"it has no {dtype} autocast", "Run the program in another precision."),
-        )
-    return _device_type(), dtype, enabled
+        _refuse(dtype)
+    return device_type, dtype, enabled
 
 
 def _autocast_init(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> None:
-    asked = argument(args, kwargs, 0, "device_type")
-    if not isinstance(asked, str) or asked.partition(":")[0] != "cuda" or _torch_found_no_device():
-        return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
-    device_type, dtype, enabled = resolve(
-        argument(args, kwargs, 1, "dtype"), argument(args, kwargs, 2, "enabled", True)
+    device_type, dtype = (
+        argument(args, kwargs, 0, "device_type"),
+        argument(args, kwargs, 1, "dtype"),
     )
-    wrapped(device_type, dtype, enabled, argument(args, kwargs, 3, "cache_enabled"))
-    if enabled and not region._enabled:
-        usage.note(
-            "torch.autocast",
-            unsupported(f"it has no {dtype} autocast", "Run the program in another precision."),
-        )
-    region._cuda_dtypes = []
+    enabled, cache = (
+        argument(args, kwargs, 2, "enabled", True),
+        argument(args, kwargs, 3, "cache_enabled"),
+    )
+    for_cuda = str(device_type).partition(":")[0] == "cuda" and isinstance(device_type, str)
+    if for_cuda and not _torch_found_no_device():
+        device_type, dtype, enabled = resolve(dtype, enabled)
+        region._cuda_dtypes = []
+    elif not (enabled and dtype is torch.float32 and _is_the_backends(device_type)):
+        return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
+    # Only CUDA's constructor accepts float32, though every device's casts do. Checkpointing and
+    # the compilers enter such a region again under the backend's name.
+    casts_up = enabled and dtype is torch.float32
+    wrapped(device_type, dtype, enabled and not casts_up, cache)
+    if casts_up:
+        region._enabled = True
+    elif enabled and not region._enabled:
+        _refuse(dtype)
+
+
+def _is_the_backends(device_type: Any) -> bool:
+    return state.backend is not None and device_type == _device_type() != "cuda"
 
 
 def _torch_found_no_device() -> bool:
@@ -114,10 +131,14 @@ def _get_autocast_dtype(device_type: str = "cuda") -> torch.dtype:
 
 
 def _set_autocast_enabled(*args: Any, **kwargs: Any) -> None:
-    *device_type, enabled = (*args, *kwargs.values())
-    if device_type not in ([], ["cuda"]):
+    # torch takes (device_type, enabled), and (enabled) alone for CUDA.
+    has_type = len(args) + len(kwargs) != 1
+    if has_type and argument(args, kwargs, 0, "device_type") != "cuda":
         return _set_enabled(*args, **kwargs)
-    real_type, dtype, enabled = resolve(None, enabled)
+    wanted = argument(args, kwargs, int(has_type), "enabled")
+    if not isinstance(wanted, bool):
+        return _set_enabled(*args, **kwargs)  # for torch's own error
+    real_type, dtype, enabled = resolve(None, wanted)
     _set_dtype(real_type, dtype)
     return _set_enabled(real_type, enabled)
 
@@ -128,36 +149,13 @@ def _set_autocast_dtype(device_type: str, dtype: torch.dtype) -> None:
         _set_dtype(_device_type(), dtype)
 
 
-def _scaler_init(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> None:
-    if devices.as_cuda(argument(args, kwargs, 0, "device", "cuda")) is not None:
-        usage.account(_SCALER)
-        args, kwargs = with_argument(args, kwargs, 0, "device", state.bound().device_type)
-    wrapped(*args, **kwargs)
-
-
-def _scaler_setstate(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> None:
-    wrapped(*args, **kwargs)
-    scaler._device = devices.rename_type(scaler._device)
-
-
-def _scaler_getstate(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
-    """A pickled scaler says cuda, as it would have there."""
-    saved = wrapped(*args, **kwargs)
-    backend = state.backend
-    if backend is not None and not backend.on_host and saved.get("_device") == backend.device_type:
-        saved["_device"] = "cuda"
-    return saved
-
-
 def _autocast_type(device_type: Any) -> Any:
     return _device_type() if device_type == "cuda" else device_type
 
 
 _AUTOCAST = Patch("torch.amp.autocast_mode:autocast", aliases=("torch",))
-_SCALER = Patch("torch.amp.grad_scaler:GradScaler", aliases=("torch.amp",))
-PATCHES = [
+PATCHES: list[Record] = [
     _AUTOCAST,
-    _SCALER,
     Patch("torch.amp.autocast_mode:autocast.__init__", wrap_unless_native(_autocast_init)),
     Patch("torch.amp.autocast_mode:autocast.__enter__", wrap_always(_autocast_enter)),
     Patch("torch.amp.autocast_mode:autocast.__exit__", wrap_always(_autocast_exit)),
@@ -170,13 +168,6 @@ PATCHES = [
         "torch.amp.autocast_mode:custom_bwd",
         converting("device_type", _autocast_type),
         aliases=("torch.amp",),
-    ),
-    Patch("torch.amp.grad_scaler:GradScaler.__init__", wrap_unless_native(_scaler_init)),
-    Patch("torch.amp.grad_scaler:GradScaler.__getstate__", wrap_unless_native(_scaler_getstate)),
-    Patch("torch.amp.grad_scaler:GradScaler.__setstate__", wrap_unless_native(_scaler_setstate)),
-    Patch(
-        "torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__",
-        wrap_unless_native(_scaler_init),
     ),
 ]
 top = PublicNames(PATCHES, "torch")
@@ -196,7 +187,7 @@ top.add(
 PublicNames(PATCHES, "torch.cuda.amp.autocast_mode", "torch.cuda.amp").add(
     "autocast custom_fwd custom_bwd", None
 )
-PublicNames(PATCHES, "torch.cuda.amp.grad_scaler", "torch.cuda.amp").add("GradScaler", None)
+
 PublicNames(PATCHES, "torch.cuda.amp.common", "torch.cuda.amp").add(
     "amp_definitely_not_available", replace_for_legacy(lambda: _device_type() == "cuda")
 )

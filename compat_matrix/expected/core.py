@@ -1,0 +1,98 @@
+"""The limits that the core and library cases meet."""
+
+from packaging.version import Version
+
+from . import Limit
+
+_NO_SECOND_GPU = r"device_count\(\)|invalid device ordinal|No CUDA GPUs"
+LIMITS = [
+    Limit(
+        "`torch.device(0)` is made by torch's own C class, and names the real device",
+        "*",
+        "device_from_integer",
+        r"torch\.device\(0\)",
+        # A CUDA build takes an integer to mean CUDA until a plugin loads, and mlu's loads late.
+        when=lambda backend, version: not (backend == "mlu" and "+cu" in version),
+    ),
+    Limit(
+        "the device has no float64",
+        "npu mlu xpu hpu mps",
+        "float64_precision",
+        r"float64.* -> AssertionError",
+    ),
+    Limit(
+        "there is one device",
+        "mps vulkan xla",
+        "two_gpu_data_parallel two_gpu_ddp two_gpu_visible_devices",
+        _NO_SECOND_GPU,
+    ),
+    Limit(
+        "a process has one device",
+        "hpu",
+        "two_gpu_data_parallel two_gpu_data_parallel_defaults",
+        "only one Gaudi device",
+    ),
+    Limit(
+        "tensors and generators report `cpu`",
+        "cpu",
+        """autocast_dtype available_idiom child_interpreter compile_default_backend
+        compile_fullgraph default_device default_tensor_type default_tensor_type_constructor
+        device_class device_identity device_mesh generator_class integer_device legacy_constructors
+        legacy_type_string load_gpu_checkpoint script_device_literal script_factories spawned_worker
+        to_overloads two_gpu_data_parallel two_gpu_data_parallel_defaults two_gpu_visible_devices
+        uncommon_factories accelerate_prepare lightning_fit safetensors_device transformers_generate
+        transformers_trainer""",
+        r"(is_cuda|\.device|\.type\(\)).* -> AssertionError",
+    ),
+    Limit(
+        "host and device tensors can be mixed",
+        "cpu vulkan xla",
+        "mixed_devices_raise",
+        "raise AssertionError",
+    ),
+    Limit(
+        "checkpoints are tagged `cpu`",
+        "cpu",
+        "save_portable_checkpoint",
+        "cuda:0.* -> AssertionError",
+    ),
+    Limit(
+        "an operator that runs out of memory raises the host's error",
+        "cpu",
+        "out_of_memory_in_op",
+        "DefaultCPUAllocator",
+    ),
+    Limit(
+        "the plugin's factories ignore the default dtype",
+        "vulkan",
+        "default_tensor_type",
+        "dtype.* -> AssertionError",
+    ),
+    Limit(
+        "lazy tensors have no memory to write to, count or run out of",
+        "xla",
+        """graph_replay load_gpu_checkpoint device_properties memory_accounting out_of_memory
+        out_of_memory_in_op""",
+        "(?i)memory|storage|data_ptr|raise AssertionError",
+    ),
+    Limit(
+        "the plugin has no generators, and registers no module for its random state",
+        "xla",
+        "generator_class recompute_under_subclass rng_state_restore",
+        "(?i)generator|rng|random state|module 'torch' has no attribute 'xla'",
+    ),
+    Limit("torch makes no process groups for an XLA mesh", "xla", "device_mesh", "mesh"),
+    Limit(
+        "the plugin's own `ones_like(x, device='cpu').numpy()` is junk",
+        "xla",
+        "host_stays_host",
+        "numpy",
+    ),
+    Limit(
+        "torch 2.16 has no `torch.jit.script`",
+        "* cuda",
+        "script_device_literal script_factories",
+        r"torch\.jit\.script",
+        when=lambda backend, version: Version(version).release >= (2, 16),
+    ),
+]

@@ -1,0 +1,52 @@
+"""The folders of cases, and what each needs."""
+
+import importlib.util
+from pathlib import Path
+from typing import NamedTuple
+
+from . import profiles
+
+HERE = Path(__file__).parent
+EVERY_COLUMN = ("sim", "cpu", *profiles.PACKAGES)
+LIBRARIES = ("accelerate", "lightning", "safetensors", "transformers")
+
+
+class Suite(NamedTuple):
+    folder: str
+    about: str
+    columns: tuple = EVERY_COLUMN  # of those that run here, the ones that it is run on
+    flags: tuple = ()
+    needs: tuple = ()  # modules, without which it is left out
+
+    def cases(self):
+        if not all(map(importlib.util.find_spec, self.needs)):
+            return []
+        return sorted((HERE / self.folder).glob("*.py"))
+
+
+_FEW = ("sim", "cpu", "npu")
+_PROVIDE = ("--provide", "all")
+SUITES = {
+    "core": Suite("cases", "the idioms of CUDA-only programs"),
+    "libs": Suite("cases_libs", "Hugging Face's libraries and Lightning", _FEW, needs=LIBRARIES),
+    "fidelity": Suite("cases_fidelity", "answers that are easily wrong with no warning"),
+    "reports": Suite("cases_reports", "programs modelled on public bug reports"),
+    "ascend": Suite(
+        "cases_ascend", "faults that the torch-npu wheel showed", _FEW, needs=LIBRARIES
+    ),
+    "diffusers": Suite(
+        "cases_diffusers", "offloading and device maps", needs=("accelerate", "diffusers")
+    ),
+    "packages": Suite("cases_packages", "flash_attn, xformers, apex and NVML", _FEW, _PROVIDE),
+    "kernels": Suite(
+        "cases_kernels", "Triton and .cu kernels", ("sim", "cpu"), _PROVIDE, ("triton",)
+    ),
+}
+
+
+def suite_of(case):
+    """The name of the suite that has a case of this name."""
+    found = (
+        name for name, suite in SUITES.items() if (HERE / suite.folder / f"{case}.py").exists()
+    )
+    return next(found, None)

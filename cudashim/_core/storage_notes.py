@@ -1,0 +1,33 @@
+"""Notes that we keep on a storage. They die with it, and are never saved."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import torch
+
+_untyped_storage = torch._C.TensorBase.untyped_storage
+# Older torch lets the garbage collector empty a live storage's __dict__, if a dead cycle held it.
+# torch.save makes such a cycle.
+_COLLECTOR_CLEARS_STORAGES = torch.__version__ < "2.13"
+
+
+def storage_of(tensor: torch.Tensor) -> Any:
+    """None for sparse tensors, and for the wrappers that transforms and compilers work with."""
+    if getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
+        return None
+    try:
+        if not torch._C._has_torch_function_unary(tensor):
+            return _untyped_storage(tensor)
+        with torch._C.DisableTorchFunction():
+            return _untyped_storage(tensor)
+    except RuntimeError:
+        return None
+
+
+def attach(storage: Any, name: str, value: Any) -> None:
+    """Set an attribute that lasts as long as the storage does."""
+    setattr(storage, name, value)
+    if _COLLECTOR_CLEARS_STORAGES:
+        ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(storage))
