@@ -175,9 +175,8 @@ def main(arguments=None):
 
     results = record["cases"].values()
     passed = sum(result["result"] == "passed" for result in results)
-    print(
-        f"{record['backend']} ({record['evidence']}): {passed} of {len(results)} cases pass, {len(surprises)} unexpected."
-    )
+    score = f"{passed} of {len(results)} cases pass, {len(surprises)} unexpected"
+    print(f"{record['backend']} ({record['evidence']}): {score}.")
     is_whole = not options.case and (options.rival or not options.suite)
     if options.output or is_whole:
         parts = [record["backend"], record["evidence"].replace("'", ""), record["torch"]]

@@ -23,6 +23,7 @@ from compat_matrix.fork_server import ForkServer
 
 ROOT = Path(__file__).parent.parent
 VENDORS = tuple(profiles.PACKAGES)
+REPORTS_CPU = "on cpu: tensors report cpu"  # what a program that asks `is_cuda` there is told
 _plugins = tempfile.TemporaryDirectory(prefix="plugins-")
 atexit.register(_plugins.cleanup)
 
@@ -73,6 +74,11 @@ def results(done):
     return sorted(re.findall(r"result: (.*)", done.stdout))
 
 
+def warnings_in(done, other_than=None):
+    ours = re.findall(r"CudaShimWarning: (.*)", done.stderr)
+    return [text for text in ours if other_than is None or other_than not in text]
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -114,8 +120,11 @@ def _as_script(function):
     return "; ".join(map(ast.unparse, imports)) + "\n" * node.lineno + body + "\n"
 
 
-def program(*backends, flags=(), fresh=False, **variables):
-    """Run the test's body as a CUDA-only script on each backend. It must pass, and give no warning of ours."""
+def program(*backends, flags=(), fresh=False, tolerates=None, **variables):
+    """Run the test's body as a CUDA-only script on each backend.
+
+    It must pass, and give no warning of ours but one that has the text `tolerates`.
+    """
 
     # One worker takes all of a backend's tests, so that its fork server starts once.
     columns = [
@@ -141,7 +150,7 @@ def program(*backends, flags=(), fresh=False, **variables):
             else:
                 done = run_forked(script, backend, tmp_path, flags, **variables)
             assert done.returncode == 0, done.stdout + done.stderr
-            assert "CudaShimWarning" not in done.stderr, done.stderr
+            assert not warnings_in(done, tolerates), done.stderr
 
         test.__name__, test.__doc__ = function.__name__, function.__doc__
         return test

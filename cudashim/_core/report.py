@@ -95,6 +95,8 @@ def _merge(parts: list[dict[str, Any]]) -> dict[str, Any]:
         known = merged.setdefault((row["call"], row["reason"]), row)
         if known is not row:
             known["count"] += row["count"]
+            if "seconds" in row:
+                known["seconds"] = known.get("seconds", 0) + row["seconds"]
     kernels = [part["kernels"] for part in parts if part["kernels"] is not None]
     return {
         "version": VERSION,
@@ -168,6 +170,8 @@ def as_table(report: dict[str, Any]) -> str:
     lines.append(f"{'call':<37} {'count':>7} {'fidelity':<11} first use")
     for row in report["calls"]:
         call, reason = output.printable(row["call"]), output.printable(row["reason"])
+        if "seconds" in row:
+            reason += f" ({row['seconds']:.3f} s in all)"
         if len(call) > 37:
             call += f"\n{'':37}"
         lines.append(

@@ -31,8 +31,11 @@ def is_programs_own(frame: FrameType | None) -> bool:
     """Whether a frame runs the user's code, not an installed library's or Python's."""
     if frame is None or views.is_always_native(views.module_of(frame.f_globals)):
         return False
-    path = frame.f_code.co_filename
-    return _INSTALLED not in path and not path.startswith(_LIBRARY_FOLDERS)
+    return not is_library_file(frame.f_code.co_filename)
+
+
+def is_library_file(path: str) -> bool:
+    return _INSTALLED in path or path.startswith(_LIBRARY_FOLDERS)
 
 
 def user_frame() -> FrameType | None:

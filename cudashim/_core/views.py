@@ -13,8 +13,8 @@ from . import packages, state
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# torchrun counts GPUs for --nproc_per_node=gpu.
-_LEGACY_MODULES = ("torch.distributed.run",)
+# torchrun counts GPUs for --nproc_per_node=gpu, and test suites ask torch's helpers for devices.
+_LEGACY_MODULES = ("torch.distributed.run", "torch.testing._internal")
 
 # These call things on someone else's behalf, so their caller decides.
 _RELAYS = (
@@ -53,7 +53,7 @@ def is_always_native(module: str) -> bool:
 def module_is_legacy(module: str) -> bool:
     if not state.patched:
         return False
-    if module in _LEGACY_MODULES:
+    if within(module, _LEGACY_MODULES):
         return True
     backend = state.backend
     if within(module, state.settings.native) or (backend and backend.is_known_to(module)):

@@ -71,14 +71,14 @@ def test_no_other_argument_changes():
     check()
 
 
-@program("sim", "cpu")
+@program("sim", "cpu", tolerates="on cpu: a computed tensor was copied")
 def test_random_programs_agree_with_a_model_of_cudas_copies():
     on_cpu = cudashim.active_backend().name == "cpu"
     for seed in range(40):
         rng = random.Random(seed)
         # Each entry: the tensor, the model's array, the side, and whether the cpu backend knows that side.
         pool = [
-            (torch.zeros(3), np.zeros(3), "cpu", False),
+            (torch.zeros(3), np.zeros(3), "cpu", True),
             (torch.ones(3, device="cuda"), np.ones(3), "cuda:0", True),
         ]
         for _ in range(60):

@@ -7,7 +7,7 @@ import torch
 from harness import environment, free_port, program, python, run
 
 import cudashim
-from compat_matrix.run import LIBRARIES
+from compat_matrix.suites import LIBRARIES
 
 pytestmark = pytest.mark.skipif(
     not all(map(__import__("importlib.util").util.find_spec, (*LIBRARIES, "diffusers"))),

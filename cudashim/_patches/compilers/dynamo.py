@@ -42,7 +42,7 @@ class _Circumstances:
 circumstances = _Circumstances()
 
 
-def _guard(tx: Any, attribute: str) -> None:
+def guard(tx: Any, attribute: str) -> None:
     from torch._dynamo.guards import GuardBuilder, install_guard
     from torch._dynamo.source import AttrSource
 
@@ -50,14 +50,14 @@ def _guard(tx: Any, attribute: str) -> None:
     install_guard(source.make_guard(GuardBuilder.CONSTANT_MATCH))
 
 
-def _is_legacy(tx: Any) -> bool:
+def is_legacy(tx: Any) -> bool:
     if not views.module_is_legacy(views.module_of(tx.f_globals)):
         return False
-    _guard(tx, "redirecting")
+    guard(tx, "redirecting")
     return views.redirecting()
 
 
-def _build(tx: Any, value: Any) -> Any:
+def build(tx: Any, value: Any) -> Any:
     from torch._dynamo.variables import VariableTracker
 
     return VariableTracker.build(tx, value)
@@ -70,9 +70,9 @@ def _tensor_answer(show: Any) -> Any:
             state.patched
             and real is not None
             and devices.is_on_backend(real)
-            and _is_legacy(args[0])
+            and is_legacy(args[0])
         ):
-            return _build(args[0], show(devices.show(real)))
+            return build(args[0], show(devices.show(real)))
         return wrapped(*args, **kwargs)
 
     return wrap_always(answer)
@@ -83,7 +83,7 @@ def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any
     if not state.patched:
         return wrapped(*args, **kwargs)
     if name == "cuda" and not values and "device" not in options:
-        options = {**options, "device": _build(tx, "cuda")}
+        options = {**options, "device": build(tx, "cuda")}
     if name in ("to", "cuda") and values:
         values = [_with_index(tx, values[0]), *values[1:]]
     if name != "type":
@@ -92,15 +92,15 @@ def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any
     if wanted is None:
         result = wrapped(*args, **kwargs)
         return (
-            _build(tx, reads.shown_type_name(result.as_python_constant()))
-            if _is_legacy(tx)
+            build(tx, reads.shown_type_name(result.as_python_constant()))
+            if is_legacy(tx)
             else result
         )
     dtype = legacy_types.cuda_dtype(_value_of(wanted))
     if dtype is None:
         return wrapped(*args, **kwargs)
     device = tensor.device if devices.is_on_backend(tensor.device) else "cuda"
-    return wrapped(tx, "to", [_with_index(tx, _build(tx, device)), _build(tx, dtype)], {})
+    return wrapped(tx, "to", [_with_index(tx, build(tx, device)), build(tx, dtype)], {})
 
 
 @Replaceable
@@ -119,8 +119,8 @@ def _with_index(tx: Any, device: Any) -> Any:
     if not pins_devices():
         return device
     if state.bound().device_count() > 1:
-        _guard(tx, "current_device")
-    return _build(tx, state.bound().device(circumstances.current_device))
+        guard(tx, "current_device")
+    return build(tx, state.bound().device(circumstances.current_device))
 
 
 def _with_indexed_device(tx: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -182,16 +182,14 @@ def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, A
     is_ours = isinstance(target, StandInType) or (
         is_wrapper(target) and target._self_legacy is not None
     )
-    if not is_ours or not _is_legacy(tx):
+    if not is_ours or not is_legacy(tx):
         return None
     patch = getattr(target, "_self_patch", None)
     if patch is not None and patch.constant:
-        _guard(tx, "current_device")
+        guard(tx, "current_device")
         plain_values, plain_options = _constants(values, options)
         answer = target._self_legacy(*plain_values, **plain_options)
-        return (
-            _properties(tx, answer) if patch.target.endswith("properties") else _build(tx, answer)
-        )
+        return _properties(tx, answer) if patch.target.endswith("properties") else build(tx, answer)
     if patch is not None and patch.target.endswith(":synchronize"):
         return _synchronize(tx, next(iter((*values, *options.values())), None))
     return _break_graph(patch.name if patch else target.__name__)
@@ -202,10 +200,10 @@ def _synchronize(tx: Any, device: Any) -> Any:
 
     backend = state.bound()
     if not pins_devices():
-        return _build(tx, None)
-    _guard(tx, "current_device")
+        return build(tx, None)
+    guard(tx, "current_device")
     real = backend.device(devices.existing_index(device and device.as_python_constant()))
-    return TorchInGraphFunctionVariable(torch.accelerator.synchronize), [_build(tx, real)], {}
+    return TorchInGraphFunctionVariable(torch.accelerator.synchronize), [build(tx, real)], {}
 
 
 def _properties(tx: Any, properties: Any) -> Any:
@@ -238,14 +236,14 @@ def _autocast(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) 
     resolved = autocast.resolve(given.get("dtype"), given.get("enabled", True))
     from torch._dynamo.variables.torch import TorchCtxManagerClassVariable
 
-    arguments = [_build(tx, value) for value in (*resolved, given.get("cache_enabled"))]
+    arguments = [build(tx, value) for value in (*resolved, given.get("cache_enabled"))]
     return TorchCtxManagerClassVariable(torch.autocast), arguments, {}
 
 
 def _is_instance(tx: Any, variable: Any, tensor_type: Any) -> Any:
     real = vars(variable).get("device")
     on_gpu = isinstance(real, torch.device) and devices.is_on_backend(real)
-    return _build(tx, on_gpu and _is_legacy(tx) and variable.dtype is tensor_type.dtype)
+    return build(tx, on_gpu and is_legacy(tx) and variable.dtype is tensor_type.dtype)
 
 
 def _legacy_constructor(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
@@ -256,7 +254,7 @@ def _legacy_constructor(tx: Any, target: Any, values: list[Any], options: dict[s
         is_data or all(value.python_type() in (int, torch.SymInt, torch.Size) for value in values)
     ):
         _break_graph(f"torch.cuda.{target.__name__}")
-    options = {"device": _build(tx, "cuda"), **options, "dtype": _build(tx, target.dtype)}
+    options = {"device": build(tx, "cuda"), **options, "dtype": build(tx, target.dtype)}
     return TorchInGraphFunctionVariable(torch.tensor if is_data else torch.empty), values, options
 
 
@@ -265,7 +263,7 @@ def _device_context(tx: Any, variable: Any) -> Any:
 
     if not views.redirecting():
         return None
-    _guard(tx, "current_device")
+    guard(tx, "current_device")
     device = (
         vars(variable)["device"] if "device" in vars(variable) else variable.as_python_constant()
     )
@@ -296,9 +294,9 @@ def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
     # Dynamo would read torch.version.cuda with its own, native, view.
     if state.patched and name in ("cuda", "hip") and _value_of(tx.stack[-1]) is torch.version:
         value = next(vars(kind)[name] for kind in type(torch.version).__mro__ if name in vars(kind))
-        if isinstance(value, ModuleValue) and _is_legacy(tx):
+        if isinstance(value, ModuleValue) and is_legacy(tx):
             tx.pop()
-            return tx.push(_build(tx, value.legacy_value()))
+            return tx.push(build(tx, value.legacy_value()))
     return wrapped(*args, **kwargs)
 
 

@@ -43,7 +43,7 @@ def is_on_device(tensor: torch.Tensor) -> bool:
 def after_operator(
     inputs: list[torch.Tensor], written: list[torch.Tensor], fresh: list[torch.Tensor]
 ) -> None:
-    """Told of each operator of a capture: what it read, what it wrote to, and what it made."""
+    """Told of each operator of a capture: its inputs, the older ones that it wrote to, its results."""
 
 
 class _Recorder(TorchDispatchMode):
@@ -77,15 +77,14 @@ class _Recorder(TorchDispatchMode):
         if op.is_view or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         written = _written(op, args, kwargs)
-        for tensor in written:
-            if tensor.untyped_storage().data_ptr() not in self.own_memory and (
-                on_device or not tensor.is_cpu
-            ):
+        older = [t for t in written if t.untyped_storage().data_ptr() not in self.own_memory]
+        for tensor in older:
+            if on_device or not tensor.is_cpu:
                 self.overwritten.append((tensor.detach(), tensor.clone()))
         result = op(*args, **kwargs)
         outputs = _tensors(result)
         made = [tensor for tensor in outputs if not any(tensor is other for other in written)]
-        after_operator(inputs, written, made)
+        after_operator(inputs, older, made)
         if on_device or any(map(is_on_device, outputs)):
             fresh = [
                 None if any(tensor is other for other in written) else tensor.detach()

@@ -24,7 +24,7 @@ from ..cuda import device
 from ..tensors import reads
 from . import on_host, variant
 
-_REPORTS_CPU = degraded(
+REPORTS_CPU = degraded(
     "tensors report cpu here, so a test for CUDA takes its other branch. Use --backend sim to "
     "take the CUDA one"
 )
@@ -35,7 +35,7 @@ def _locate(tensor: torch.Tensor, real: torch.device) -> torch.device:
 
 
 @functools.lru_cache(maxsize=1024)
-def _goes_on_to_type(code: CodeType, offset: int) -> bool:
+def goes_on_to_type(code: CodeType, offset: int) -> bool:
     """Whether the device read at this offset has its `type` read, at once or through a variable."""
     steps = list(dis.get_instructions(code))
     following = next((step for step in steps if step.offset > offset), None)
@@ -52,10 +52,10 @@ def _goes_on_to_type(code: CodeType, offset: int) -> bool:
 def _on_legacy_read(tensor: torch.Tensor, name: str, reader: FrameType | None) -> None:
     if reader is None or not usage.is_programs_own(reader):
         return
-    if name == "device" and not _goes_on_to_type(reader.f_code, reader.f_lasti):
+    if name == "device" and not goes_on_to_type(reader.f_code, reader.f_lasti):
         return  # handed on as it is, a device still leads to the right side
     if reads.real_device(tensor).type == "cpu" and sides.of(tensor) != sides.HOST:
-        usage.note("torch.Tensor." + {"device": "device.type"}.get(name, name), _REPORTS_CPU)
+        usage.note("torch.Tensor." + {"device": "device.type"}.get(name, name), REPORTS_CPU)
 
 
 def _get_device(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
