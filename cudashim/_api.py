@@ -21,15 +21,16 @@ if TYPE_CHECKING:
 def install(
     backend: str | None = None,
     *,
-    strict: bool = False,
-    quiet: bool = False,
-    report: bool = False,
+    strict: bool | None = None,
+    quiet: bool | None = None,
+    report: bool | None = None,
     report_file: str | os.PathLike[str] | None = None,
     native: Iterable[str] = (),
     helpers: Iterable[str] = (),
     capability: tuple[int, int] | str | None = None,
     devices: int | None = None,
     device_memory: int | str | None = None,
+    provide: Iterable[str] = (),
 ) -> None:
     """Show legacy code an NVIDIA machine, in this process and its children.
 
@@ -47,6 +48,8 @@ def install(
         capability: the compute capability to report.
         devices: how many devices the `cpu` and `sim` backends have.
         device_memory: how much memory each of those has, in bytes or as `"4GiB"`.
+        provide: NVIDIA-only packages and programs to stand in for, each as `NAME` or
+            `NAME==VERSION`: flash_attn, xformers, apex, pynvml, nvidia-smi, triton, nvcc, or all.
     """
     _lifecycle.install(settings.resolve(**locals()))
 

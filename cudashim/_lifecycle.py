@@ -9,12 +9,12 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
-from . import _startup
+from . import _provided, _startup
 from ._backends import discovery
 from ._backends.base import Backend
 from ._core import import_hook, job, ledger, state, usage, views
 from ._core.errors import BackendError, SettingError
-from ._core.settings import Settings, as_variables
+from ._core.settings import Settings, as_variables, unknown_variables
 from ._visibility import helpers, selection
 
 TESTED_TORCH = ((2, 6), (2, 16))
@@ -46,12 +46,17 @@ def _install(settings: Settings) -> None:
         ledger.on_undo(_clear_state)
         state.installed, state.settings = True, settings
         job.join()
+        _provided.advise_at_exit()
         _export_settings()
         _startup.reach_children()
         _redirection_mark = ledger.mark()
         if settings.backend != "cuda":
             selection.follow(discovery.possible(settings.backend))
             helpers.wrap(settings.helpers)
+        _provided.switch_on()
+        if job.is_root():
+            for message in unknown_variables():
+                usage.warn_once(message)
         was_imported = "torch" in sys.modules
         import_hook.when_imported("torch", _patch_torch)
         if was_imported and state.patched:
@@ -80,6 +85,7 @@ def _change(settings: Settings) -> None:
         _export_settings()
         helpers.wrap(settings.helpers)
         state.reset()
+        _provided.switch_on()
     elif backend is not None and state.patched and backend.started:
         raise SettingError(
             f"cudashim is already running on {backend.name}, so its backend and devices cannot change. "
@@ -156,6 +162,7 @@ def _patch_torch(torch: ModuleType) -> None:
         patcher.apply(patch for patch in _patches.all_patches() if patch.only_if is None)
         if early is not None and state.backend is None:
             _activate(early)
+        _provided.switch_on()
 
 
 def _stand_aside(backend: Backend) -> None:

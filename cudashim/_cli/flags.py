@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._core.settings import Settings
-from .main import fail
+from .failure import fail
 
 HELP = """\
 settings (each is also a CUDASHIM_* variable, and a keyword of install()):
@@ -20,6 +20,9 @@ settings (each is also a CUDASHIM_* variable, and a keyword of install()):
   --capability X.Y      the compute capability to report
   --devices N           number of devices, for cpu and sim
   --device-memory SIZE  memory of each, such as 4GiB, for cpu and sim
+  --provide NAME,...    stand in for flash_attn, xformers, apex, pynvml,
+                        nvidia-smi, triton, nvcc, or all; NAME==VERSION
+                        chooses the version to claim
 """
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import sys
-from typing import NoReturn
+
+from .failure import fail
 
 USAGE = """\
 usage: cudashim COMMAND [arguments]
@@ -15,11 +16,6 @@ usage: cudashim COMMAND [arguments]
 
 Each command takes --help. `cudashim --version` prints the version.
 """
-
-
-def fail(message: str) -> NoReturn:
-    sys.stderr.write(f"cudashim: {message}\n")
-    raise SystemExit(2)
 
 
 def main() -> None:

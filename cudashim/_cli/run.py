@@ -17,8 +17,9 @@ from typing import Any
 from .. import _lifecycle
 from .._core import settings, views
 from .._core.errors import SettingError, StrictError
+from .._provided import _advice
 from . import flags
-from .main import fail
+from .failure import fail
 
 USAGE = """\
 usage: python -m cudashim.run [settings] (SCRIPT | -m MODULE | -c CODE | -) [args]
@@ -31,6 +32,7 @@ _run_module_as_main: Any = runpy._run_module_as_main  # type: ignore[attr-define
 
 def main(arguments: list[str]) -> None:
     given, rest = flags.parse(arguments, USAGE)
+    _advice.remember_command(arguments)
     launcher_arguments = [given.pop("local_rank")] if "local_rank" in given else []
     safe_path = bool(getattr(sys.flags, "safe_path", sys.flags.isolated))
     if not safe_path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from typing import NamedTuple
 
@@ -53,6 +54,121 @@ TABLE = (
     Package("diffusers", native_on=_VENDORS, versions=("0.30", "1")),
 )
 BY_MODULE = {package.module: package for package in TABLE}
+
+
+class StandIn(NamedTuple):
+    """Something of an NVIDIA machine's that we provide when asked, from a folder of `_provided`."""
+
+    name: str  # what `--provide` calls it
+    route: str  # how the work gets done, for the report
+    version: str | None = None  # the release that it follows
+    # What programs import, each from the folder of that name. With none, its folder has
+    # `activate()`, or programs in `bin`.
+    modules: tuple[str, ...] = ()
+    copies: tuple[str, ...] = ()  # other names under which the first module is shipped
+    distributions: tuple[str, ...] = ()  # what pip calls it, the usual name first
+    repositories: tuple[str, ...] = ()  # its names in git URLs, where they differ
+    driver: str | None = None  # the real package is of no use without this library
+
+    @property
+    def folder(self) -> str:
+        return self.name.replace("-", "_")
+
+
+STAND_INS = {
+    stand_in.name: stand_in
+    for stand_in in (
+        StandIn(
+            "flash_attn",
+            "the backend's fused attention, else SDPA, else a chunked computation",
+            "2.8.3",
+            modules=("flash_attn",),
+            distributions=("flash-attn",),
+            repositories=("flash-attention",),
+        ),
+        StandIn(
+            "xformers",
+            "the backend's fused attention, else SDPA, else a chunked computation",
+            "0.0.32",
+            modules=("xformers",),
+            distributions=("xformers",),
+        ),
+        StandIn(
+            "apex",
+            "torch's own optimizers, norms, autocast and DDP",
+            "0.1",
+            modules=("apex", "amp_C", "apex_C", "fused_layer_norm_cuda"),
+            distributions=("apex", "nvidia-apex"),
+        ),
+        StandIn(
+            "pynvml",
+            "the backend's own device and memory figures",
+            "13.580.82",
+            modules=("pynvml",),
+            copies=("nvidia_smi", "ray._private.thirdparty.pynvml"),
+            distributions=("nvidia-ml-py", "pynvml", "nvidia-ml-py3"),
+            driver="libnvidia-ml.so.1",
+        ),
+        StandIn("nvidia-smi", "the backend's own device and memory figures"),
+        StandIn("triton", "the backend's Triton, else Triton's interpreter on the host"),
+        StandIn("nvcc", "CUDA sources are compiled for the host, and run there"),
+    )
+}
+
+
+def canonical(distribution: str) -> str:
+    """As `packaging` spells it, which is too slow to import in every child process."""
+    return re.sub(r"[-_.]+", "-", distribution).lower()
+
+
+def stand_in_for_module(module: str) -> StandIn | None:
+    """The stand-in that a module, or any dotted name, falls under."""
+    for stand_in in STAND_INS.values():
+        names = (*stand_in.modules, *stand_in.copies, stand_in.name)
+        if any(f"{module}.".startswith(f"{name}.") for name in names):
+            return stand_in
+    return None
+
+
+def stand_in_for_distribution(name: str) -> StandIn | None:
+    """The stand-in that replaces a requirement, given its name or that of its git repository."""
+    for stand_in in STAND_INS.values():
+        if canonical(name) in (*stand_in.distributions, *stand_in.repositories):
+            return stand_in
+    return None
+
+
+# Requirements, as patterns over canonical names.
+_NVIDIA_RUNTIME = r"""
+    nvidia-(cuda-.+|cublas|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl|nvjitlink
+        |nvjpeg|nvshmem|nvtx|nvvm|npp|nvfatbin|pyindex)(-cu\d+)?
+    |cuda-(toolkit|bindings|pathfinder|python)|cudatoolkit
+"""
+_CUDA_ONLY = r"""
+    cupy(-cuda.+)?|pycuda|(cudf|cuml|cugraph|faiss-gpu|spconv|cumm|nvidia-dali)-cu(da)?\d+
+    |cudf|cuml|faiss-gpu|(torch-)?tensorrt(-.+)?|nvidia-tensorrt|transformer-engine(-.+)?
+    |mamba-ssm|causal-conv1d|deep-gemm|flash-attn-[34]|flashinfer(-.+)?|sageattention
+    |diff-gaussian-rasterization|simple-knn|nvdiffrast|tinycudann|tiny-cuda-nn|numba-cuda
+"""
+_TORCH_COMPANIONS = r"""
+    torch(vision|audio|text|codec)?|torch-(npu|mlu|mlu-ops|musa|xla)|habana-torch-.+
+    |intel-extension-for-pytorch|oneccl-bind-pt|(pytorch-)?triton-(xpu|ascend|rocm)
+"""
+
+
+def is_nvidia_runtime(distribution: str) -> bool:
+    """Whether it only ships NVIDIA's libraries, which nothing uses without their GPU."""
+    return bool(re.fullmatch(_NVIDIA_RUNTIME, canonical(distribution), re.VERBOSE))
+
+
+def is_cuda_only(distribution: str) -> bool:
+    """Whether it cannot be built or used without CUDA, and has no stand-in."""
+    return bool(re.fullmatch(_CUDA_ONLY, canonical(distribution), re.VERBOSE))
+
+
+def goes_with_torch(distribution: str) -> bool:
+    """Whether it is torch, or is built for one release of torch."""
+    return bool(re.fullmatch(_TORCH_COMPANIONS, canonical(distribution), re.VERBOSE))
 
 
 def find(module: str) -> Package | None:

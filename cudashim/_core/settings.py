@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from . import packages
 from .errors import SettingError
 
 MAX_DEVICES = 64
+_OTHER_VARIABLES = ("CUDASHIM_CACHE_DIR",)
 
 
 class Settings(NamedTuple):
@@ -23,6 +25,7 @@ class Settings(NamedTuple):
     capability: tuple[int, int] | None = None
     devices: int | None = None
     device_memory: int | None = None
+    provide: tuple[str, ...] = ()  # each NAME or NAME==VERSION
 
 
 def _backend(value: Any) -> str:
@@ -86,6 +89,32 @@ def _size(value: Any) -> int:
     raise ValueError("a positive size, such as 4GiB, 512MB or a number of bytes")
 
 
+def _stand_ins(value: Any) -> tuple[str, ...]:
+    expected = f"all, or any of {', '.join(packages.STAND_INS)}, each as NAME or NAME==VERSION"
+    chosen: dict[str, str] = {}
+    for item in _names(r"[\w.-]+(\s*==.+)?", expected)(value):
+        name, _, version = (part.strip() for part in item.partition("=="))
+        if item == "all":
+            chosen = {**{name: name for name in packages.STAND_INS}, **chosen}
+            continue
+        stand_in = packages.STAND_INS.get(name) or packages.stand_in_for_distribution(name)
+        if stand_in is None:
+            raise ValueError(expected)
+        if version:
+            chosen[stand_in.name] = f"{stand_in.name}=={_version(version)}"
+        chosen.setdefault(stand_in.name, stand_in.name)
+    return tuple(chosen.values())
+
+
+def _version(text: str) -> str:
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return str(Version(text))
+    except InvalidVersion:
+        raise ValueError("NAME==VERSION with a version such as 2.8.3") from None
+
+
 _DOTTED = r"[^\W\d]\w*(\.\w+)*"
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "backend": _backend,
@@ -98,6 +127,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "capability": _capability,
     "devices": _devices,
     "device_memory": _size,
+    "provide": _stand_ins,
 }
 
 
@@ -110,7 +140,7 @@ def resolve(**given: Any) -> Settings:
     values = {}
     for name, parse in _PARSERS.items():
         source, value = name, given.get(name)
-        if value is None or value is False or (isinstance(value, (tuple, list)) and not value):
+        if value is None or (isinstance(value, (tuple, list)) and not value):
             source = variable_for(name)
             value = os.environ.get(source) or None
         if value is not None:
@@ -123,10 +153,24 @@ def resolve(**given: Any) -> Settings:
 
 def as_variables(settings: Settings) -> dict[str, str]:
     """The variables that give a child process the same settings."""
-    return {
-        variable_for(name): ",".join(map(str, value))
-        if isinstance(value, tuple)
-        else str(1 if value is True else value)
-        for name, value in settings._asdict().items()
-        if value
-    }
+    variables = {}
+    for name, value in settings._asdict().items():
+        variable = variable_for(name)
+        if isinstance(value, bool):
+            if value or os.environ.get(variable):  # a switch that is off must outvote the variable
+                variables[variable] = str(int(value))
+        elif value:
+            parts = value if isinstance(value, tuple) else [value]
+            variables[variable] = ",".join(map(str, parts))
+    return variables
+
+
+def unknown_variables() -> Iterator[str]:
+    """A message for each CUDASHIM_* variable that nothing reads."""
+    known = [*map(variable_for, Settings._fields), *_OTHER_VARIABLES]
+    for variable in sorted(os.environ):
+        if variable.startswith("CUDASHIM_") and variable not in known:
+            import difflib
+
+            nearest = difflib.get_close_matches(variable.upper(), known, n=1, cutoff=0)[0]
+            yield f"{variable!r} is not a setting, and is ignored. Did you mean {nearest}?"
