@@ -6,6 +6,6 @@ import sys
 from typing import NoReturn
 
 
-def fail(message: str) -> NoReturn:
+def fail(message: str, status: int = 2) -> NoReturn:
     sys.stderr.write(f"cudashim: {message}\n")
-    raise SystemExit(2)
+    raise SystemExit(status)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core.settings import Settings
+from .. import _lifecycle
+from .._core.errors import SettingError, StrictError
+from .._core.settings import Settings, resolve
 from .failure import fail
 
 HELP = """\
@@ -54,3 +56,10 @@ def parse(arguments: list[str], usage: str) -> tuple[dict[str, Any], list[str]]:
         value = value if has_value else rest.pop(0)
         given[name] = [*given.get(name, ()), value] if default == () else value
     return given, rest
+
+
+def install(given: dict[str, Any]) -> None:
+    try:
+        _lifecycle.install(resolve(**given))
+    except (SettingError, StrictError) as error:
+        fail(str(error).removeprefix("cudashim: "))

@@ -14,9 +14,7 @@ from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader, S
 from types import ModuleType, TracebackType
 from typing import Any
 
-from .. import _lifecycle
-from .._core import settings, state
-from .._core.errors import SettingError, StrictError
+from .._core import state
 from .._provided import _advice
 from . import flags
 from .failure import fail
@@ -42,10 +40,7 @@ def main(arguments: list[str]) -> None:
     sys.orig_argv = [sys.orig_argv[0], *rest]
     if first_path is not None:
         sys.path.insert(0, first_path)
-    try:
-        _lifecycle.install(settings.resolve(**given))
-    except (SettingError, StrictError) as error:
-        fail(str(error).removeprefix("cudashim: "))
+    flags.install(given)
     _give_way_to_program(first_path)
 
     # A fresh, permanent __main__: pickle and multiprocessing look classes up in it, even at exit.

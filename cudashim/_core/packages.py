@@ -68,6 +68,7 @@ class StandIn(NamedTuple):
     copies: tuple[str, ...] = ()  # other names under which the first module is shipped
     distributions: tuple[str, ...] = ()  # what pip calls it, the usual name first
     repositories: tuple[str, ...] = ()  # its names in git URLs, where they differ
+    requires: tuple[str, ...] = ()  # what the real one brings along, and programs count on
     driver: str | None = None  # the real package is of no use without this library
 
     @property
@@ -85,6 +86,7 @@ STAND_INS = {
             modules=("flash_attn",),
             distributions=("flash-attn",),
             repositories=("flash-attention",),
+            requires=("einops",),
         ),
         StandIn(
             "xformers",
@@ -152,7 +154,7 @@ _CUDA_ONLY = r"""
 """
 _TORCH_COMPANIONS = r"""
     torch(vision|audio|text|codec)?|torch-(npu|mlu|mlu-ops|musa|xla)|habana-torch-.+
-    |intel-extension-for-pytorch|oneccl-bind-pt|(pytorch-)?triton-(xpu|ascend|rocm)
+    |intel-extension-for-pytorch|oneccl-bind-pt|(pytorch-)?triton(-xpu|-ascend|-rocm)?
 """
 
 

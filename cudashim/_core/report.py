@@ -22,6 +22,7 @@ from .registry import Fidelity
 VERSION = 1
 _FIELDS = ("version", "backend", "complete", "processes", "kernels", "calls")
 _ORDER = [fidelity.value for fidelity in Fidelity]
+interrupted = False  # a signal ended the command that this process only waited for
 
 
 def check_destination(path: str) -> None:
@@ -63,7 +64,7 @@ def _own_part(finished: bool = False) -> dict[str, Any]:
         "backend": backend.name if backend else None,
         "kernels": backend.kernel_count() if backend else None,
         "calls": [dict(row) for row in list(usage.rows.values())],
-        "finished": finished,
+        "finished": finished and not interrupted,
         "finished_root": finished and job.is_root(),
     }
 

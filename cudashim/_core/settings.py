@@ -11,6 +11,7 @@ from . import packages
 from .errors import SettingError
 
 MAX_DEVICES = 64
+_VERSION = r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[\w.]+)?"
 _OTHER_VARIABLES = ("CUDASHIM_CACHE_DIR",)
 
 
@@ -92,7 +93,7 @@ def _size(value: Any) -> int:
 def _stand_ins(value: Any) -> tuple[str, ...]:
     expected = f"all, or any of {', '.join(packages.STAND_INS)}, each as NAME or NAME==VERSION"
     chosen: dict[str, str] = {}
-    for item in _names(r"[\w.-]+(\s*==.+)?", expected)(value):
+    for item in _names(rf"[\w.-]+(\s*==\s*{_VERSION})?", expected)(value):
         name, _, version = (part.strip() for part in item.partition("=="))
         if item == "all":
             chosen = {**{name: name for name in packages.STAND_INS}, **chosen}
@@ -101,18 +102,9 @@ def _stand_ins(value: Any) -> tuple[str, ...]:
         if stand_in is None:
             raise ValueError(expected)
         if version:
-            chosen[stand_in.name] = f"{stand_in.name}=={_version(version)}"
+            chosen[stand_in.name] = f"{stand_in.name}=={version}"
         chosen.setdefault(stand_in.name, stand_in.name)
     return tuple(chosen.values())
-
-
-def _version(text: str) -> str:
-    from packaging.version import InvalidVersion, Version
-
-    try:
-        return str(Version(text))
-    except InvalidVersion:
-        raise ValueError("NAME==VERSION with a version such as 2.8.3") from None
 
 
 _DOTTED = r"[^\W\d]\w*(\.\w+)*"

@@ -13,7 +13,6 @@ from .._core import job, ledger, packages, state
 from .._core.packages import STAND_INS, StandIn
 from . import _choice
 
-_NOTE = "missing-"  # a child leaves a file of this name, since the job's last line is the root's
 _command: tuple[list[str], list[str]] | None = None  # up to our flags, and from them on
 
 
@@ -31,6 +30,11 @@ def advise_at_exit() -> None:
     ledger.on_undo(lambda: atexit.unregister(_advise))
 
 
+def note_for(name: str) -> str:
+    """The file that a child leaves if it dies for lack of `name`. The last line is the root's."""
+    return os.path.join(os.environ.get(job.VARIABLE, ""), f"missing-{name}")
+
+
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
     seen = set()
     while error is not None and id(error) not in seen:
@@ -40,6 +44,9 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _lacking(error: BaseException) -> Iterator[StandIn | None]:
+    yield from map(STAND_INS.get, re.findall(r"--provide ([\w-]+)", str(error)))  # our refusals
+    if re.search(r"\bnvcc\b|\bCUDA_HOME\b|it compiles or runs CUDA code", str(error)):
+        yield STAND_INS["nvcc"]
     if isinstance(error, FileNotFoundError):
         yield STAND_INS.get(str(error.filename))
     elif isinstance(error, ImportError):
@@ -71,10 +78,10 @@ def _advise() -> None:
     if not job.is_root():
         for name in missing:
             with contextlib.suppress(OSError):
-                open(os.path.join(job.folder(), _NOTE + name), "w").close()
+                job.folder()
+                open(note_for(name), "w").close()
         return
-    folder = os.environ.get(job.VARIABLE, "")
-    missing.update(name for name in STAND_INS if os.path.exists(os.path.join(folder, _NOTE + name)))
+    missing.update(name for name in STAND_INS if os.path.exists(note_for(name)))
     if missing and sys.stderr is not None:
         names = sorted(missing)
         command = _command_providing(names)

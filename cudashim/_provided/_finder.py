@@ -98,7 +98,7 @@ class Finder:
         for name in list(_choice.asked()):
             stand_in = STAND_INS[name]
             distribution = _distribution_named(stand_in, wanted)
-            if distribution and _choice.is_provided(name):
+            if distribution and _choice.is_provided(name) and not _is_on_disk(distribution, name):
                 from ._metadata import Distribution
 
                 yield Distribution(distribution, stand_in, _choice.version_of(name))
@@ -109,3 +109,9 @@ def _distribution_named(stand_in: StandIn, wanted: str | None) -> str | None:
         if wanted is None or packages.canonical(wanted) == name:
             return name
     return None
+
+
+def _is_on_disk(distribution: str, name: str) -> bool:
+    """Whether `cudashim pip` has installed it, and no setting claims another version."""
+    overridden = any(item.startswith(f"{name}==") for item in state.settings.provide)
+    return not overridden and distribution in _choice.installed_by_pip()

@@ -17,9 +17,11 @@ def install_in_child() -> None:
     from .._core import settings
     from .._core.errors import SettingError
     from .._lifecycle import install
+    from . import other_environments
 
     try:
         install(settings.resolve(), inherited=True)
+        other_environments.borrow()
     except SettingError as error:
         # Carrying on would run the program without the shim.
         sys.stderr.write(f"cudashim: {error}\n")
