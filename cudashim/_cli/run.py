@@ -14,11 +14,10 @@ from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader, S
 from types import ModuleType, TracebackType
 from typing import Any
 
-from .. import _lifecycle
-from .._core import settings, state
-from .._core.errors import SettingError, StrictError
+from .._core import state
+from .._provided import _advice
 from . import flags
-from .main import fail
+from .failure import fail
 
 USAGE = """\
 usage: python -m cudashim.run [settings] (SCRIPT | -m MODULE | -c CODE | -) [args]
@@ -31,6 +30,7 @@ _run_module_as_main: Any = runpy._run_module_as_main  # type: ignore[attr-define
 
 def main(arguments: list[str]) -> None:
     given, rest = flags.parse(arguments, USAGE)
+    _advice.remember_command(arguments)
     launcher_arguments = [given.pop("local_rank")] if "local_rank" in given else []
     safe_path = bool(getattr(sys.flags, "safe_path", sys.flags.isolated))
     if not safe_path:
@@ -40,10 +40,7 @@ def main(arguments: list[str]) -> None:
     sys.orig_argv = [sys.orig_argv[0], *rest]
     if first_path is not None:
         sys.path.insert(0, first_path)
-    try:
-        _lifecycle.install(settings.resolve(**given))
-    except (SettingError, StrictError) as error:
-        fail(str(error).removeprefix("cudashim: "))
+    flags.install(given)
     _give_way_to_program(first_path)
 
     # A fresh, permanent __main__: pickle and multiprocessing look classes up in it, even at exit.
