@@ -22,6 +22,7 @@ from .registry import Fidelity
 VERSION = 1
 _FIELDS = ("version", "backend", "complete", "processes", "kernels", "calls")
 _ORDER = [fidelity.value for fidelity in Fidelity]
+interrupted = False  # a signal ended the command that this process only waited for
 
 
 def check_destination(path: str) -> None:
@@ -63,7 +64,7 @@ def _own_part(finished: bool = False) -> dict[str, Any]:
         "backend": backend.name if backend else None,
         "kernels": backend.kernel_count() if backend else None,
         "calls": [dict(row) for row in list(usage.rows.values())],
-        "finished": finished,
+        "finished": finished and not interrupted,
         "finished_root": finished and job.is_root(),
     }
 
@@ -95,6 +96,8 @@ def _merge(parts: list[dict[str, Any]]) -> dict[str, Any]:
         known = merged.setdefault((row["call"], row["reason"]), row)
         if known is not row:
             known["count"] += row["count"]
+            if "seconds" in row:
+                known["seconds"] = known.get("seconds", 0) + row["seconds"]
     kernels = [part["kernels"] for part in parts if part["kernels"] is not None]
     return {
         "version": VERSION,
@@ -168,6 +171,8 @@ def as_table(report: dict[str, Any]) -> str:
     lines.append(f"{'call':<37} {'count':>7} {'fidelity':<11} first use")
     for row in report["calls"]:
         call, reason = output.printable(row["call"]), output.printable(row["reason"])
+        if "seconds" in row:
+            reason += f" ({row['seconds']:.3f} s in all)"
         if len(call) > 37:
             call += f"\n{'':37}"
         lines.append(
