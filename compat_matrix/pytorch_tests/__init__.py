@@ -1,0 +1,1 @@
+"""PyTorch's own CUDA tests, run under the shim."""

@@ -1,0 +1,1 @@
+def summary(record): return "done"
