@@ -35,7 +35,7 @@ SUITES = {
         "cases_ascend", "faults that the torch-npu wheel showed", _FEW, needs=LIBRARIES
     ),
     "diffusers": Suite(
-        "cases_diffusers", "offloading and device maps", needs=("accelerate", "diffusers")
+        "cases_diffusers", "offloading and device maps", _FEW, needs=("accelerate", "diffusers")
     ),
     "packages": Suite("cases_packages", "flash_attn, xformers, apex and NVML", _FEW, _PROVIDE),
     "kernels": Suite(

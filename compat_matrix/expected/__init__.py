@@ -38,9 +38,10 @@ def limits(backend, torch_version, wheel=False):
 
 def failure(done):
     """The statement of the case that failed, and the exception that ended it, on one line."""
-    last = done.stderr.rpartition("Traceback (most recent call last):")[2]
+    text = re.sub(r"^\[rank\d+\]: ?", "", done.stderr, flags=re.MULTILINE)
+    last = text.rpartition("Traceback (most recent call last):")[2]
     statements = re.findall(r'File ".*/cases\w*/\w+\.py", line \d+.*\n +(.*)', last)
-    errors = re.findall(r"^(?:\[rank\d+\]: )?[\w.]*(?:Error|Exception)\b.*", last, re.MULTILINE)
+    errors = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", last, re.MULTILINE)
     return " -> ".join([*statements[-1:], *(errors[-1:] or [f"exit {done.returncode}"])])
 
 

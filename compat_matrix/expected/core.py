@@ -5,6 +5,7 @@ from packaging.version import Version
 from . import Limit
 
 _NO_SECOND_GPU = r"device_count\(\)|invalid device ordinal|No CUDA GPUs"
+_REPORT_CPU = "tensors and generators report `cpu`"
 LIMITS = [
     Limit(
         "`torch.device(0)` is made by torch's own C class, and names the real device",
@@ -33,22 +34,24 @@ LIMITS = [
         "only one Gaudi device",
     ),
     Limit(
-        "tensors and generators report `cpu`",
+        _REPORT_CPU,
         "cpu",
-        """autocast_dtype available_idiom child_interpreter compile_default_backend
-        compile_fullgraph default_device default_tensor_type default_tensor_type_constructor
-        device_class device_identity device_mesh generator_class integer_device legacy_constructors
-        legacy_type_string load_gpu_checkpoint script_device_literal script_factories spawned_worker
-        to_overloads two_gpu_data_parallel two_gpu_data_parallel_defaults two_gpu_visible_devices
-        uncommon_factories accelerate_prepare lightning_fit safetensors_device transformers_generate
-        transformers_trainer""",
+        """available_idiom compile_default_backend compile_fullgraph default_device
+        default_tensor_type default_tensor_type_constructor device_class device_identity device_mesh
+        generator_class integer_device legacy_constructors legacy_type_string load_gpu_checkpoint
+        script_device_literal script_factories to_overloads two_gpu_data_parallel
+        two_gpu_visible_devices uncommon_factories accelerate_prepare lightning_fit
+        safetensors_device transformers_generate transformers_trainer""",
         r"(is_cuda|\.device|\.type\(\)).* -> AssertionError",
     ),
+    Limit(_REPORT_CPU, "cpu", "child_interpreter spawned_worker", r'== "True .* -> AssertionError'),
+    Limit(_REPORT_CPU, "cpu", "two_gpu_data_parallel_defaults", r"device\.index.* not NoneType"),
+    Limit(_REPORT_CPU, "cpu", "autocast_dtype", r"get_autocast_dtype.* -> AssertionError"),
     Limit(
         "host and device tensors can be mixed",
         "cpu vulkan xla",
         "mixed_devices_raise",
-        "raise AssertionError",
+        "RuntimeError not raised",
     ),
     Limit(
         "checkpoints are tagged `cpu`",
@@ -73,7 +76,7 @@ LIMITS = [
         "xla",
         """graph_replay load_gpu_checkpoint device_properties memory_accounting out_of_memory
         out_of_memory_in_op""",
-        "(?i)memory|storage|data_ptr|raise AssertionError",
+        "(?i)memory|storage|data_ptr|Error not raised",
     ),
     Limit(
         "the plugin has no generators, and registers no module for its random state",

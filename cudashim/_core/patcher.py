@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import warnings
 from collections.abc import Iterable
 from importlib.machinery import PathFinder
 from types import ModuleType
@@ -15,6 +16,8 @@ from packaging.version import InvalidVersion, Version
 from . import import_hook, ledger, state, usage
 from .lazy import torch
 from .registry import Hook, Kernel, Patch, Record, Variant, degraded
+
+_libraries: dict[tuple[str, str], Any] = {}  # by namespace and dispatch key
 
 
 @functools.cache
@@ -92,9 +95,12 @@ def _register(kernel: Kernel) -> None:
             _report_moved(kernel.operator)
         return
     key = kernel.key or torch._C._dispatch_key_for_device(state.bound().device_type)
-    library = torch.library.Library(namespace, "IMPL", key)
-    ledger.on_undo(library._destroy)
-    library.impl(op, functools.partial(kernel.function, op))
+    if (namespace, key) not in _libraries:
+        _libraries[namespace, key] = torch.library.Library(namespace, "IMPL", key)
+        ledger.on_undo(lambda: _libraries.pop((namespace, key))._destroy())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch warns when a kernel takes the place of its own
+        _libraries[namespace, key].impl(op, functools.partial(kernel.function, op))
 
 
 def _lookup(owner: Any, name: str) -> Any:

@@ -125,7 +125,7 @@ def test_accelerate():
     )
 
 
-@program("sim", "npu")
+@program("sim", "npu", "cpu")
 def test_diffusers():
     import diffusers
 
@@ -136,7 +136,8 @@ def test_diffusers():
     }
     unet = diffusers.UNet2DModel(sample_size=4, norm_num_groups=2, **blocks)
     pipe = diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler()).to("cuda")
-    assert pipe.device == unet.device == next(unet.parameters()).device == torch.device("cuda:0")
+    gpu = torch.ones(1, device="cuda:0").device
+    assert pipe.device == unet.device == next(unet.parameters()).device == gpu
     images = [
         pipe(
             generator=torch.Generator("cuda").manual_seed(seed),
@@ -146,7 +147,8 @@ def test_diffusers():
         for seed in (1, 1, 2)
     ]
     assert images[0] == images[1] != images[2]
-    assert getattr(torch, cudashim.active_backend().name).kernel_count() > 100
+    if (name := cudashim.active_backend().name) != "cpu":
+        assert gpu == torch.device("cuda:0") and getattr(torch, name).kernel_count() > 100
 
 
 FIRST_USE = """
@@ -172,7 +174,8 @@ class Model(lightning.LightningModule):
         self.layer = torch.nn.Linear(2, 1)
     def training_step(self, batch, index):
         out = self.layer(batch)
-        assert self.device == batch.device and out.dtype is torch.float16
+        assert cudashim.real_device(self.device) == cudashim.real_device(batch) and out.dtype is torch.float16
+        assert batch.is_cpu or self.device == batch.device
         os.write(1, f"{cudashim.real_device(out)}\\n".encode())
         return out.square().mean()
     def configure_optimizers(self):
@@ -183,12 +186,23 @@ trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(4, 2), batch_size=2)
 """
 
 
-@pytest.mark.parametrize("backend", ["sim", "npu"])
+@pytest.mark.parametrize("backend", ["sim", "npu", "cpu"])
 def test_lightning_on_two_devices(backend, tmp_path):
     (tmp_path / "fit.py").write_text(LIGHTNING)
     env = environment(backend, MASTER_PORT=free_port())
-    done = python("-m", "cudashim.run", "--backend", backend, "fit.py", cwd=tmp_path, env=env)
-    assert sorted(done.stdout.split()) == [f"{backend}:0", f"{backend}:1"]
+    done = python(
+        "-m",
+        "cudashim.run",
+        "--backend",
+        backend,
+        "--devices",
+        "2",
+        "fit.py",
+        cwd=tmp_path,
+        env=env,
+    )
+    places = ["cpu", "cpu"] if backend == "cpu" else [f"{backend}:0", f"{backend}:1"]
+    assert sorted(done.stdout.split()) == places
 
 
 LAUNCHED = """

@@ -20,12 +20,12 @@ _seed = _TORCHS_DEFAULT_SEED
 
 class DeviceGenerator(_Base):
     def manual_seed(self, seed: int) -> Any:
-        seed_bytes = _Base.manual_seed(self, seed).get_state()[
-            :8
-        ]  # the state begins with initial_seed()
-        salted = _Base.manual_seed(self, self.initial_seed() ^ _SALT).get_state()
-        salted[:8] = seed_bytes
-        return _Base.set_state(self, salted)
+        # A generator may first be needed inside a graph capture, which must not see these tensors.
+        with torch._C._DisableTorchDispatch():
+            plain = _Base.manual_seed(self, seed).get_state()
+            salted = _Base.manual_seed(self, self.initial_seed() ^ _SALT).get_state()
+            salted[:8] = plain[:8]  # the state begins with initial_seed()
+            return _Base.set_state(self, salted)
 
     def set_state(self, new_state: torch.Tensor) -> Any:
         return restore_or_reseed(
