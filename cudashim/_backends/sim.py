@@ -16,7 +16,7 @@ class SimBackend(Backend):
     compile_backend = "aot_eager"
     float64 = True
     pins_memory = True
-    extras = "memory_stats"
+    extras = "memory_stats _sleep share_storage"
 
     def load(self) -> None:
         from .. import _sim
@@ -38,4 +38,5 @@ class SimBackend(Backend):
         super().load()
 
     def describe(self) -> str:
-        return "sim, a simulated device"
+        count = _shape[0] if _shape else 2
+        return f"sim, with {count} simulated device{'s' * (count != 1)} (--devices changes that)"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -42,6 +44,13 @@ def batch_norm_gather_stats_with_counts(
         if running is not None:
             running.copy_((1 - momentum) * running + momentum * value)
     return joint_mean, (squares / total + eps).rsqrt()
+
+
+def batch_norm_gather_stats(input: Tensor, mean: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    *shared, count = rest
+    return batch_norm_gather_stats_with_counts(
+        input, mean, *shared, mean.new_full((len(mean),), count)
+    )  # type: ignore[call-arg]
 
 
 def batch_norm_elemt(
@@ -95,6 +104,7 @@ def batch_norm_backward_elemt(
 
 KERNELS = (
     batch_norm_stats,
+    batch_norm_gather_stats,
     batch_norm_gather_stats_with_counts,
     batch_norm_elemt,
     batch_norm_backward_reduce,

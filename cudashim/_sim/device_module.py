@@ -16,6 +16,7 @@ from . import runtime
 _Device = torch.device | str | int | None
 _StreamBase = torch.Stream
 _EventBase = torch.Event
+_CYCLES_PER_SECOND = 1.41e9
 
 # Activation checkpointing saves the random state only of a device that says this.
 _initialized = True
@@ -165,14 +166,46 @@ def synchronize(device: _Device = None) -> None:
     torch._C._accelerator_synchronizeDevice(_index(device))
 
 
+def _sleep(cycles: int) -> None:
+    """Returns at once. The current stream is busy for that long, and whoever waits for it sleeps."""
+    runtime.library.sim_keep_busy(ctypes.c_double(max(cycles, 0) / _CYCLES_PER_SECOND))
+
+
 def is_current_stream_capturing() -> bool:
     return False
 
 
-@functools.cache
-def _generator(index: int) -> torch.Generator:
+@contextlib.contextmanager
+def _unobserved() -> Iterator[None]:
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-        generator: torch.Generator = torch.ops.sim_runtime.default_generator(index)
+        yield
+
+
+def _as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+@_unobserved()
+def share_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    """Move a storage's memory to where other processes can map it, and return it as the host's."""
+    on_device = _as_bytes(storage)
+    host: torch.Tensor = torch.ops.sim_runtime.as_host(on_device)
+    if not host.untyped_storage().resizable() and not host.is_shared():
+        raise RuntimeError(f"{runtime.name} cannot share borrowed memory. Clone the tensor first.")
+    torch.ops.sim_runtime.follow(on_device, host.share_memory_())
+    return host.untyped_storage()
+
+
+@_unobserved()
+def open_shared_storage(host: torch.UntypedStorage, device: _Device) -> torch.UntypedStorage:
+    on_device: torch.Tensor = torch.ops.sim_runtime.as_device(_as_bytes(host), _index(device))
+    return on_device.untyped_storage()
+
+
+@functools.cache
+@_unobserved()
+def _generator(index: int) -> torch.Generator:
+    generator: torch.Generator = torch.ops.sim_runtime.default_generator(index)
     return generator
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from .._core import strip_attention
 from . import batch_norm
 
 _library: torch.library.Library  # its kernels live as long as it does
@@ -78,3 +79,5 @@ def register() -> None:
     cells = _thnn_fused_lstm_cell, _thnn_fused_lstm_cell_backward_impl, _thnn_fused_gru_cell
     for kernel in (*cells, _thnn_fused_gru_cell_backward, *batch_norm.KERNELS):
         _library.impl(kernel.__name__, kernel, "PrivateUse1")
+    for name, attend in strip_attention.KERNELS.items():
+        _library.impl(name, attend, "PrivateUse1")

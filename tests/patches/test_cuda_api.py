@@ -312,8 +312,9 @@ def test_what_cannot_be_redirected_fails_so_that_fallbacks_run():
         ) as caught:
             build()
         assert isinstance(caught.value, RuntimeError)
-    with pytest.raises(RuntimeError, match="CUDA code"):
-        torch.cuda.jiterator._create_jit_fn("")
-    with pytest.raises(ImportError):
-        import apex  # noqa: F401
+    kernel = torch.cuda.jiterator._create_jit_fn("template <typename T> T same(T x) { return x; }")
+    with pytest.raises(RuntimeError, match="unsupported on sim: it compiles or runs CUDA code"):
+        kernel(torch.ones(1, device="cuda"))
+    with pytest.raises(RuntimeError, match="unsupported on sim: it works on CUDA's own allocator"):
+        torch.cuda.caching_allocator_alloc(1)
     assert torch.cuda.cudart().cudaProfilerStart() == 0

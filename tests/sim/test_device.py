@@ -76,3 +76,40 @@ def test_resizing_keeps_values_views_and_accounts():
     assert torch.sim.memory_allocated() == 0
     out = torch.empty(0, device="cuda")
     assert torch.mul(torch.ones(2, device="cuda"), 3, out=out) is out and out.tolist() == [3, 3]
+
+
+@program()
+def test_a_lazy_clone_is_copied_at_the_first_write():
+    x = torch.ones(2, device="cuda")
+    clone = x._lazy_clone()
+    assert (x + clone).tolist() == [2, 2] and torch._C._is_cow_tensor(clone)
+    clone += 1
+    x.mul_(5)
+    assert (x.tolist(), clone.tolist()) == ([5, 5], [2, 2])
+    assert x.resize_(1024)[:2].tolist() == [5, 5]
+    del x, clone
+    assert torch.cuda.memory_allocated() == 0
+
+
+@program()
+def test_deterministic_mode_fills_new_memory():
+    torch.use_deterministic_algorithms(True)
+    assert torch.empty(3, device="cuda").isnan().all()
+
+
+@program()
+def test_half_precision_products_round_once_and_keep_their_errors():
+    a, image = torch.randn(8, 64).half(), torch.randn(1, 8, 5, 5).half()
+    assert (a.cuda() @ a.cuda().T).cpu().equal((a.float() @ a.float().T).half())
+    layer = torch.nn.Conv2d(8, 2, 3).half().cuda()
+    layer(image.cuda()).sum().backward()
+    assert layer.weight.grad.dtype is torch.float16 and layer.bias.grad.tolist() == [9, 9]
+    assert torch.nn.functional.avg_pool3d(image.cuda(), 2).dtype is torch.float16
+    with pytest.raises(RuntimeError, match="same dtype"):
+        a.cuda() @ a.cuda().T.bfloat16()
+
+
+@program()
+def test_running_out_is_told_in_cudas_words():
+    with pytest.raises(torch.OutOfMemoryError, match=r"allocate 9.00 GiB. GPU 1 has a total cap"):
+        torch.empty(9 << 30, dtype=torch.uint8, device="cuda:1")

@@ -53,6 +53,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_cuda_emptyCache": memory.empty_cache,
     "_cuda_resetPeakMemoryStats": memory.reset_peak_memory_stats,
     "_cuda_getCompiledVersion": _compiled_version,
+    "_cuda_sleep": streams._sleep,
+    "_host_emptyCache": lambda: None,  # no pinned memory is cached on CUDA's behalf
     "_cuda_clearCublasWorkspaces": lambda: None,  # there are none to clear
 }
 

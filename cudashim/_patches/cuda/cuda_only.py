@@ -5,9 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator
 from types import ModuleType
-from typing import Any
 
-from ..._core import usage
 from ..._core.registry import Patch, Record, ignored, unsupported
 from ..._core.wrappers import (
     refuse,
@@ -19,34 +17,11 @@ from .extensions import CUDA_CODE
 PATCHES: list[Record] = []
 
 
-class _Runtime:
-    """`cudart()`, which most programs use only to signal Nsight."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if name in ("cudaProfilerStart", "cudaProfilerStop"):
-            return lambda: 0
-        return usage.note(f"torch.cuda.cudart().{name}", CUDA_CODE)
-
-
-def _check_error(res: int) -> None:
-    if res != 0:
-        raise RuntimeError(f"CUDA error {res}")
-
-
 cuda = PublicNames(PATCHES, "torch.cuda")
-cuda.add(
-    "cudart",
-    replace_for_legacy(_Runtime),
-    ignored("the profiler signals do nothing, and other calls raise"),
-)
-cuda.add("check_error", replace_for_legacy(_check_error))
 cuda.add("CudaError DeferredCudaCallError OutOfMemoryError AcceleratorError cudaStatus", None)
 cuda.add("_compile_kernel", refuse, CUDA_CODE)
-PublicNames(PATCHES, "torch.cuda.jiterator").add(
-    "_create_jit_fn _create_multi_output_jit_fn", refuse, CUDA_CODE
-)
+# Making one compiles nothing, and modules do it as they are imported.
+PublicNames(PATCHES, "torch.cuda.jiterator").add("_JittedFunction.__call__", refuse, CUDA_CODE)
 _FEATURE = unsupported("it is a feature of NVIDIA's driver")
 PublicNames(PATCHES, "torch.cuda.green_contexts", "torch.cuda").add(
     "GreenContext SMPartition get_num_locality_domains", refuse, _FEATURE

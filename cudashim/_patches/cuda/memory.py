@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ from ..._core.registry import (
     unless_caveat,
     unsupported,
 )
-from ..._core.wrappers import refuse, replace_for_legacy
+from ..._core.wrappers import class_for_legacy, refuse, replace_for_legacy
 from ..records import PublicNames, once_bound
 
 if TYPE_CHECKING:
@@ -56,19 +57,52 @@ def peaks(backend: Backend) -> Support:
     return counters(backend)
 
 
-@cuda.function(counters)
-def memory_stats(device: Any = None) -> dict[str, Any]:
+_FILLED_IN = nominal("of the figures that the backend lacks, those on blocks and pools are 0")
+_FIGURES = """allocation segment active inactive_split allocated_bytes reserved_bytes active_bytes
+    inactive_split_bytes requested_bytes"""
+_FIELDS = ("current", "peak", "allocated", "freed")
+_EVERY_KEY = [
+    *(
+        f"{figure}.{pool}.{field}"
+        for figure in _FIGURES.split()
+        for pool in ("all", "large_pool", "small_pool")
+        for field in _FIELDS
+    ),
+    *(f"oversize_{kind}.{field}" for kind in ("allocations", "segments") for field in _FIELDS),
+    *"num_alloc_retries num_ooms num_sync_all_streams num_device_alloc num_device_free".split(),
+]
+# The same, but for rounding and for blocks that wait on a stream.
+_NEARLY = {
+    "active": "allocation",
+    "active_bytes": "allocated_bytes",
+    "requested_bytes": "allocated_bytes",
+}
+
+
+def _kept_figures(device: Any) -> dict[str, int]:
+    backend = state.bound()
+    if not backend.started:  # as on CUDA, asking starts nothing
+        return {}
     index = devices.existing_index(device)
-    stats = state.bound().memory_stats(index)
+    stats = backend.memory_stats(index)
     for kind in ("allocated_bytes", "reserved_bytes"):
-        if (
-            current := stats.get(f"{kind}.all.current")
-        ) is not None and f"{kind}.all.peak" not in stats:
+        current = stats.get(f"{kind}.all.current")
+        if current is not None and f"{kind}.all.peak" not in stats:
             peak = max(current, _sampled_peaks.get((index, kind), 0))
             stats[f"{kind}.all.peak"] = _sampled_peaks[index, kind] = peak
-    for field in ("current", "peak"):
-        if f"allocated_bytes.all.{field}" in stats:
-            stats.setdefault(f"active_bytes.all.{field}", stats[f"allocated_bytes.all.{field}"])
+    return stats
+
+
+@cuda.function(counters)
+def memory_stats(device: Any = None) -> dict[str, Any]:
+    """Every key that CUDA documents. Its own other allocator also gives 0 for what it lacks."""
+    stats = _kept_figures(device)
+    missing = [key for key in _EVERY_KEY if stats and key not in stats]
+    if missing:
+        usage.note("torch.cuda.memory_stats", _FILLED_IN)
+    for key in missing:
+        figure, _, rest = key.partition(".")
+        stats[key] = stats.get(f"{_NEARLY.get(figure)}.{rest}", 0)
     return OrderedDict(sorted(stats.items()))
 
 
@@ -85,8 +119,8 @@ def memory_stats_as_nested_dict(device: Any = None) -> dict[str, Any]:
 
 
 def _figure(key: str, device: Any) -> int:
-    stats = memory_stats(device)
-    if key not in stats and state.bound().started and any(stats.values()):
+    stats = _kept_figures(device)
+    if key not in stats and any(stats.values()):
         usage.note(f"torch.cuda.memory_stats()[{key!r}]", _NOT_KEPT)
     return int(stats.get(key, 0))
 
@@ -124,7 +158,7 @@ def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
     backend, index = state.bound(), devices.existing_index(device)
     if backend.offers("memory_summary"):
         return str(backend.call("memory_summary", index))
-    stats = memory_stats(index)
+    stats = _kept_figures(index)
     lines = [
         f"PyTorch CUDA memory summary, device ID {index} ({backend.name})",
         f"{'':18}{'Cur Usage':>18}{'Peak Usage':>18}",
@@ -177,11 +211,6 @@ def get_per_process_memory_fraction(device: Any = None) -> float:
     return _fractions.get(devices.existing_index(device), 1.0)
 
 
-@cuda.function(if_offered("memory_snapshot", _NOT_KEPT))
-def memory_snapshot(mempool_id: Any = None, include_traces: bool = True) -> Any:
-    return state.bound().module.memory_snapshot(*([] if mempool_id is None else [mempool_id]))
-
-
 @contextlib.contextmanager
 def _no_effect(*args: Any, **kwargs: Any) -> Iterator[None]:
     yield
@@ -204,19 +233,41 @@ cuda.forward(
 )
 cuda.forward("get_allocator_backend", nominal("answered 'native'"), default="native")
 cuda.add(
-    "caching_allocator_enable _set_allocator_settings _record_memory_history",
+    "caching_allocator_enable _set_allocator_settings",
     replace_for_legacy(lambda *a, **k: None),
     _HINT,
 )
 cuda.add("caching_allocator_disabled", replace_for_legacy(_no_effect), _HINT)
+_OWN_ALLOCATOR = unsupported("it works on CUDA's own allocator")
+_pool_ids = itertools.count(1)
+
+
+class MemPool:
+    """A pool says which cache memory comes from, and that changes no result."""
+
+    allocator = None
+
+    def __init__(self, allocator: Any = None, *args: Any, **kwargs: Any) -> None:
+        if allocator is not None:
+            usage.note("torch.cuda.MemPool with an allocator", _OWN_ALLOCATOR)
+        self.id = 0, next(_pool_ids)
+
+    def use_count(self, *args: Any) -> None:
+        usage.note("torch.cuda.MemPool's figures", _OWN_ALLOCATOR)
+
+    snapshot = use_count
+
+
+cuda.add("MemPool", class_for_legacy(MemPool), _HINT)
+cuda.add("use_mem_pool", replace_for_legacy(_no_effect), _HINT)
 cuda.add(
-    """caching_allocator_alloc caching_allocator_delete CUDAPluggableAllocator change_current_allocator MemPool
-    MemPoolContext use_mem_pool _dump_snapshot _snapshot""",
+    """caching_allocator_alloc caching_allocator_delete CUDAPluggableAllocator
+    change_current_allocator MemPoolContext""",
     refuse,
-    unsupported("it works on CUDA's own allocator"),
+    _OWN_ALLOCATOR,
 )
 PublicNames(PATCHES, "torch.cuda").forward(
-    "ipc_collect", ignored("no memory is shared between processes")
+    "ipc_collect", ignored("shared memory is freed with its last user")
 )
 
 

@@ -10,15 +10,20 @@ from ..._core import devices, state
 from ..._core.registry import Record, nominal, unsupported
 from ..._core.wrappers import refuse, replace_for_legacy, value_for_legacy
 from ..records import PublicNames
+from ..tensors import legacy_types
 
 CUDA_VERSION = "12.4"
 CUDNN_VERSION = 90100
 NCCL_VERSION = (2, 21, 5)
+CLOCK_KILOHERTZ = 1_410_000
 
 # An A100's, for the fields that the backend does not report.
 _NOMINAL_FIELDS = {
     "multi_processor_count": 108,
     "L2_cache_size": 40 << 20,
+    "clock_rate": CLOCK_KILOHERTZ,
+    "memory_clock_rate": 1_215_000,
+    "memory_bus_width": 5120,
     "warp_size": 32,
     "max_threads_per_block": 1024,
     "max_threads_per_multi_processor": 2048,
@@ -35,6 +40,20 @@ cuda = PublicNames(PATCHES, "torch.cuda")
 _CAPABILITY = nominal("8.0 where the device has bfloat16, else 7.0; set it with --capability")
 
 
+class _Uuid(str):
+    """A stand-in that is the same from run to run."""
+
+    @property
+    def bytes(self) -> list[int]:
+        return list(bytes.fromhex(self.replace("-", "")))
+
+
+def _uuid_of(name: str) -> _Uuid:
+    import uuid
+
+    return _Uuid(uuid.uuid5(uuid.NAMESPACE_OID, name))
+
+
 class DeviceProperties:
     name: str
     major: int
@@ -47,6 +66,12 @@ class DeviceProperties:
         raise AttributeError(
             f"cudashim: {state.bound().name} does not report the device property {name!r}"
         )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DeviceProperties) and repr(vars(self)) == repr(vars(other))
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def __repr__(self) -> str:
         shown = ("name", "major", "minor", "total_memory", "multi_processor_count")
@@ -73,7 +98,7 @@ def get_device_properties(device: Any = None) -> DeviceProperties:
     fields = {
         **_NOMINAL_FIELDS,
         "name": backend.name,
-        "uuid": f"{backend.name}-{index}",
+        "uuid": _uuid_of(f"{backend.name}-{index}"),
         **backend.properties(index),
     }
     return DeviceProperties(**fields, major=major, minor=minor, gcnArchName=fields["name"])
@@ -136,4 +161,12 @@ PublicNames(PATCHES, "torch.backends.cuda").add(
 )
 cudnn = PublicNames(PATCHES, "torch.backends.cudnn")
 cudnn.add("is_available", _answer(True), nominal("answered True"), constant=True)
+
+
+@cudnn.function(nominal("true of a floating-point tensor on the GPU"))
+def is_acceptable(tensor: torch.Tensor) -> bool:
+    is_served = tensor.dtype in (torch.float16, torch.float32, torch.float64)
+    return bool(torch.backends.cudnn.enabled) and is_served and legacy_types.is_on_gpu(tensor)
+
+
 cudnn.add("version", _answer(CUDNN_VERSION), nominal(f"says {CUDNN_VERSION}"), constant=True)

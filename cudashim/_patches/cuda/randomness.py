@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import copyreg
 import os
+import types
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ..._core import devices, ledger, state, usage, views
 from ..._core.random_states import restore_or_reseed
@@ -31,14 +33,17 @@ from ..._core.wrappers import (
     stand_in,
     value_for_legacy,
     wrap_for_legacy,
+    wrap_unless_native,
 )
 from ..records import PublicNames, once_bound
+from ..tensors import legacy_types
 
 if TYPE_CHECKING:
     pass
 
 PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda.random", "torch.cuda")
+top_level = PublicNames(PATCHES, "torch.cuda")
 
 _seeding = unless_caveat("seeding")
 _STATES = if_offered("get_rng_state", unsupported("the backend does not expose its random state"))
@@ -64,7 +69,7 @@ def after_seeding(seed: int | None) -> None:
 def manual_seed(seed: int) -> None:
     backend = state.bound()
     backend.manual_seed(int(seed), every_device=False)
-    _seeds[backend.current_device() if backend.started else 0] = int(seed)
+    _seeds[backend.current_device() if backend.is_initialized() else 0] = int(seed)
     after_seeding(int(seed))
 
 
@@ -160,6 +165,32 @@ def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
         set_rng_state(new_state, index)
 
 
+@top_level.function(_STATES)
+def _get_rng_state_offset(device: Any = "cuda") -> int:
+    return int(_default_generators()[devices.existing_index(device)].get_offset())
+
+
+@top_level.function(_STATES)
+def _set_rng_state_offset(offset: int, device: Any = "cuda") -> None:
+    _default_generators()[devices.existing_index(device)].set_offset(offset)
+
+
+def _get_device_states(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
+    indices = [legacy_types.device_of(t).index for t in tensors if legacy_types.is_on_gpu(t)]
+    return indices, [get_rng_state(index) for index in indices]
+
+
+def _set_device_states(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
+    """Its default is torch's own `torch.cuda`, which would put the states aside for ever."""
+    asked = kwargs.get("device_type") or torch.utils.checkpoint.DefaultDeviceType.get_device_type()
+    if asked != "cuda":
+        return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
+    indices, states = argument(args, kwargs, 0, "devices"), argument(args, kwargs, 1, "states")
+    for index, new_state in zip(indices, states, strict=False):
+        set_rng_state(new_state, index)
+
+
 class _DefaultGenerator:
     """For a backend that has random state but no generator objects."""
 
@@ -188,12 +219,34 @@ class _DefaultGenerator:
         return self
 
 
+_twins: dict[Any, Any] = {}
+state.on_uninstall(_twins.clear)
+
+
+def _shown(real: Any) -> Any:
+    """torch's own class cannot say `cuda`, so legacy code gets a twin that shares its state."""
+    if type(real) is not _TorchGenerator:
+        return real
+
+    def graphsafe_set_state(twin: Any, other: Any) -> Any:
+        real.graphsafe_set_state(other)
+        return _TorchGenerator.graphsafe_set_state(twin, other)
+
+    if real not in _twins:
+        _twins[real] = torch.Generator(real.device)
+        _twins[real].graphsafe_set_state = types.MethodType(graphsafe_set_state, _twins[real])
+    try:
+        return _TorchGenerator.graphsafe_set_state(_twins[real], real)
+    except RuntimeError:  # the backend's generators cannot share a state
+        return real
+
+
 def _default_generators() -> tuple[Any, ...]:
     backend = state.bound()
     count = backend.device_count()
     if count and backend.offers("default_generators"):
         getattr(backend.module, "_lazy_init", bool)()  # vendors fill the tuple in when they start
-        return backend.default_generators()[:count]
+        return tuple(map(_shown, backend.default_generators()[:count]))
     return tuple(_DefaultGenerator(index) for index in range(count))
 
 
@@ -278,9 +331,11 @@ def _fork_rng(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 cuda.add("manual_seed_all", _manual_seed_all, _seeding)
-PublicNames(PATCHES, "torch.cuda").add("default_generators", value_for_legacy(_default_generators))
+top_level.add("default_generators", value_for_legacy(_default_generators))
 PATCHES += [
     Patch("torch._C:Generator", _generator_class, aliases=("torch",)),
+    Patch("torch.utils.checkpoint:get_device_states", wrap_for_legacy(_get_device_states)),
+    Patch("torch.utils.checkpoint:set_device_states", wrap_unless_native(_set_device_states)),
     Patch("torch.random:fork_rng", wrap_for_legacy(_fork_rng)),
     Hook("torch", _replay_seed, only_if=once_bound),
 ]

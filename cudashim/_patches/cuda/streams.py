@@ -22,6 +22,7 @@ from ..._core.wrappers import (
     wrap_always,
 )
 from ..records import PublicNames
+from . import probes
 from .graph_recording import is_capturing
 
 PATCHES: list[Record] = []
@@ -178,6 +179,13 @@ class Event(_TorchEvent):
     def device(self) -> torch.device | None:
         return None if self._index is None else devices.show(state.bound().device(self._index))
 
+    @property
+    def event_id(self) -> int:
+        """An identifier, 0 until it is recorded. It is no handle that a CUDA library could use."""
+        return 0 if self._index is None else id(self)
+
+    cuda_event = event_id
+
     def _on_stream(self, method: Any, stream: Any) -> None:
         method(real_stream(stream)) if _has_streams() else method()
 
@@ -214,6 +222,8 @@ class Event(_TorchEvent):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if self._index is None or end_event._index is None:
             raise ValueError("Both events must be recorded before calculating elapsed time.")
+        if self._index != end_event._index:
+            raise RuntimeError("CUDA error: invalid resource handle: the events' devices differ")
         if self._real is None:
             return float(end_event._time - self._time) * 1000
         return float(self._real.elapsed_time(end_event._real))
@@ -289,6 +299,16 @@ def stream(stream: Any) -> StreamContext:
     context: StreamContext = object.__new__(torch.cuda.StreamContext)  # type: ignore[assignment]
     context.stream = stream
     return context
+
+
+@cuda.function(if_offered("_sleep", emulated("the host sleeps, in place of the stream")))
+def _sleep(cycles: int) -> None:
+    backend = state.bound()
+    backend.check_index(None)
+    if backend.offers("_sleep"):
+        backend.module._sleep(cycles)
+    else:
+        time.sleep(max(cycles, 0) / (probes.CLOCK_KILOHERTZ * 1000))
 
 
 def _record_stream(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> None:

@@ -15,6 +15,7 @@ from ..._core.wrappers import (
     argument,
     converting,
     shown_property,
+    wrap_for_legacy,
     wrap_unless_native,
 )
 from ..records import PublicNames
@@ -70,7 +71,23 @@ def _is_cuda(original: Any, patch: Patch) -> property:
     return property(is_cuda)
 
 
+def _legacy_class(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
+    """What `Tensor.storage_type()` and `TypedStorage.type()` go by."""
+    if devices.show(storage._untyped_storage.device).type != "cuda":
+        return wrapped(*args, **kwargs)
+    name = torch.storage._dtype_to_storage_type_map().get(storage.dtype, "")
+    return getattr(torch.cuda, name, None)
+
+
+def _is_instance(wrapped: Any, kind: Any, args: Args, kwargs: Kwargs) -> bool:
+    (storage,) = args
+    is_ours = type(storage) is torch.TypedStorage and storage._get_legacy_storage_class() is kind
+    return is_ours or bool(wrapped(storage))
+
+
 PATCHES: list[Record] = [
+    Patch("torch:TypedStorage._get_legacy_storage_class", wrap_unless_native(_legacy_class)),
+    Patch("torch.storage:_LegacyStorageMeta.__instancecheck__", wrap_for_legacy(_is_instance)),
     Patch("torch:UntypedStorage.__new__", _constructor),
     Patch("torch:UntypedStorage.cuda", wrap_unless_native(_cuda)),
     Patch("torch:UntypedStorage.to", wrap_unless_native(_to)),

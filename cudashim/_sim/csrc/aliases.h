@@ -13,17 +13,20 @@ namespace sim {
 
 class Aliases {
  public:
-  c10::Storage to_host(const c10::Storage& storage) {
+  c10::Storage to_host(const c10::Storage& storage, bool may_write = true) {
+    if (may_write) storage.mutable_data();  // a lazy clone gets memory of its own
     if (Block* block = block_of(storage)) {
       storages_.push_back({storage, block->host.unsafeGetStorageImpl()});
       return block->host;
     }
     for (const auto& [on_device, host] : storages_) {
-      if (on_device.is_alias_of(storage)) return c10::Storage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(host));
+      if (on_device.is_alias_of(storage))
+        return c10::Storage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(host));
     }
-    // A slice of another storage borrows its memory.
-    c10::DataPtr data(storage.mutable_data(), c10::Device(c10::kCPU));
-    borrowed_.emplace_back(c10::Storage::use_byte_size_t(), storage.nbytes(), std::move(data), nullptr, false);
+    // A slice of another storage, a lazy clone or a DLPack import borrows its memory.
+    c10::DataPtr data(const_cast<void*>(storage.data()), c10::Device(c10::kCPU));
+    borrowed_.emplace_back(c10::Storage::use_byte_size_t(), storage.nbytes(), std::move(data),
+                           nullptr, false);
     storages_.push_back({storage, borrowed_.back().unsafeGetStorageImpl()});
     return borrowed_.back();
   }
@@ -31,12 +34,13 @@ class Aliases {
   // Most tensors are read as they were made, so the alias that a block keeps will do.
   at::Tensor to_read(const at::Tensor& tensor) {
     Block* block = is_plain(tensor) ? block_of(tensor.storage()) : nullptr;
-    if (!block) return to_host(tensor);
+    if (!block) return to_host(tensor, false);
     c10::TensorImpl* kept = block->alias.load(std::memory_order_acquire);
     if (kept && kept->dtype() == tensor.dtype() && kept->sizes() == tensor.sizes() &&
         kept->strides() == tensor.strides() && kept->storage_offset() == tensor.storage_offset()) {
       storages_.push_back({tensor.storage(), block->host.unsafeGetStorageImpl()});
-      return at::Tensor(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(kept));
+      return at::Tensor(
+          c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(kept));
     }
     at::Tensor host = to_host(tensor);
     if (!kept) keep(tensor, host);
@@ -51,13 +55,14 @@ class Aliases {
     }
   }
 
-  at::Tensor to_host(const at::Tensor& tensor) {
-    return rebuild(tensor, c10::Device(c10::kCPU), [&](const c10::Storage& s) { return to_host(s); });
+  at::Tensor to_host(const at::Tensor& tensor, bool may_write = true) {
+    return rebuild(tensor, c10::kCPU, [&](const c10::Storage& s) { return to_host(s, may_write); });
   }
 
   // A result that shares memory with an input shares that input's device storage.
   at::Tensor to_device(const at::Tensor& host, c10::DeviceIndex index) {
-    return rebuild(host, c10::Device(kType, index), [&](const c10::Storage& s) { return to_device(s, index); });
+    return rebuild(host, c10::Device(kType, index),
+                   [&](const c10::Storage& s) { return to_device(s, index); });
   }
 
   // A kernel may have resized its output, or pointed it at other memory.
@@ -92,7 +97,8 @@ class Aliases {
 
   static bool is_plain(const at::Tensor& tensor) {
     using Key = c10::DispatchKey;
-    constexpr c10::DispatchKeySet special({Key::Conjugate, Key::Negative, Key::ZeroTensor, Key::NestedTensor});
+    constexpr c10::DispatchKeySet special(
+        {Key::Conjugate, Key::Negative, Key::ZeroTensor, Key::NestedTensor});
     return tensor.key_set().has(Key::Dense) && !tensor.key_set().has_any(special);
   }
 
@@ -112,8 +118,9 @@ class Aliases {
   static void copy_compressed(const at::Tensor& to, const at::Tensor& from, Convert convert) {
     auto* source = static_cast<at::SparseCsrTensorImpl*>(from.unsafeGetTensorImpl());
     static_cast<at::SparseCsrTensorImpl*>(to.unsafeGetTensorImpl())
-        ->set_member_tensors(convert(source->compressed_indices()), convert(source->plain_indices()),
-                             convert(source->values()), source->sizes());
+        ->set_member_tensors(convert(source->compressed_indices()),
+                             convert(source->plain_indices()), convert(source->values()),
+                             source->sizes());
   }
 
   template <class Move>
@@ -122,12 +129,15 @@ class Aliases {
                                 " has no quantized or mkldnn tensors");
     using Key = c10::DispatchKey;
     auto keys = [&](Key functionality) {
-      const auto backend = device.is_cpu() ? c10::BackendComponent::CPUBit : c10::BackendComponent::PrivateUse1Bit;
+      const auto backend =
+          device.is_cpu() ? c10::BackendComponent::CPUBit : c10::BackendComponent::PrivateUse1Bit;
       return c10::DispatchKeySet(functionality) | c10::DispatchKeySet(backend);
     };
     auto dense = [&](const at::Tensor& part) -> at::Tensor {
-      const auto dense_keys = part._is_zerotensor() ? keys(Key::Dense).add(Key::ZeroTensor) : keys(Key::Dense);
-      auto to = at::detail::make_tensor_base<c10::TensorImpl>(move_storage(part.storage()), dense_keys, part.dtype());
+      const auto dense_keys =
+          part._is_zerotensor() ? keys(Key::Dense).add(Key::ZeroTensor) : keys(Key::Dense);
+      auto to = at::detail::make_tensor_base<c10::TensorImpl>(move_storage(part.storage()),
+                                                              dense_keys, part.dtype());
       auto* impl = to.unsafeGetTensorImpl();
       impl->set_sizes_and_strides(part.sizes(), part.strides(), part.storage_offset());
       if (part.is_conj()) impl->_set_conj(true);
@@ -137,8 +147,8 @@ class Aliases {
     if (from.is_nested()) {
       auto* source = static_cast<at::native::NestedTensorImpl*>(from.unsafeGetTensorImpl());
       return at::detail::make_tensor<at::native::NestedTensorImpl>(
-          dense(source->get_unsafe_storage_as_tensor()), source->get_nested_sizes(), source->get_nested_strides(),
-          source->get_storage_offsets());
+          dense(source->get_unsafe_storage_as_tensor()), source->get_nested_sizes(),
+          source->get_nested_strides(), source->get_storage_offsets());
     }
     if (from.layout() == at::kStrided) return dense(from);
     c10::DeviceGuard guard(device);
@@ -147,7 +157,8 @@ class Aliases {
       copy_coo(to, from, dense);
       return to;
     }
-    auto to = at::detail::make_tensor<at::SparseCsrTensorImpl>(keys(Key::SparseCsr), device, from.layout(), from.dtype());
+    auto to = at::detail::make_tensor<at::SparseCsrTensorImpl>(keys(Key::SparseCsr), device,
+                                                               from.layout(), from.dtype());
     copy_compressed(to, from, dense);
     return to;
   }

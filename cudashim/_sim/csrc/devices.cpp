@@ -25,7 +25,9 @@ c10::Stream stream_of(c10::DeviceIndex index, c10::StreamId id) {
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return kType; }
   c10::Device getDevice() const override { return {kType, current_index}; }
-  void setDevice(c10::Device device) const override { current_index = checked_index(device.index()); }
+  void setDevice(c10::Device device) const override {
+    current_index = checked_index(device.index());
+  }
   void uncheckedSetDevice(c10::Device device) const noexcept override {
     if (device.has_index()) current_index = device.index();
   }
@@ -49,7 +51,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::Stream getNewStream(c10::Device device, int) const override {
     return stream_of(checked_index(device.index()), 1 + streams_made++ % kPoolSize);
   }
-  c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override { return getNewStream(device, 0); }
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override {
+    return getNewStream(device, 0);
+  }
   c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
     auto previous = getStream(stream.device());
     current_ids[previous.device_index() % kMaxDevices] = stream.id();
@@ -57,9 +61,12 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
   bool queryStream(const c10::Stream& stream) const override { return stream_is_idle(stream); }
   void synchronizeStream(const c10::Stream& stream) const override { host_waits_for(stream); }
-  void synchronizeDevice(const c10::DeviceIndex index) const override { host_waits_for_device(checked_index(index)); }
+  void synchronizeDevice(const c10::DeviceIndex index) const override {
+    host_waits_for_device(checked_index(index));
+  }
 
-  void record(void** event, const c10::Stream& stream, const c10::DeviceIndex, const c10::EventFlag) const override {
+  void record(void** event, const c10::Stream& stream, const c10::DeviceIndex,
+              const c10::EventFlag) const override {
     *event = record_event(static_cast<Event*>(*event), stream);
   }
   void destroyEvent(void* event, const c10::DeviceIndex) const noexcept override {
@@ -68,7 +75,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   void block(void* event, const c10::Stream& stream) const override {
     if (event) stream_waits_for(stream, *static_cast<Event*>(event));
   }
-  bool queryEvent(void* event) const override { return !event || event_is_done(*static_cast<Event*>(event)); }
+  bool queryEvent(void* event) const override {
+    return !event || event_is_done(*static_cast<Event*>(event));
+  }
   void synchronizeEvent(void* event) const override {
     if (event) host_waits_for(*static_cast<Event*>(event));
   }
@@ -93,7 +102,8 @@ c10::DeviceIndex checked_index(c10::DeviceIndex index) {
   if (index < 0) index = current_index;
   const int count = device_count();
   TORCH_CHECK(count > 0, "No ", device_name(), " devices are available");
-  TORCH_CHECK(index < count, device_name(), " error: invalid device ordinal ", int(index), " (", count, " visible)");
+  TORCH_CHECK(index < count, device_name(), " error: invalid device ordinal ", int(index), " (",
+              count, " visible)");
   return index;
 }
 
@@ -111,6 +121,7 @@ SIM_EXPORT void sim_init_devices(int count, int (*read_visible)()) {
                  [] { new (&state_lock()) std::recursive_mutex(); });
 }
 
+SIM_EXPORT void sim_keep_busy(double seconds) { keep_busy(current_stream(-1), seconds); }
 SIM_EXPORT int sim_current_device() { return current_index; }
 
 }  // namespace sim

@@ -12,29 +12,40 @@ namespace sim {
 
 struct Generator final : c10::GeneratorImpl {
   explicit Generator(c10::DeviceIndex index)
-      : c10::GeneratorImpl(c10::Device(kType, index), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)) {}
+      : c10::GeneratorImpl(c10::Device(kType, index),
+                           c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)) {}
 
-  void set_current_seed(uint64_t seed) override { state = {seed, 0}; }
-  uint64_t current_seed() const override { return state.seed; }
-  void set_offset(uint64_t offset) override { state.offset = offset; }
-  uint64_t get_offset() const override { return state.offset; }
+  void set_current_seed(uint64_t seed) override { *state = {seed, 0}; }
+  uint64_t current_seed() const override { return state->seed; }
+  void set_offset(uint64_t offset) override { state->offset = offset; }
+  uint64_t get_offset() const override { return state->offset; }
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(true));
-    return state.seed;
+    return state->seed;
   }
   void set_state(const c10::TensorImpl& bytes) override {
     at::detail::check_rng_state(bytes);
-    TORCH_CHECK(bytes.numel() == sizeof(state), "RNG state is wrong size");
-    std::memcpy(&state, bytes.data(), sizeof(state));
+    TORCH_CHECK(bytes.numel() == sizeof(State), "RNG state is wrong size");
+    std::memcpy(state.get(), bytes.data(), sizeof(State));
   }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    auto bytes = at::detail::empty_cpu({int64_t(sizeof(state))}, at::kByte);
-    std::memcpy(bytes.mutable_data_ptr(), &state, sizeof(state));
+    auto bytes = at::detail::empty_cpu({int64_t(sizeof(State))}, at::kByte);
+    std::memcpy(bytes.mutable_data_ptr(), state.get(), sizeof(State));
     return bytes.getIntrusivePtr();
+  }
+  // These two share the state, where the others copy it.
+  void graphsafe_set_state(const c10::intrusive_ptr<c10::GeneratorImpl>& other) override {
+    TORCH_CHECK(other->device().type() == kType, "Expected a ", device_name(), " generator");
+    state = static_cast<Generator&>(*other).state;
+  }
+  c10::intrusive_ptr<c10::GeneratorImpl> graphsafe_get_state() const override {
+    auto sharing = c10::make_intrusive<Generator>(device().index());
+    sharing->state = state;
+    return sharing;
   }
   Generator* clone_impl() const override {
     auto* copy = new Generator(device().index());
-    copy->state = state;
+    *copy->state = *state;
     return copy;
   }
 
@@ -46,13 +57,15 @@ struct Generator final : c10::GeneratorImpl {
       x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
       return x ^ (x >> 31);
     };
-    state.offset += 4;
-    return at::detail::createCPUGenerator(mix(mix(state.seed) + state.offset * 0x9e3779b97f4a7c15ULL));
+    state->offset += 4;
+    return at::detail::createCPUGenerator(
+        mix(mix(state->seed) + state->offset * 0x9e3779b97f4a7c15ULL));
   }
 
-  struct {
+  struct State {
     uint64_t seed = c10::default_rng_seed_val, offset = 0;
-  } state;
+  };
+  std::shared_ptr<State> state = std::make_shared<State>();
 };
 
 inline const at::Generator& default_generator(c10::DeviceIndex index) {

@@ -28,7 +28,7 @@ struct Plan {
   };
   c10::SmallVector<Argument, 8> arguments;
   c10::SmallVector<bool, 4> results_stay_on_host;
-  bool is_copy, computes, is_builtin, is_random = false;
+  bool is_copy, computes, is_builtin, multiplies, widens, is_random = false;
 
   explicit Plan(const c10::FunctionSchema& schema) {
     static const std::unordered_set<std::string> metadata = {
@@ -38,6 +38,15 @@ struct Plan {
     const auto& results = schema.returns();
     const bool is_view = !results.empty() && results[0].alias_info() && !is_written(results[0]);
     is_builtin = name.starts_with("aten::");
+    multiplies = schema.overload_name().empty() && (name == "aten::mm" || name == "aten::addmm" ||
+                                                    name == "aten::bmm" || name == "aten::baddbmm");
+    // In 16 bits the CPU is slow at these, or has no kernel where CUDA has one.
+    static const std::unordered_set<std::string> wide = {
+        "aten::convolution",     "aten::convolution_backward",
+        "aten::avg_pool3d",      "aten::avg_pool3d_backward",
+        "aten::grid_sampler_2d", "aten::grid_sampler_2d_backward",
+        "aten::grid_sampler_3d", "aten::grid_sampler_3d_backward"};
+    widens = multiplies || (schema.overload_name().empty() && wide.count(name));
     is_copy = name == "aten::copy_" || name == "aten::copy_sparse_to_sparse_";
     computes = !is_view && !is_copy && name != "aten::set_" && name != "aten::resize_";
     for (const auto& argument : schema.arguments()) {
@@ -80,8 +89,30 @@ at::Generator host_generator(const c10::IValue& given, c10::DeviceIndex index) {
   return generator.get<Generator>()->next_host_generator();
 }
 
+// Most processors multiply 16-bit floats many times slower, and GPUs accumulate in float32 anyway.
+// Returns the dtype to give the results, if it widened the arguments.
+std::optional<at::ScalarType> widen(const Plan& plan, c10::IValue* values) {
+  std::optional<at::ScalarType> narrow;
+  for (size_t i = 0; i < plan.arguments.size(); ++i) {
+    if (!values[i].isTensor() || !values[i].toTensor().defined()) continue;
+    const at::Tensor& tensor = values[i].toTensor();
+    const auto dtype = tensor.scalar_type();
+    if ((dtype != at::kHalf && dtype != at::kBFloat16) || dtype != narrow.value_or(dtype))
+      return {};
+    if (tensor.layout() != at::kStrided || tensor.is_nested()) return {};
+    // For a few rows, copying the other matrix would cost more than it saves.
+    if (plan.multiplies && tensor.dim() >= 2 && tensor.size(-2) < 4) return {};
+    narrow = dtype;
+  }
+  for (size_t i = 0; i < plan.arguments.size(); ++i) {
+    each_tensor(values[i], [](at::Tensor& tensor) { tensor = tensor.to(at::kFloat); });
+  }
+  return narrow;
+}
+
 c10::DispatchKeySet on_host(c10::DispatchKeySet keys) {
-  constexpr c10::DispatchKeySet not_dense({Key::Sparse, Key::SparseCsr, Key::NestedTensor, Key::Quantized});
+  constexpr c10::DispatchKeySet not_dense(
+      {Key::Sparse, Key::SparseCsr, Key::NestedTensor, Key::Quantized});
   if (!keys.has_any(not_dense)) return c10::DispatchKeySet(Key::CPU);
   const Key functionality = c10::toFunctionalityKey(keys.highestPriorityTypeId());
   return c10::DispatchKeySet(
@@ -134,8 +165,9 @@ void run(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet ke
     if (plan.arguments[i].is_generator) values[i] = host_generator(values[i], index);
   }
 
+  const auto narrow = plan.widens ? widen(plan, values) : std::nullopt;
   {
-    KernelScope scope(index);
+    KernelScope scope({index, narrow.has_value()});
     op.redispatchBoxed(on_host(keys), stack);
   }
 
@@ -143,12 +175,13 @@ void run(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet ke
   c10::IValue* results = stack->data() + stack->size() - plan.results_stay_on_host.size();
   for (size_t i = 0; i < plan.results_stay_on_host.size(); ++i) {
     // A number read back from the device is a wait for the stream.
-    if (notes && results[i].isScalar()) host_waits_for(current_stream(index));
+    if (plan.computes && results[i].isScalar()) host_waits_for(current_stream(index));
     each_tensor(results[i], [&](at::Tensor& result) {
       for (const auto& [tensor, host] : written) {
         if (host.is_same(result)) return void(result = tensor);
       }
       if (plan.results_stay_on_host[i]) return;
+      if (narrow) result = result.to(*narrow);
       check_dtype(result.scalar_type());
       at::Tensor tensor = aliases.to_device(result, index);
       if (notes) note(tensor, result, true, op.schema().name());
@@ -160,7 +193,8 @@ void run(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet ke
 }
 
 struct PlannedKernel final : c10::OperatorKernel {
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) {
     const Plan* known = plan.load(std::memory_order_acquire);
     if (!known) plan.store(known = new Plan(op.schema()), std::memory_order_release);
     run(*known, op, keys, stack);
@@ -168,7 +202,8 @@ struct PlannedKernel final : c10::OperatorKernel {
   std::atomic<const Plan*> plan{nullptr};  // made at the first call, and never freed
 };
 
-void run_unplanned(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+void run_unplanned(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                   torch::jit::Stack* stack) {
   run(Plan(op.schema()), op, keys, stack);
 }
 
@@ -178,20 +213,25 @@ torch::CppFunction host_kernel() {
   return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<PlannedKernel>());
 }
 
-torch::CppFunction host_fallback() { return torch::CppFunction::makeFromBoxedFunction<&run_unplanned>(); }
+torch::CppFunction host_fallback() {
+  return torch::CppFunction::makeFromBoxedFunction<&run_unplanned>();
+}
 
 void offer_float64(bool offered) { has_float64 = offered; }
 
 void check_dtype(at::ScalarType dtype) {
-  TORCH_CHECK_TYPE(has_float64 || (dtype != at::kDouble && dtype != at::kComplexDouble), device_name(),
-                   " does not support float64");
+  TORCH_CHECK_TYPE(has_float64 || (dtype != at::kDouble && dtype != at::kComplexDouble),
+                   device_name(), " does not support float64");
 }
 
 void note(const at::Tensor& tensor, const at::Tensor& host, bool write, const std::string& op) {
-  if (!checks_sync() || host.layout() != at::kStrided || host.is_nested() || host.numel() == 0) return;
+  if (!checks_sync() || host.layout() != at::kStrided || host.is_nested() || host.numel() == 0)
+    return;
   const size_t item = host.element_size();
-  const size_t end = at::detail::computeStorageNbytes(host.sizes(), host.strides(), item, host.storage_offset());
-  note_access(current_stream(tensor.device().index()), host.storage(), host.storage_offset() * item, end, write, op);
+  const size_t end =
+      at::detail::computeStorageNbytes(host.sizes(), host.strides(), item, host.storage_offset());
+  note_access(current_stream(tensor.device().index()), host.storage(), host.storage_offset() * item,
+              end, write, op);
 }
 
 SIM_EXPORT int64_t sim_kernel_count(int index) { return kernel_counts[index]; }

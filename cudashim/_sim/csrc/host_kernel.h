@@ -7,7 +7,7 @@
 
 namespace sim {
 
-torch::CppFunction host_kernel();  // for one operator
+torch::CppFunction host_kernel();    // for one operator
 torch::CppFunction host_fallback();  // for any operator
 
 void offer_float64(bool offered);

@@ -51,19 +51,24 @@ void resize(const c10::Storage& on_device, size_t bytes);
 
 // While one is alive, this thread's host allocations must fit in the device's free memory.
 struct KernelScope {
-  explicit KernelScope(c10::DeviceIndex index);
+  struct Limit {
+    c10::DeviceIndex index;
+    bool widened;  // the host's elements are twice the size of the device's
+  };
+  explicit KernelScope(Limit limit);
   ~KernelScope();
-  c10::DeviceIndex outer;
+  Limit outer;
 };
 
 // ordering.cpp: kernels run at once, and these record what a real device would have promised.
 bool checks_sync();
-void note_access(c10::Stream stream, const c10::Storage& storage, size_t begin, size_t end, bool write,
-                 const std::string& op);
+void note_access(c10::Stream stream, const c10::Storage& storage, size_t begin, size_t end,
+                 bool write, const std::string& op);
 void forget_accesses(const c10::StorageImpl* host);
 void stream_waits_for(c10::Stream waiter, c10::Stream other);
 void host_waits_for(c10::Stream stream);
 void host_waits_for_device(c10::DeviceIndex index);
+void keep_busy(c10::Stream stream, double seconds);
 bool stream_is_idle(c10::Stream stream);
 void deliver_when_waited_for(c10::Stream stream, const void* key, std::function<void()> deliver);
 void deliver_now(const void* key);

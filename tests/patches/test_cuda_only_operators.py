@@ -1,0 +1,116 @@
+"""Operators, and dtypes of operators, that only CUDA has."""
+
+import itertools
+
+import pytest
+import torch
+from harness import program
+from torch.nn import functional
+
+
+@program("sim", "cpu")
+def test_fused_attention_operators_match_the_plain_formula():
+    aten = torch.ops.aten
+    torch.manual_seed(0)
+    lengths = (5, 5), (140, 150), (150, 133)
+    for name, (queries, keys), causal in itertools.product(
+        ("efficient", "flash", "cudnn"), lengths, (False, True)
+    ):
+        heads = 2 if name == "flash" else 4
+        shapes = (1, 4, queries, 8), (1, heads, keys, 8), (1, heads, keys, 8), (1, 4, queries, keys)
+        q, k, v, bias = leaves = [torch.randn(s, device="cuda", requires_grad=True) for s in shapes]
+        if name == "flash":
+            out, lse, *_ = aten._scaled_dot_product_flash_attention(q, k, v, 0, causal, scale=0.3)
+        else:
+            op = getattr(aten, f"_scaled_dot_product_{name}_attention")
+            out, lse, *_ = op(q, k, v, bias.requires_grad_(name == "efficient"), True, 0, causal, scale=0.3)
+        # Flash's causal mask is aligned with the last key, so its first queries may see none.
+        diagonal = keys - queries if name == "flash" else 0
+        rows = slice(max(0, -diagonal) * causal, queries)
+        scores = q @ k.repeat_interleave(4 // heads, 1).mT * 0.3 + bias * (name != "flash")
+        if causal:
+            scores = scores.masked_fill(torch.ones_like(scores).triu(diagonal + 1) > 0, -torch.inf)
+        expected = scores[:, :, rows].softmax(-1) @ v.repeat_interleave(4 // heads, 1)
+        torch.testing.assert_close(out[:, :, rows], expected)
+        torch.testing.assert_close(lse.flatten(2)[:, :, rows], scores[:, :, rows].logsumexp(-1))
+        assert not out[:, :, : rows.start].any()
+        wanted = leaves if name == "efficient" else leaves[:3]
+        grads = [torch.autograd.grad(result.square().sum(), wanted) for result in (out, expected)]
+        torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-4)
+
+
+@program("sim", "cpu")
+def test_fused_attention_drops_the_same_weights_in_both_passes():
+    q, k = torch.randn(2, 1, 1, 200, 8, device="cuda")
+    v = torch.eye(200, device="cuda")[None, None].requires_grad_()
+    weights = torch.ops.aten._scaled_dot_product_efficient_attention(q, k, v, None, True, 0.25)[0]
+    assert 0.23 < (weights == 0).float().mean() < 0.27 and 0.95 < weights.sum(-1).mean() < 1.05
+    weights.sum().backward()
+    torch.testing.assert_close(v.grad[..., 0], weights.sum(-2))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="out_dtype is newer")
+@program("sim", "cpu")
+def test_products_with_out_dtype_ignore_autocast():
+    a = torch.full((1, 8, 8), 128.0, device="cuda", dtype=torch.float16)
+    out = torch.empty(8, 8, device="cuda")
+    with torch.autocast("cuda"):
+        assert torch.mm(a[0], a[0], out_dtype=torch.float32, out=out) is out
+        added = torch.baddbmm(a, a, a, out_dtype=torch.float32, beta=2, alpha=3)
+    assert (out == 2**17).all() and (added == 256 + 3 * 2**17).all()
+    with pytest.raises(RuntimeError, match="out_dtype must be"):
+        torch.bmm(a, a, out_dtype=torch.bfloat16)
+
+
+@program("sim", "cpu")
+def test_cudnn_convolutions_and_fused_dropout():
+    x, w = torch.randn(1, 2, 5, 5).cuda(), torch.randn(2, 2, 3, 3).cuda().requires_grad_()
+    one, two, off = [1, 1], [2, 2], [False] * 3
+    expected = functional.conv2d(x, w, stride=2, padding=1)
+    got = torch.cudnn_convolution(x, w, one, two, one, 1, *off)
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), w) for y in (got, expected)))
+    torch.testing.assert_close(
+        torch.cudnn_convolution_transpose(x, w, [0, 0], one, two, one, 1, *off),
+        functional.conv_transpose2d(x, w, stride=2, output_padding=1),
+    )
+    fused = torch.cudnn_convolution_add_relu(x, w, got, 2, None, two, one, one, 1)
+    torch.testing.assert_close(
+        fused, 3 * torch.cudnn_convolution_relu(x, w, None, two, one, one, 1)
+    )
+    dropped, mask = torch._fused_dropout(w, 0.5)
+    assert dropped.equal(w * mask * 2) and torch.autograd.grad(dropped.sum(), w)[0].equal(
+        mask * 2.0
+    )
+
+
+@program("sim", "cpu", "npu")
+def test_integer_histograms_and_half_precision_ffts():
+    large = torch.tensor([2**40, 2**40 + 1, 2**40 + 3, 2**40 + 4]).cuda()
+    assert large.histc(2).tolist() == [2, 2]
+    assert torch.histc(large - 2**40, bins=2, min=1, max=3).tolist() == [1, 1]
+    x = torch.randn(4, 8).cuda().half().requires_grad_()
+    spectrum = torch.fft.rfft2(x, norm="ortho")
+    back = torch.fft.irfft2(spectrum, norm="ortho")
+    assert spectrum.dtype is torch.complex32 and back.device == x.device
+    torch.testing.assert_close(back, x, atol=0.01, rtol=0)
+    back.sum().backward()
+    torch.testing.assert_close(x.grad, torch.ones_like(x), atol=0.01, rtol=0)
+
+
+@program("sim", "cpu")
+def test_flex_attention_trains():
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    q = torch.randn(1, 2, 128, 16, device="cuda", requires_grad=True)
+    mask = create_block_mask(lambda b, h, i, j: i >= j, None, None, 128, 128, device="cuda")
+    expected = functional.scaled_dot_product_attention(q, q, q, is_causal=True)
+    got = flex_attention(q, q, q, block_mask=mask)
+    torch.testing.assert_close(got, expected)
+    grads = [torch.autograd.grad(result.sum(), q) for result in (got, expected)]
+    torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-4)
+    if hasattr(torch, "sim") and torch.__version__ >= "2.9":
+        with torch.autocast("cuda", torch.bfloat16):
+            compiled = torch.compile(flex_attention, fullgraph=True)(q, q, q, block_mask=mask)
+        assert compiled.dtype is torch.bfloat16
+        torch.testing.assert_close(compiled.float(), expected, atol=0.05, rtol=0)
