@@ -1,168 +1,107 @@
-"""What the shim costs: python benchmarks/overhead.py
+"""What the shim adds to a call and to a training step.
 
-Each figure is the shim against the same work written natively for the backend, with the shim uninstalled.
-The two are interleaved in one run, and the round with the median ratio is reported.
+    python benchmarks/overhead.py                   sim, cpu and every vendor's profile
+    python benchmarks/overhead.py npu mps           only these
+    python benchmarks/overhead.py --backend npu     an installed plugin
+
+Each figure is the shimmed CUDA program over the same work ported by hand, with the shim
+uninstalled. The two alternate in one process, and the median of the rounds' ratios is reported.
 """
 
-import compileall
+import argparse
 import json
 import os
-import resource
+import statistics
 import subprocess
 import sys
 import tempfile
 import timeit
 from pathlib import Path
 
-PACKAGE = Path(__file__).parent.parent / "cudashim"
-CALLS = {
-    "`x + x`": ("x + x", "x + x"),
-    '`torch.empty(4, device="cuda")`': (
-        "torch.empty(4, device='cuda')",
-        "torch.empty(4, device='sim')",
-    ),
-    "`torch.empty(4)`": ("torch.empty(4)", "torch.empty(4)"),
-    '`x.to("cuda")`, already there': ("x.to('cuda')", "x.to('sim')"),
-    "`x.is_cuda`": ("x.is_cuda", "x.is_cuda"),
-    "`x.device`": ("x.device", "x.device"),
-}
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from compat_matrix import profiles
+
 STEP = """
 optimizer.zero_grad()
 torch.nn.functional.mse_loss(model({}), target).backward()
 torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
 optimizer.step()
 """
+# A name: the statement, the calls in one timing, and the bar for a real device.
+WORK = {
+    "small training step": (STEP.format("target"), 4, 1.03),
+    "the step with an upload": (STEP.format("batch.to('cuda')"), 4, None),
+    '`torch.empty(4, device="cuda")`': ("torch.empty(4, device='cuda')", 300, 1.3),
+    "`torch.empty(4)`": ("torch.empty(4)", 500, 1.15),
+    '`x.to("cuda")`, already there': ("x.to('cuda')", 1000, 2.0),
+    "`x.is_cuda`": ("x.is_cuda", 3000, 4.0),
+    "`x.device`": ("x.device", 3000, 4.0),
+}
 
 
-def row(work, added, ratio=None):
-    print(f"| {work} | {'' if ratio is None else f'{ratio:.2f}x'} | {added} |", flush=True)
+def measure(backend, rounds):
+    import warnings
 
-
-def median_pair(pairs, seconds=float):
-    return sorted(pairs, key=lambda pair: seconds(pair[0]) / seconds(pair[1]))[len(pairs) // 2]
-
-
-def compare(backend, statements, namespace, number, rounds):
-    import cudashim
-
-    def quickest(statement):
-        return min(timeit.repeat(statement, globals=namespace, number=number, repeat=6)) / number
-
-    pairs = []
-    for _ in range(rounds):
-        cudashim.uninstall()
-        before = quickest(statements[1])
-        cudashim.install(backend, quiet=True)
-        exec("x.cuda()", namespace)
-        pairs.append((quickest(statements[0]), before))
-    return median_pair(pairs)
-
-
-def in_process(backend):
     import torch
 
     import cudashim
 
+    warnings.simplefilter("ignore", cudashim.CudaShimWarning)
     torch.set_num_threads(1)
     cudashim.install(backend, quiet=True)
     layers = [layer for _ in range(3) for layer in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers[:-1]).cuda()
-    namespace = {"torch": torch, "model": model, "optimizer": torch.optim.AdamW(model.parameters())}
-    namespace.update(
-        batch=torch.randn(32, 64), target=torch.randn(32, 64).cuda(), x=torch.ones(4).cuda()
+    names = {"__name__": "program", "torch": torch, "model": model, "batch": torch.randn(32, 64)}
+    names.update(optimizer=torch.optim.AdamW(model.parameters()), target=torch.randn(32, 64).cuda())
+    names.update(x=torch.ones(4).cuda())
+    real = cudashim.real_device(names["x"]).type
+
+    def quickest(statement, number):
+        return min(timeit.repeat(statement, globals=names, number=number, repeat=6))
+
+    ratios = {name: [] for name in WORK}
+    for _ in range(rounds):
+        cudashim.uninstall()
+        ported = [quickest(code.replace("'cuda'", repr(real)), n) for code, n, _ in WORK.values()]
+        cudashim.install(backend, quiet=True)
+        for (name, (code, number, _)), before in zip(WORK.items(), ported, strict=True):
+            ratios[name].append(quickest(code, number) / before)
+    return {name: statistics.median(values) for name, values in ratios.items()}
+
+
+def in_new_process(backend, rounds, as_profile):
+    with tempfile.TemporaryDirectory() as plugins:
+        environment = dict(os.environ)
+        if as_profile:
+            environment["PYTHONPATH"] = str(profiles.install(backend, plugins))
+        command = [sys.executable, __file__, "--measure", backend, "--rounds", str(rounds)]
+        return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    steps = {
-        f"training step, {backend}": (STEP.format("target"), STEP.format("target")),
-        f"the same with an upload, {backend}": (
-            STEP.format("batch.to('cuda')"),
-            STEP.format(f"batch.to({backend!r})"),
-        ),
+    parser.add_argument("columns", nargs="*", default=["sim", *profiles.PACKAGES, "cpu"])
+    parser.add_argument("--backend")
+    parser.add_argument("--rounds", type=int, default=101)
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        print(json.dumps(measure(options.measure, options.rounds)))
+        return
+    columns = {
+        name: in_new_process(
+            name, options.rounds, not options.backend and name in profiles.PACKAGES
+        )
+        for name in ([options.backend] if options.backend else options.columns)
     }
-    rows = {name: compare(backend, pair, namespace, 5, 151) for name, pair in steps.items()}
-    if backend == "sim":
-        rows.update(
-            {name: compare(backend, pair, namespace, 2_000, 21) for name, pair in CALLS.items()}
-        )
-    for name, (shimmed, native) in rows.items():
-        row(name, f"{(shimmed - native) * 1e9:+,.0f} ns", shimmed / native)
-
-
-def peak_mib():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
-
-
-def memory():
-    import torch
-
-    import cudashim
-
-    cudashim.install("sim", quiet=True)
-    marks = []
-    for count in (10_000, 1_000_000):
-        for _ in range(count):
-            torch.empty(4, device="cuda")
-        marks.append(peak_mib())
-    row("memory after a million redirected calls", f"{marks[1] - marks[0]:+.1f} MiB")
-
-
-START = """
-import json, resource, sys, time
-start = time.perf_counter()
-{}
-print(json.dumps([time.perf_counter() - start, resource.getrusage(0).ru_maxrss / 1024, "torch._dynamo" in sys.modules]))
-"""
-SHIMMED = "import cudashim; cudashim.install('sim', quiet=True); import torch; device = 'cuda'\n"
-NATIVE = "import torch; from cudashim import _sim; _sim.load(); device = 'sim'\n"
-CHECKPOINT = """
-x = [torch.ones(2**24, device=device) for _ in range(16)]
-torch.save(x, sys.argv[1]); del x; x = torch.load(sys.argv[1])
-"""
-
-
-def fresh(sources, rounds, *arguments):
-    def measure(source):
-        return json.loads(
-            subprocess.check_output([sys.executable, "-c", START.format(source), *arguments])
-        )
-
-    return median_pair([list(map(measure, sources)) for _ in range(rounds)], lambda run: run[0])
-
-
-def start_up():
-    use = "torch.ones(1, device=device)"
-    for name, baseline in (
-        ("loading the simulator natively", NATIVE + use),
-        ("`import torch` alone", "import torch"),
-    ):
-        shimmed, native = fresh((SHIMMED + use, baseline), 25)
-        extra = f"{(shimmed[0] - native[0]) * 1e3:+.0f} ms, {shimmed[1] - native[1]:+.1f} MiB"
-        row(
-            f"start-up, against {name}",
-            f"{extra}, {'' if shimmed[2] else 'no '}Dynamo",
-            shimmed[0] / native[0],
-        )
-    with tempfile.TemporaryDirectory() as folder:
-        shimmed, native = fresh(
-            (SHIMMED + CHECKPOINT, NATIVE + CHECKPOINT), 1, os.path.join(folder, "big.pt")
-        )
-    row(
-        "peak memory to save and load 1 GiB",
-        f"{shimmed[1] - native[1]:+.1f} MiB",
-        shimmed[1] / native[1],
-    )
-    line = (PACKAGE / "_startup/cudashim.pth").read_text()
-    seconds = timeit.timeit(lambda: exec(line), number=200) / 200
-    row("the `.pth` line, in a Python without the shim", f"{seconds * 1e3:+.2f} ms")
+    print(f"| work | bar | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 2)}")
+    for name, (_, _, bar) in WORK.items():
+        figures = " | ".join(f"{column[name]:.2f}" for column in columns.values())
+        print(f"| {name} | {bar or ''} | {figures} |")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        memory() if sys.argv[1] == "memory" else in_process(sys.argv[1])
-    else:
-        compileall.compile_dir(PACKAGE, quiet=1)  # as an installer does
-        print("| work | ratio | added |\n|---|---|---|", flush=True)
-        for part in ("sim", "cpu", "memory"):
-            subprocess.run([sys.executable, __file__, part], check=True)
-        start_up()
+    main()
