@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 _untyped_storage = torch._C.TensorBase.untyped_storage
+_is_overridden = torch._C._has_torch_function_unary
+_NO_DISPATCH = torch.Tensor.__torch_dispatch__
 # Older torch lets the garbage collector empty a live storage's __dict__, if a dead cycle held it.
 # torch.save makes such a cycle.
 _COLLECTOR_CLEARS_STORAGES = torch.__version__ < "2.13"
@@ -15,10 +17,11 @@ _COLLECTOR_CLEARS_STORAGES = torch.__version__ < "2.13"
 
 def storage_of(tensor: torch.Tensor) -> Any:
     """None for sparse tensors, and for the wrappers that transforms and compilers work with."""
-    if getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
+    kind = type(tensor)
+    if kind is not torch.Tensor and getattr(kind, "__torch_dispatch__", None) is not _NO_DISPATCH:
         return None
     try:
-        if not torch._C._has_torch_function_unary(tensor):
+        if not _is_overridden(tensor):
             return _untyped_storage(tensor)
         with torch._C.DisableTorchFunction():
             return _untyped_storage(tensor)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from harness import program
+from harness import program, run
 
 import cudashim
 from cudashim._core import ledger, patcher
@@ -59,6 +59,7 @@ def test_a_device_that_has_been_seen_takes_the_fast_path():
         return sum("cudashim" in code.co_filename.split("/")[:-1] for code in names)
 
     x = torch.ones(1, device="cuda")
+    assert python_calls(lambda: torch.empty(1, pin_memory=True)) > 3  # the careful path
     for statement in (
         lambda: torch.empty(4),
         lambda: torch.empty(4, device="cuda", dtype=torch.float16),
@@ -68,7 +69,7 @@ def test_a_device_that_has_been_seen_takes_the_fast_path():
         lambda: x.to(torch.float16),
         lambda: x.is_cuda and x.device,
     ):
-        assert 1 <= python_calls(statement) <= 3, statement.__code__.co_firstlineno
+        assert python_calls(statement) <= 3, statement.__code__.co_firstlineno
 
 
 @program("npu")
@@ -103,3 +104,29 @@ def test_a_wrapper_taken_earlier_follows_a_change_of_settings():
     cudashim.uninstall()
     with pytest.raises((AssertionError, RuntimeError), match=r"CUDA|NVIDIA"):
         zeros(1, device="cuda")
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_the_answers_are_the_same_without_the_compiled_part(compiled):
+    source = f"""
+        import sys, threading, cudashim
+        if not {compiled}:
+            sys.modules["cudashim._core.speedups.shortcuts"] = None
+        cudashim.install("sim")
+        import torch
+        print(cudashim._core.speedups.compiled is not None)
+        def look(x):
+            return x.is_cuda, str(x.device), str(torch.empty(1, device=x.device).device)
+        gpu, host, options = torch.ones(1, device="cuda:1"), torch.ones(1), {{"device": "cuda"}}
+        for repeat in range(3):
+            counts = sys.getrefcount(gpu), sys.getrefcount(gpu.device)
+            for _ in range(100):
+                assert look(gpu) == (True, "cuda:1", "cuda:1") and look(host) == (False, "cpu", "cpu")
+                assert torch.ones(1, **options).is_cuda and options == {{"device": "cuda"}}
+            assert repeat == 0 or counts == (sys.getrefcount(gpu), sys.getrefcount(gpu.device))
+            assert torch.nn.utils.rnn.pack_sequence([gpu]).data.device == gpu.device
+            with cudashim.native():
+                assert look(gpu) == (False, "sim:1", "sim:1")
+    """
+    if run(source, shim=False).stdout != f"{compiled}\n":
+        pytest.skip("this install has no compiled part")

@@ -26,18 +26,25 @@ _MAY_SHARE_DATA = ("as_tensor", "asarray")
 
 
 def _fast_path(factory: Factory) -> Path:
-    """torch's own tensors need no mark, unless a program's device has been handed to it."""
+    """With no device named, a program's tensor is the host's, and torch's own needs no mark."""
     original, carefully = factory.original, factory.carefully
     verdicts, getframe = views.verdicts, sys._getframe
+    is_random = factory.name in factories.RANDOM
+    takes_sizes = factory.is_constructor and not factory.has_source and "sparse" not in factory.name
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs and (
+            kwargs.get("device") is not None or "pin_memory" in kwargs or "out" in kwargs
+        ):
+            return carefully(args, kwargs)
         try:
-            is_native = not verdicts[getframe(1).f_globals["__name__"]]
+            is_legacy = verdicts[getframe(1).f_globals["__name__"]]
         except (KeyError, ValueError):
-            is_native = False
-        if is_native and kwargs.get("device") is None and "pin_memory" not in kwargs:
-            if factory.name not in factories.RANDOM:
-                return original(*args, **kwargs)
+            return carefully(args, kwargs)
+        if not (is_legacy or is_random):
+            return original(*args, **kwargs)
+        if is_legacy and takes_sizes:
+            return sides.mark(original(*args, **kwargs), sides.HOST)
         return carefully(args, kwargs)
 
     return call
@@ -75,6 +82,8 @@ def _side_of_result(factory: Factory, args: Args, kwargs: Kwargs, for_gpu: bool)
         return sides.HOST if str(device) == "cpu" else None
     if factory.name in _MAY_SHARE_DATA or "out" in kwargs:
         return None
+    if factory.is_constructor and not factory.has_source:
+        return None if "sparse" in factory.name else sides.HOST
     source = next(
         (value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)), None
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import functools
 import itertools
 from types import CodeType, FrameType
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 
 from ..._backends.cpu import sides
-from ..._core import usage
+from ..._core import state, usage
 from ..._core.registry import Patch, Record, degraded
 from ..._core.wrappers import (
     Args,
@@ -28,13 +27,17 @@ REPORTS_CPU = degraded(
     "tensors report cpu here, so a test for CUDA takes its other branch. Use --backend sim to "
     "take the CUDA one"
 )
+_MOST_VERDICTS = 4096
+_verdicts: dict[
+    tuple[int, int], tuple[bool, CodeType]
+] = {}  # holding the code keeps its id its own
+state.on_reset(_verdicts.clear)
 
 
 def _locate(tensor: torch.Tensor, real: torch.device) -> torch.device:
-    return sides.device_for(sides.of(tensor)) if real.type == "cpu" else real
+    return sides.device_for(sides.of(tensor)) if real == sides.UNKNOWN else real
 
 
-@functools.lru_cache(maxsize=1024)
 def goes_on_to_type(code: CodeType, offset: int) -> bool:
     """Whether the device read at this offset has its `type` read, at once or through a variable."""
     steps = list(dis.get_instructions(code))
@@ -49,13 +52,26 @@ def goes_on_to_type(code: CodeType, offset: int) -> bool:
     )
 
 
-def _on_legacy_read(tensor: torch.Tensor, name: str, reader: FrameType | None) -> None:
-    if reader is None or not usage.is_programs_own(reader):
-        return
-    if name == "device" and not goes_on_to_type(reader.f_code, reader.f_lasti):
-        return  # handed on as it is, a device still leads to the right side
-    if reads.real_device(tensor).type == "cpu" and sides.of(tensor) != sides.HOST:
-        usage.note("torch.Tensor." + {"device": "device.type"}.get(name, name), REPORTS_CPU)
+def _is_a_test_for_cuda(name: str, reader: FrameType) -> bool:
+    """Handed on as it is, a device still leads to the right side. Its name does not."""
+    place = id(reader.f_code), reader.f_lasti
+    if place not in _verdicts:
+        if len(_verdicts) > _MOST_VERDICTS:
+            _verdicts.clear()
+        tests = usage.is_programs_own(reader) and (
+            name == "is_cuda" or goes_on_to_type(reader.f_code, reader.f_lasti)
+        )
+        _verdicts[place] = tests, reader.f_code
+    return _verdicts[place][0]
+
+
+def _on_legacy_read(tensor: torch.Tensor, name: str, reader: FrameType | None) -> bool:
+    if usage.has_nothing_to_add(REPORTS_CPU):
+        return True
+    if reader is not None and _is_a_test_for_cuda(name, reader):
+        if reads.real_device(tensor).type == "cpu" and sides.of(tensor) != sides.HOST:
+            usage.note("torch.Tensor." + {"device": "device.type"}.get(name, name), REPORTS_CPU)
+    return False
 
 
 def _get_device(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:

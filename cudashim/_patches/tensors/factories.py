@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._device import DeviceContext, _device_constructors
 
-from ..._core import devices, hot_paths, state, usage, views
+from ..._core import devices, hot_paths, speedups, state, usage, views
 from ..._core.hot_paths import Path
 from ..._core.registry import Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, Wrapper, converting
@@ -153,7 +153,9 @@ def fast_path(factory: Factory) -> Path:
             kwargs["device"] = target
         return original(*args, **kwargs)
 
-    return call
+    if factory.has_source:  # its dtype follows that source, which only `call` looks at
+        return call
+    return speedups.factory(original, call, routes, torch.get_default_dtype, doubtful)
 
 
 @Replaceable

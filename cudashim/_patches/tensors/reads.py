@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch._C import _has_torch_function_unary as has_torch_function
 
-from ..._core import devices, ledger, patcher, state, views
+from ..._core import devices, ledger, patcher, speedups, state, views
 from ..._core.registry import Hook, Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, wrap_always, wrap_for_legacy, wrap_unless_native
 
@@ -44,7 +44,7 @@ def read_truthfully(read: Callable[[Any], Any], tensor: torch.Tensor) -> Any:
     torch re-dispatches its own reads through a user's `__torch_function__`, whose frame is legacy.
     """
     thread = get_ident()
-    if thread in _reading:
+    if thread in _reading or not has_torch_function(tensor):
         return read(tensor)
     _reading.add(thread)
     try:
@@ -65,11 +65,7 @@ def reader_is_legacy(frame: FrameType | None) -> bool:
 
 def real_device(tensor: torch.Tensor) -> torch.device:
     """For cudashim's own use."""
-    return (
-        read_truthfully(_real_device, tensor)
-        if has_torch_function(tensor)
-        else _real_device(tensor)
-    )  # type: ignore[no-any-return]
+    return read_truthfully(_real_device, tensor)  # type: ignore[no-any-return]
 
 
 @Replaceable
@@ -83,18 +79,19 @@ def location(tensor: torch.Tensor) -> torch.device:
 
 
 @Replaceable
-def on_legacy_read(tensor: torch.Tensor, name: str, reader: FrameType | None) -> None:
-    """Legacy code is reading where a tensor is, and it is not on a device of the backend's."""
+def on_legacy_read(tensor: torch.Tensor, name: str, reader: FrameType | None) -> bool:
+    """Legacy code reads where a tensor is, and is not told cuda. True if no read need come here."""
+    return False
 
 
 def _learn(frame: FrameType | None, real: torch.device) -> None:
     """Let the same read take the fast path next time."""
     if frame is None or frame.f_code.co_name in _OWN_PROPERTIES:
         return
-    if len(_listed_code) > _MOST_LISTED:
-        _forget()
     verdict = views.verdicts.get(frame.f_globals.get("__name__"))
     if verdict is not None and id(frame.f_code) not in _code_is_legacy:
+        if len(_listed_code) > _MOST_LISTED:
+            _forget()
         _listed_code.append(frame.f_code)
         _code_is_legacy[id(frame.f_code)] = verdict
     # An index is much quicker to read than a device, and enough unless there is a second kind.
@@ -115,26 +112,15 @@ def _fast_property(
     original: Any, carefully: Callable[[Any, Any], Any], answers: dict[int, Any]
 ) -> property:
     """`answers` has what legacy code reads, by the real index."""
-    read, getframe, open_blocks = original.__get__, sys._getframe, views.open_blocks
-    is_legacy, get_index, overridden, reading = (
-        _code_is_legacy,
-        _get_index,
+    get = speedups.reader(
+        original.__get__,
+        carefully,
         has_torch_function,
+        _get_index,
+        _code_is_legacy,
+        answers,
         _reading,
     )
-
-    def get(self: torch.Tensor) -> Any:
-        try:
-            if overridden(self):
-                pass
-            elif not is_legacy[id(getframe(1).f_code)]:
-                return read(self)
-            elif not (reading or open_blocks):
-                return answers[get_index(self)]
-        except (KeyError, ValueError):  # something new, or C code with no frame above it
-            pass
-        return carefully(self, views.caller())
-
     return property(get, doc=original.__doc__)
 
 
@@ -143,8 +129,9 @@ def _device_property(original: Any, patch: Patch) -> property:
         real: torch.device = read_truthfully(original.__get__, tensor)
         shown = real
         if reader_is_legacy(reader):
-            shown = devices.show(locate(tensor, real))
-            if shown.type != "cuda":
+            shown = devices.show(real)
+            if shown is real:
+                shown = locate(tensor, real)
                 on_legacy_read(tensor, "device", reader)
         _learn(reader, real)
         return shown
@@ -160,8 +147,8 @@ def _is_cuda_property(original: Any, patch: Patch) -> property:
         if reader_is_legacy(reader):
             real = read_truthfully(lambda it: it.device, tensor)  # a subclass may have its own
             answer = devices.is_on_backend(real)
-            if not answer:
-                on_legacy_read(tensor, "is_cuda", reader)
+            if not answer and on_legacy_read(tensor, "is_cuda", reader):
+                _is_cuda_by_index[-1] = False
         _learn(reader, real)
         return answer
 

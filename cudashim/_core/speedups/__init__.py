@@ -1,0 +1,64 @@
+"""The commonest calls, answered without a Python frame.
+
+A frame alone costs more than reading `x.is_cuda` does, so `shortcuts.c` is compiled at install
+where there is a C compiler. It only reads tables that the Python paths fill, and hands them all
+that it does not find there, so without it the answers are the same.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sized
+from typing import Any
+
+from .. import views
+
+compiled: Any
+try:
+    from . import shortcuts as compiled  # type: ignore[attr-defined, no-redef]
+except ImportError:
+    compiled = None
+
+
+def factory(
+    original: Any,
+    otherwise: Callable[..., Any],
+    routes: Mapping[type, Mapping[Any, Any]],
+    default_dtype: Callable[[], Any],
+    doubtful_dtypes: frozenset[Any],
+) -> Callable[..., Any]:
+    """Takes a call with no keywords, or with only a device that `routes` has."""
+    if compiled is None:
+        return otherwise
+    state = (original, otherwise, routes, default_dtype, doubtful_dtypes, views.open_blocks)
+    return compiled.factory(state)  # type: ignore[no-any-return]
+
+
+def reader(
+    read: Callable[[Any], Any],
+    carefully: Callable[[Any, Any], Any],
+    overridden: Callable[[Any], bool],
+    get_index: Callable[[Any], int],
+    is_legacy: Mapping[int, bool],
+    answers: Mapping[int, Any],
+    reading: Sized,
+) -> Callable[[Any], Any]:
+    """A tensor property's getter. `is_legacy` is by the id of the reader's code."""
+    open_blocks, getframe = views.open_blocks, sys._getframe
+    if compiled is not None:
+        state = (read, carefully, overridden, get_index, is_legacy, answers, reading, open_blocks)
+        return compiled.reader(state)  # type: ignore[no-any-return]
+
+    def get(tensor: Any) -> Any:
+        try:
+            if overridden(tensor):
+                pass
+            elif not is_legacy[id(getframe(1).f_code)]:
+                return read(tensor)
+            elif not (reading or open_blocks):
+                return answers[get_index(tensor)]
+        except (KeyError, ValueError):  # something new, or C code with no frame above it
+            pass
+        return carefully(tensor, views.caller())
+
+    return get
