@@ -1,0 +1,1 @@
+"""The nvidia-smi program, which `bin/nvidia-smi` starts."""
