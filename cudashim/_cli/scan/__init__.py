@@ -1,38 +1,57 @@
-"""`cudashim scan`: say what a repository needs, without running it."""
+"""`cudashim scan`: say whether a command will run, and what it needs, without running it."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import json
-import multiprocessing
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 from ..._backends import discovery
 from ..._backends.base import Backend
 from ..._core import settings
 from ..._core.errors import SettingError
-from ..main import fail
-from . import files, findings, notebooks, python, shell
-from .findings import Finding
+from ..failure import fail
+from . import entry, files, findings, folder, reading, verdict
+from .findings import printable
+from .launch import NotFound, Target
 
-_WORTH_FORKING = 300  # files
-_scanning_for: Backend  # forks inherit it, since a generated backend class cannot be pickled
+_RUNNABLE = ("python", "shell", "notebook")
 
 
 def _arguments(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="cudashim scan",
-        description="Read a repository without running it. Exits 0 for no blocker, 1 for blockers, 2 for a wrong call.",
+        usage="%(prog)s [options] (PATH | [FOLDER] -m MODULE) [-- ARGUMENTS]",
+        description=(
+            "Read a program without running it. For a folder, list every finding. For a script"
+            " or a module, follow its imports too, and end with a verdict and the commands that"
+            " run it with ARGUMENTS. Exits 0 for no blocker, 1 for blockers, 2 for a wrong call."
+        ),
     )
-    parser.add_argument("path", help="a folder or one file")
+    parser.add_argument("path", nargs="?", help="a folder, script, notebook or requirements file")
+    parser.add_argument("-m", dest="module", help="a module of the repository, as for python -m")
+    parser.add_argument(
+        "--entry",
+        action="store_true",
+        help="for a script: give only that verdict, and exit with 1 only if it is 'blocked'",
+    )
     parser.add_argument("--backend", help="by default this machine's; it need not be installed")
     parser.add_argument("--json", action="store_true", help="print every finding as JSON")
-    return parser.parse_args(arguments)
+    own, passed = arguments, []
+    if "--" in arguments:
+        own, passed = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
+    options = parser.parse_args(own)
+    if options.path is None and options.module is None:
+        if not passed:
+            parser.error("give a folder, a script or -m MODULE")
+        options.path = passed.pop(0)
+    options.path, options.passed = options.path or os.curdir, passed
+    return options
 
 
 def _backend(name: str | None) -> Backend:
@@ -44,69 +63,74 @@ def _backend(name: str | None) -> Backend:
     assert choice is not None
     if choice.name == "cuda":
         fail(
-            "on CUDA nothing is redirected, so there is nothing to scan for. Name another backend with --backend."
+            "on CUDA nothing is redirected, so there is nothing to scan for. "
+            "Name another backend with --backend."
         )
     return choice()
 
 
-def _scan_file(path: str, backend: Backend) -> Iterator[Finding]:
-    kind = files.kind_of(path)
-    if kind == "cuda":
-        yield findings.cuda_source(1)
-        return
-    try:
-        text = files.read(path, kind)
-        if kind == "notebook":
-            yield from notebooks.scan(text, backend)
-        else:
-            yield from (
-                shell.scan(text, backend) if kind == "shell" else python.scan([text], backend)
+def _target(options: argparse.Namespace) -> Target | None:
+    path, shown = os.path.abspath(options.path), printable(options.path)
+    if not os.path.exists(options.path):
+        fail(f"cannot open {shown}: no such file or folder.")
+    if options.module is not None:
+        if not all(part.isidentifier() for part in options.module.replace("-", "_").split(".")):
+            fail(f"{options.module!r} is no module's name. Give a script's path without -m.")
+        if not os.path.isdir(path):
+            fail(f"with -m, give the folder that it is run from, and not {shown}.")
+    elif os.path.isdir(path) or files.kind_of(path) not in _RUNNABLE:
+        if options.entry or options.passed:
+            fail(f"{shown} is no script or notebook. Name the file that you run, or -m MODULE.")
+        return None
+    return Target(path, options.module, options.passed)
+
+
+def _files_summary(path: str, paths: list[str], backend: Backend) -> dict[str, Any]:
+    root = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
+    found = folder.scan(reading.outline_all(paths, backend), root, backend)
+    return findings.summarise(found, backend.name, len(paths))
+
+
+def _scan(options: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
+    """The JSON, and the parts of the text."""
+    target = _target(options)
+    lists_files = not (options.entry or options.module)
+    paths = list(files.find(os.path.abspath(options.path))) if lists_files else []
+    if lists_files and not paths:
+        fail(f"{printable(options.path)} has no Python file, notebook or shell script to scan.")
+    backend = _backend(options.backend)
+    summary: dict[str, Any] = {"version": findings.VERSION, "backend": backend.name}
+    texts = []
+    if lists_files:
+        summary = _files_summary(options.path, paths, backend)
+        texts.append(findings.as_text(summary))
+    if target:
+        try:
+            summary["entry"] = entry.answer(target, backend, options.backend)
+        except NotFound:
+            fail(
+                f"{printable(options.path)} has no module {options.module} to run. "
+                "Give the repository's folder: cudashim scan FOLDER -m MODULE."
             )
-    except files.Refused as reason:
-        yield Finding("difference", f"not scanned: {reason}", "Check this file by hand.", 1)
-
-
-def _findings_in(path: str) -> set[Finding]:
-    return set(_scan_file(path, _scanning_for))
-
-
-def _scan_all(paths: list[str], backend: Backend) -> Iterator[set[Finding]]:
-    """In order. Parsing takes most of the time, so a large tree is shared among forks, which have torch loaded."""
-    global _scanning_for
-    _scanning_for = backend
-    if len(paths) < _WORTH_FORKING or sys.platform != "linux":
-        yield from map(_findings_in, paths)
-        return
-    with ProcessPoolExecutor(
-        min(len(os.sched_getaffinity(0)), 8), multiprocessing.get_context("fork")
-    ) as pool:
-        yield from pool.map(_findings_in, paths, chunksize=25)
+        texts += ["== As a program, with what it imports =="] if lists_files else []
+        texts.append(verdict.as_text(summary["entry"], backend.name))
+    return summary, texts
 
 
 def main(arguments: list[str]) -> None:
     options = _arguments(arguments)
-    if not os.path.exists(options.path):
-        fail(f"cannot open {findings.printable(options.path)}: no such file or folder.")
-    paths = list(files.find(options.path))
-    if not paths:
-        fail(
-            f"{findings.printable(options.path)} has no Python file, notebook or shell script to scan."
-        )
-    root = options.path if os.path.isdir(options.path) else os.path.dirname(options.path) or "."
-    found: list[Finding] = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the parser's, about the scanned code
-        backend = _backend(options.backend)
-        for done, (path, in_file) in enumerate(zip(paths, _scan_all(paths, backend), strict=True)):
-            if sys.stderr.isatty() and done % 50 == 0:
-                sys.stderr.write(f"\rscanning {done}/{len(paths)}")
-            name = os.path.relpath(path, root)
-            found += sorted((f._replace(file=name) for f in in_file), key=Finding.place)
-    if sys.stderr.isatty():
-        sys.stderr.write("\r\033[K")
-    summary = findings.summarise(found, backend.name, len(paths))
-    text = json.dumps(summary, indent=1) if options.json else findings.as_text(summary)
+    gc.disable()  # syntax trees have no cycles, and looking for some would take a third of the time
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the parser's, about the scanned code
+            summary, texts = _scan(options)
+    except MemoryError:
+        fail("out of memory. Scan a smaller folder.")
+    finally:
+        gc.enable()
+    text = json.dumps(summary, indent=1) if options.json else "\n\n".join(texts)
     with contextlib.suppress(BrokenPipeError):
         encoding = sys.stdout.encoding or "ascii"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    raise SystemExit(summary["verdict"] == "blocked")
+    verdicts = (summary.get("verdict"), summary.get("entry", {}).get("verdict"))
+    raise SystemExit("blocked" in verdicts)

@@ -9,7 +9,7 @@ import re
 import tokenize
 from collections.abc import Iterator
 
-SIZE_LIMITS = {"python": 2 << 20, "shell": 2 << 20, "notebook": 50 << 20}
+SIZE_LIMITS = {"python": 2 << 20, "shell": 2 << 20, "notebook": 50 << 20, "declared": 2 << 20}
 MAX_DEPTH = 100
 _KINDS = {
     **dict.fromkeys((".py", ".pyw"), "python"),
@@ -25,9 +25,15 @@ _SKIPPED = {
     ".nox",
     ".ipynb_checkpoints",
     "__pycache__",
+    "__MACOSX",
     "node_modules",
     "site-packages",
 }
+_DECLARES = re.compile(
+    r"/([^/]*requirements[^/]*\.txt|requirements/[^/]+\.txt|pyproject\.toml"
+    r"|(environment|conda)[^/]*\.ya?ml)$",
+    re.IGNORECASE,
+)
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -46,6 +52,8 @@ def kind_of(path: str) -> str:
     suffix = os.path.splitext(path)[1].lower()
     if os.path.isdir(path):
         return "python"  # reached only when it could not be listed; reading it says why
+    if _DECLARES.search("/" + os.path.abspath(path).replace(os.sep, "/")):
+        return "declared"
     if suffix or not os.path.isfile(path):
         return _KINDS.get(suffix, "")
     try:
@@ -56,22 +64,43 @@ def kind_of(path: str) -> str:
     return "" if not interpreter else "python" if interpreter[1] == b"python" else "shell"
 
 
-def find(root: str, depth: int = 0) -> Iterator[str]:
-    """Links to folders are not followed, so there are no loops."""
+def find(root: str) -> Iterator[str]:
+    """Links to folders are followed last, and no folder is read twice."""
     if not os.path.isdir(root):
         yield from [root] if kind_of(root) else []
         return
+    seen: set[str] = set()
+    links = [root]
+    for folder in links:  # it grows
+        # A link to an enclosing folder would bring in everything around the repository.
+        if folder is root or not is_inside(os.path.realpath(root), os.path.realpath(folder)):
+            yield from _find_in(folder, 0 if folder is root else 1, seen, links)
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return os.path.join(path, "").startswith(os.path.join(folder, ""))
+
+
+def _find_in(folder: str, depth: int, seen: set[str], links: list[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in seen:
+        return
+    seen.add(real)
     try:
-        entries = sorted(os.scandir(root), key=lambda entry: entry.name)
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError:
-        yield root
+        yield folder
         return
     if depth > MAX_DEPTH:
-        yield root
+        yield folder
     elif depth == 0 or not any(entry.name in _ENVIRONMENT_MARKS for entry in entries):
         for entry in entries:
+            if entry.name in _SKIPPED or entry.name.startswith("._"):  # macOS's resource forks
+                continue
             if entry.is_dir(follow_symlinks=False):
-                yield from find(entry.path, depth + 1) if entry.name not in _SKIPPED else ()
+                yield from _find_in(entry.path, depth + 1, seen, links)
+            elif os.path.isdir(entry.path):
+                links.append(entry.path)
             elif os.path.isfile(entry.path) and kind_of(entry.path):
                 yield entry.path
 

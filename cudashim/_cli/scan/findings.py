@@ -5,7 +5,16 @@ from __future__ import annotations
 import textwrap
 from typing import Any, NamedTuple
 
+from ..._core import packages
+from .guards import Error, Risk
+
 VERSION = 1
+SIMULATOR = "sim"  # the remedy for what only the cpu backend cannot do
+_PUBLISHED = ("severity", "what", "advice", "line", "cell", "file")
+_GUARDED = {
+    Risk.HANDLED: "The program's own fallback will run. Check that it does what you need.",
+    Risk.UNCLEAR: "Scan cannot tell whether the program goes on without it. Read the code here.",
+}
 _HEADINGS = {
     "blocker": "Blockers",
     "difference": "Differences",
@@ -26,33 +35,50 @@ class Finding(NamedTuple):
     line: int
     cell: int | None = None
     file: str = ""
+    remedy: str = ""  # a name for --provide, or SIMULATOR
+    built_by: str = ""  # the setup.py that builds the extension that it needs
+    errors: tuple[Error, ...] = (RuntimeError,)  # what the program would have to catch: any one
 
     def place(self) -> tuple[int, int, str]:
         return self.cell or 0, self.line, self.what
 
-    def guarded(self) -> Finding:
-        """The same finding where the program is ready for it to fail."""
-        if self.severity != "blocker":
+    def at(self, risk: Risk) -> Finding:
+        """The same finding, where the program may be ready for it to fail."""
+        if self.severity != "blocker" or risk not in _GUARDED:
             return self
-        advice = "The program's own fallback will run. Check that it does what you need."
-        return self._replace(severity="difference", what=f"{self.what} (guarded)", advice=advice)
+        what = f"{self.what} (guarded)"
+        return self._replace(severity="difference", what=what, advice=_GUARDED[risk])
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PUBLISHED}
+
+
+def _providable(what: str, name: str, otherwise: str, line: int, *errors: Error) -> Finding:
+    advice = f"Run with --provide {name}. {otherwise}".strip()
+    return Finding("blocker", what, advice, line, remedy=name, errors=errors)
 
 
 def cuda_source(line: int) -> Finding:
-    advice = "Use the program's plain PyTorch path, if it has one, or port the kernel."
-    return Finding("blocker", "a CUDA extension, which needs nvcc and an NVIDIA GPU", advice, line)
+    what = "a CUDA extension, which needs nvcc and an NVIDIA GPU"
+    otherwise = "That is slow: prefer the program's plain PyTorch path, if it has one."
+    return _providable(what, "nvcc", otherwise, line, RuntimeError, FileNotFoundError)
 
 
 def nvidia_smi(line: int) -> Finding:
-    advice = "Remove the call, or use torch.cuda.device_count() and mem_get_info()."
-    return Finding(
-        "blocker", "calls nvidia-smi, which exists only with NVIDIA's driver", advice, line
-    )
+    what = "calls nvidia-smi, which exists only with NVIDIA's driver"
+    return _providable(what, "nvidia-smi", "", line, FileNotFoundError)
 
 
 def cuda_package(name: str, line: int) -> Finding:
+    what = f"{name} is a CUDA-only package"
+    if stand_in := packages.stand_in_for_module(name):
+        return _providable(what, stand_in.name, "", line, ModuleNotFoundError)
     advice = "Install the vendor's port, if there is one, or remove the feature that needs it."
-    return Finding("blocker", f"{name} is a CUDA-only package", advice, line)
+    return Finding("blocker", what, advice, line, errors=(ModuleNotFoundError,))
+
+
+def not_scanned(reason: object) -> Finding:
+    return Finding("difference", f"not scanned: {reason}", "Check this file by hand.", 1)
 
 
 def printable(text: str) -> str:
@@ -72,7 +98,7 @@ def summarise(found: list[Finding], backend: str, file_count: int) -> dict[str, 
         else "runs"
     )
     ordered = sorted(found, key=lambda finding: list(_HEADINGS).index(finding.severity))
-    findings = [finding._asdict() for finding in ordered]
+    findings = [finding.as_json() for finding in ordered]
     return {
         "version": VERSION,
         "backend": backend,
@@ -82,33 +108,40 @@ def summarise(found: list[Finding], backend: str, file_count: int) -> dict[str, 
     }
 
 
-def _wrap(text: str, indent: int) -> list[str]:
+def wrap(text: str, indent: int) -> list[str]:
     margin = " " * indent
     return textwrap.wrap(
         printable(text), 80, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
     )
 
 
-def as_text(summary: dict[str, Any]) -> str:
-    groups: dict[str, dict[tuple[str, str], list[str]]] = {}
-    for finding in summary["findings"]:
-        place = f"{finding['file']}:{finding['line']}" + (
-            f" (cell {finding['cell']})" if finding["cell"] else ""
-        )
-        groups.setdefault(finding["severity"], {}).setdefault(
-            (finding["what"], finding["advice"]), []
-        ).append(place)
+def place_of(finding: dict[str, Any]) -> str:
+    cell = f" (cell {finding['cell']})" if finding["cell"] else ""
+    return printable(f"{finding['file']}:{finding['line']}{cell}")
+
+
+def section(heading: str, found: list[dict[str, Any]], most: int = _PLACES_SHOWN) -> list[str]:
+    """Each finding once, with its places below it."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for finding in found:
+        groups.setdefault((finding["what"], finding["advice"]), []).append(place_of(finding))
     lines = []
-    for severity, group in groups.items():
-        lines.append(_HEADINGS[severity])
-        for (what, advice), places in group.items():
-            shown = places[: 1 if severity == "note" else _PLACES_SHOWN]
-            lines += [*_wrap(what, 2), *(f"    {printable(place)}" for place in shown)]
-            if len(places) > len(shown):
-                lines.append(f"    and {len(places) - len(shown)} more (see --json)")
-            lines += _wrap(advice and f"-> {advice}", 4)
-        lines.append("")
-    files = f"{summary['files']} file{'s' * (summary['files'] != 1)}"
-    return "\n".join(
-        [*lines, f"{files}, backend {summary['backend']}: {_VERDICTS[summary['verdict']]}"]
-    )
+    for (what, advice), places in groups.items():
+        lines += [*wrap(what, 2), *(f"    {place}" for place in places[:most])]
+        if len(places) > most:
+            lines.append(f"    and {len(places) - most} more (see --json)")
+        lines += wrap(advice and f"-> {advice}", 4)
+    return [heading, *lines, ""] if lines else []
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    lines = []
+    for severity, heading in _HEADINGS.items():
+        found = [finding for finding in summary["findings"] if finding["severity"] == severity]
+        lines += section(heading, found, 1 if severity == "note" else _PLACES_SHOWN)
+    files, verdict = counted(summary["files"], "file"), _VERDICTS[summary["verdict"]]
+    return "\n".join([*lines, f"{files}, backend {summary['backend']}: {verdict}"])

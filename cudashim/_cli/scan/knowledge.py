@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from importlib.machinery import PathFinder
 from types import ModuleType
@@ -27,6 +28,32 @@ def _records() -> dict[str, Patch]:
         for exporter in (module, *patch.aliases):
             records.setdefault(f"{exporter}.{attribute}", patch)
     return records
+
+
+@functools.cache
+def is_cuda_only(name: str) -> bool:
+    return bool(_cuda_package(name))
+
+
+def _cuda_package(name: str) -> str:
+    stand_in = packages.stand_in_for_module(name)
+    known = (*CUDA_PACKAGES, *(stand_in.modules if stand_in else ()))
+    return next((package for package in known if views.within(name, (package,))), "")
+
+
+def about_requirement(name: str, backend: Backend) -> Finding | None:
+    """The finding for installing a distribution, at line 0."""
+    stand_in = packages.stand_in_for_distribution(name)
+    module = re.sub(r"_cuda\d+x?$", "", name.replace("-", "_"))
+    if stand_in:
+        advice = "Install with `cudashim pip install`, which puts a stand-in in its place."
+        return cuda_package(stand_in.modules[0], 0)._replace(advice=advice)
+    if packages.is_cuda_only(name):
+        return cuda_package(module, 0)
+    # Triton installs anywhere, so what counts is whether the program uses it.
+    if module in CUDA_PACKAGES and module != "nvidia" and (finding := about(module, backend)):
+        return finding._replace(severity="note") if module == "triton" else finding
+    return None
 
 
 def is_recorded(name: str) -> bool:
@@ -80,7 +107,7 @@ def about(name: str, backend: Backend) -> Finding | None:
     """The finding for a use of `name`, at line 0."""
     if backend.plugin and views.within(name, (backend.plugin,)):
         return knows_backend(backend, 0)
-    package = next((package for package in CUDA_PACKAGES if views.within(name, (package,))), None)
+    package = _cuda_package(name)
     if package and not (package == "triton" and backend.has_triton):
         return cuda_package(package, 0)
     if not name.startswith("torch."):
@@ -110,9 +137,8 @@ def about(name: str, backend: Backend) -> Finding | None:
     if missing is None:
         return None
     what = f"{missing} does not exist in torch {sys.modules['torch'].__version__}"
-    return Finding(
-        "blocker", what, "Update the code, or install the torch that it was written for.", 0
-    )
+    advice = "Update the code, or install the torch that it was written for."
+    return Finding("blocker", what, advice, 0, errors=(AttributeError,))
 
 
 def _from_record(patch: Patch, backend: Backend) -> Finding | None:
@@ -130,9 +156,6 @@ def _from_record(patch: Patch, backend: Backend) -> Finding | None:
         if severity == "difference"
         else ""
     )
-    return Finding(
-        severity,
-        f"{patch.name} is {support.fidelity.value}: {support.reason}",
-        support.advice or advice,
-        0,
-    )
+    what = f"{patch.name} is {support.fidelity.value}: {support.reason}"
+    builds = patch.name.startswith("torch.utils.cpp_extension.") and severity == "blocker"
+    return Finding(severity, what, support.advice or advice, 0, remedy="nvcc" if builds else "")

@@ -5,15 +5,22 @@ from __future__ import annotations
 import ast
 import json
 import re
-from collections.abc import Iterator
 
 from ..._backends.base import Backend
 from . import python, shell
 from .files import Refused
-from .findings import Finding
+from .outline import Outline
 
-_PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "writefile")
+_PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun")
 _SHELL_CELL_MAGICS = ("bash", "sh", "script", "shell", "system")
+_ESCAPE = re.compile(r"\s*(?:(?:[\w, ]+=\s*)?(?:!(?!=)|%(?=[A-Za-z]))(.*)|\?|[\w.]+\?{1,2}\s*$)")
+# IPython runs its magics and aliases without the percent sign too.
+_AUTOMAGIC = re.compile(
+    r"""\s*(pip|conda|mamba|uv|cd|ls|ll|cat|cp|mv|rm|rmdir|mkdir|less|more|man|run|env|set_env
+    |pushd|load|load_ext|reload_ext|autoreload|matplotlib|pylab|config|time|timeit|who|whos|reset
+    |history|store|tensorboard)\s+(?![=(,]|[-+*/|&]=|and\s|or\s|if\s|in\s|for\s|is\s)\S""",
+    re.VERBOSE,
+)
 
 
 def _code_cells(text: str) -> list[tuple[int, str]]:
@@ -37,40 +44,56 @@ def _parses(source: str) -> bool:
     return True
 
 
+def _without_prompt(source: str) -> str:
+    """IPython takes the first line's indent off every line, and the prompts off a pasted session."""
+    indent = re.match(r"(?:[ \t]*\n)*([ \t]*)", source)
+    margin = indent[1] if indent else ""
+    lines = [line.removeprefix(margin) for line in source.split("\n")]
+    if source.lstrip().startswith(">>>"):
+        lines = [re.sub(r"^(>>>|\.\.\.)( |$)", "", line) for line in lines]
+    return "\n".join(lines)
+
+
+def _command_in(line: str) -> str | None:
+    """The shell command on a line that is not Python. Help and other magics give an empty one."""
+    if escape := _ESCAPE.match(line):
+        return escape[1] or ""
+    if _AUTOMAGIC.match(line) and not _parses(line.strip()):
+        return line
+    return None
+
+
 def _split(source: str) -> tuple[str, str]:
     """A cell's Python and its shell commands, each on the lines where they stood."""
+    source = _without_prompt(source)
     if magic := re.match(r"(\s*)%%(\w+)(.*)", source):
-        body = magic[1] + source[magic.end() :]
-        if magic[2] not in _PYTHON_CELL_MAGICS or (
-            magic[2] == "writefile" and not magic[3].strip().endswith(".py")
-        ):
-            return "", body if magic[2] in _SHELL_CELL_MAGICS or magic[3].strip().endswith(
-                ".sh"
-            ) else ""
-        source = body
+        source, written = magic[1] + source[magic.end() :], magic[3].strip()
+        if magic[2] in _SHELL_CELL_MAGICS or written.endswith(".sh"):
+            return "", source
+        if magic[2] not in _PYTHON_CELL_MAGICS and not written.endswith(".py"):
+            return "", ""
+        source = _without_prompt(source)
     if _parses(source):  # a line may begin with % or != and still be Python
         return source, ""
     code, commands, continued = [], [], False
     for line in source.split("\n"):
-        timed = re.match(r"(\s*)%time(?:it)?\s+(?:-\w\s*\d*\s+)*(.*)", line)
-        escape = re.match(
-            r"(\s*)(?:([\w, ]+=\s*)?(?:!(?!=)|%(?=[A-Za-z]))(.*)|\?.*|[\w.]+\?{1,2}\s*$|(pip\s+\w.*))",
-            line,
-        )
-        if continued or (escape and not timed):
-            code.append("" if continued or not escape else f"{escape[1]}pass")
-            commands.append(line if continued or not escape else escape[3] or escape[4] or "")
-            continued = line.endswith("\\")
+        if not continued:
+            line = re.sub(r"^(\s*)%time(?:it)?\s+(?:-\w\s*\d*\s+)*", r"\1", line)
+        command = line if continued else _command_in(line)
+        if command is None:
+            code.append(line)
         else:
-            code.append(timed[1] + timed[2] if timed else line)
-            commands.append("")
+            code.append("" if continued else line[: len(line) - len(line.lstrip())] + "pass")
+            continued = line.endswith("\\")
+        commands.append(command or "")
     return "\n".join(code), "\n".join(commands)
 
 
-def scan(text: str, backend: Backend) -> Iterator[Finding]:
+def outline(text: str, backend: Backend) -> Outline:
     cells = [(number, *_split(source)) for number, source in _code_cells(text)]
-    yield from python.scan(
-        [code for _, code, _ in cells], backend, [number for number, _, _ in cells]
-    )
+    whole = python.outline([cell[1] for cell in cells], backend, [cell[0] for cell in cells])
     for number, _, commands in cells:
-        yield from (finding._replace(cell=number) for finding in shell.scan(commands, backend))
+        part = shell.outline(commands, backend)
+        whole.findings += [(each._replace(cell=number), where) for each, where in part.findings]
+        whole.launches += [launch._replace(cell=number) for launch in part.launches]
+    return whole

@@ -1,0 +1,159 @@
+"""One answer for one command: whether it runs, what it needs, and what is in its way."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+from ..._backends.base import Backend
+from ..._core import packages
+from . import commands, environment, kernels
+from .findings import SIMULATOR, Finding
+from .guards import MAIN, Context, Risk
+from .launch import START, Launch, Target
+from .program import Site
+
+_KERNELS = ("triton", "nvcc")
+
+
+class Placed(NamedTuple):
+    finding: Finding
+    reach: str  # module, function, install or elsewhere
+    risk: Risk
+
+    @property
+    def needs_remedy(self) -> bool:
+        return bool(self.finding.remedy) and self.risk >= Risk.UNCLEAR and self.on_path
+
+    @property
+    def on_path(self) -> bool:
+        return self.reach in ("module", "function")
+
+    @property
+    def may_stop(self) -> bool:
+        is_obstacle = self.finding.severity == "blocker" and not self.finding.remedy
+        return is_obstacle and self.on_path and self.risk >= Risk.UNCLEAR
+
+
+class _Analysis:
+    def __init__(self, launch: Launch) -> None:
+        self.launch, self.program = launch, launch.program
+        self.at_import = self.program.graph.within([START], ("", MAIN))
+        outlines = self.program.outlines
+        self.builds_cuda = any(outline.cuda_sources for outline in outlines.values())
+
+    def place(self, site: Site) -> Placed:
+        risk = self.program.risk(site)
+        if not risk:
+            return Placed(site.finding, "elsewhere", risk)
+        at_import = (site.finding.file, site.context.scope) in self.at_import
+        return Placed(site.finding, "module" if at_import else "function", risk)
+
+    def in_files(self) -> list[Placed]:
+        paths = dict.fromkeys([*self.program.files, *self.launch.repository])
+        sites = (site for path in paths for site in self.program.sites(path, self.builds_cuda))
+        return [*map(self.place, [*sites, *self.launch.lost])]
+
+    def loaded_late(self, placed: list[Placed]) -> list[Placed]:
+        """The lines that may import the rest of the repository, if there is a blocker in that."""
+        unseen = {
+            each.finding.file: each.finding
+            for each in placed
+            if each.finding.severity == "blocker" and each.finding.file not in self.program.files
+            if each.finding.file.endswith(".py") and self._is_library(each.finding.file)
+        }
+        if not unseen:
+            return []
+        first = next(iter(unseen.values()))
+        name = os.path.relpath(first.file, self.launch.folder)
+        what = "loads code by a name that is known only at run time"
+        advice = f"If that is {name}, line {first.line} applies: {first.what}. {first.advice}"
+        sites = (
+            Site(Finding("blocker", what, advice, use.line, use.cell, path), use.context)
+            for path in self.program.files
+            for use in self.program.outlines[path].late_imports
+        )
+        unclear = (site._replace(context=site.context.at_most(Risk.UNCLEAR)) for site in sites)
+        return [each for each in map(self.place, unclear) if each.on_path]
+
+    def _is_library(self, path: str) -> bool:
+        in_package = self.program.finder.is_package(os.path.dirname(path))
+        return in_package and not os.path.basename(path).startswith(("test", "setup"))
+
+
+def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[str, Any]:
+    launch = Launch(target, backend)
+    analysis, program = _Analysis(launch), launch.program
+    placed = analysis.in_files()
+    remedies = {each.finding.remedy for each in placed if each.needs_remedy}
+    has_build = launch.project.package is not None
+    placed += map(analysis.place, environment.failing_imports(program, remedies, has_build))
+    placed += analysis.loaded_late(placed)
+    builds = [each for each in placed if each.needs_remedy and each.finding.remedy == "nvcc"]
+    for build in builds:
+        obstacles = kernels.obstacles(launch, build.finding)
+        placed += [Placed(finding, build.reach, build.risk) for finding in obstacles]
+
+    provide = [name for name in packages.STAND_INS if name in remedies]
+    extensions = sorted({each.finding.built_by for each in builds if each.finding.built_by})
+    plan = commands.Plan(launch, provide, extensions)
+    installed = launch.project.files_installed(plan.installs_package)
+    placed = [each for each in placed if each.finding.file not in installed or each.on_path]
+    for path in installed:
+        found = (finding for finding, _ in program.outline(path).findings)
+        placed += [Placed(each._replace(file=path), "install", Risk.POSSIBLE) for each in found]
+
+    def shown(each: Placed) -> dict[str, Any]:
+        finding = each.finding._replace(file=os.path.relpath(each.finding.file, launch.folder))
+        remedy = finding.remedy or None
+        return {
+            **finding.as_json(),
+            "reach": each.reach,
+            "risk": each.risk.name.lower(),
+            "remedy": remedy,
+        }
+
+    placed = _without_repeats(placed)
+    on_path = [path for path in program.files if program.graph.risk(path, Context())]
+    blockers = [each for each in placed if each.may_stop and each.risk == Risk.CERTAIN]
+    blockers.sort(key=lambda each: each.reach != "module")
+    unread = [path for path in on_path if program.outlines[path].refused]
+    needs_sim = SIMULATOR in remedies
+    verdict = _verdict(bool(blockers), launch.starts_python and not unread, provide)
+    return {
+        "verdict": verdict,
+        "blocked_by": shown(blockers[0]) if blockers else None,
+        "provide": provide,
+        "backend": SIMULATOR if needs_sim else backend.name,
+        "folder": launch.folder,
+        "commands": plan.lines(SIMULATOR if needs_sim else named_backend),
+        "not_installed": environment.not_installed(program),
+        "conda_only": plan.conda_only(),
+        "path": [os.path.relpath(path, launch.folder) for path in on_path],
+        "other_files": len(set(launch.repository).difference(on_path)),
+        "unless": [shown(each) for each in placed if each.may_stop and each.risk < Risk.CERTAIN],
+        "findings": list(map(shown, placed)),
+    }
+
+
+def _without_repeats(placed: list[Placed]) -> list[Placed]:
+    """In the order of the imports, and once for each line, at its highest risk."""
+    order: dict[str, int] = {}
+    best: dict[tuple[str, tuple[int, int, str]], Placed] = {}
+    for each in placed:
+        order.setdefault(each.finding.file, len(order))
+        key = (each.finding.file, each.finding.place())
+        known = best.setdefault(key, each)
+        if (each.needs_remedy, each.risk) > (known.needs_remedy, known.risk):
+            best[key] = each
+    return [best[key] for key in sorted(best, key=lambda key: (order[key[0]], key[1]))]
+
+
+def _verdict(is_blocked: bool, is_read: bool, provide: list[str]) -> str:
+    if is_blocked:
+        return "blocked"
+    if not is_read:
+        return "unknown"
+    if any(name in _KERNELS for name in provide):
+        return "host-kernels"
+    return "stand-ins" if provide else "runs"

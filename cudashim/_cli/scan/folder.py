@@ -1,0 +1,72 @@
+"""The findings in a folder or one file, when it is not known what will be run."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+
+from ..._backends.base import Backend
+from . import files, project
+from .findings import Finding
+from .guards import Risk, fate
+from .modules import Finder
+from .outline import Outline
+from .program import Program, Site
+
+
+def scan(outlines: dict[str, Outline], root: str, backend: Backend) -> list[Finding]:
+    """In the order of the files, whose names are given from `root`."""
+    top, finder = project.root_of(root), Finder()
+
+    @functools.cache
+    def roots(folder: str) -> Sequence[str]:
+        enclosing = [each for each in project.up_to(folder, top) if not finder.is_package(each)]
+        return [*enclosing, top, os.path.join(top, "src")]
+
+    program = Program(outlines, backend, lambda path: roots(os.path.dirname(path)))
+    program.link(list(outlines), follow=False)
+    program.start_everywhere()
+    builds_cuda = any(outline.cuda_sources for outline in outlines.values())
+    rated = {
+        path: [(site.finding, _risk(program, site)) for site in program.sites(path, builds_cuda)]
+        for path in outlines
+    }
+    kernels = _risk_of_kernels(rated)
+    found = []
+    for path, in_file in rated.items():
+        name = os.path.relpath(path, root)
+        if path.lower().endswith(".cu") or outlines[path].extensions:
+            in_file = [(each, _if_built(each, risk, kernels)) for each, risk in in_file]
+        shown = {each.at(risk)._replace(file=name, remedy="") for each, risk in _honest(in_file)}
+        found += sorted(shown, key=Finding.place)
+    return found
+
+
+def _risk(program: Program, site: Site) -> Risk:
+    """Code that nothing leads to, such as files that import each other, is judged by itself."""
+    alone = min(site.context.risk, *(fate(e, site.context.tries)[0] for e in site.finding.errors))
+    return program.risk(site) or alone
+
+
+def _risk_of_kernels(rated: dict[str, list[tuple[Finding, Risk]]]) -> Risk:
+    """CUDA sources matter as much as the lines that load what is built from them."""
+    risks = [
+        risk
+        for path, in_file in rated.items()
+        for finding, risk in in_file
+        if finding.remedy == "nvcc" and files.kind_of(path) != "cuda"
+    ]
+    return max(risks, default=Risk.CERTAIN)
+
+
+def _if_built(finding: Finding, risk: Risk, kernels: Risk) -> Risk:
+    return min(risk, kernels) if finding.remedy == "nvcc" else risk
+
+
+def _honest(in_file: list[tuple[Finding, Risk]]) -> list[tuple[Finding, Risk]]:
+    """No fallback is promised for a package that another line of the file cannot do without."""
+    needed = {each.what.partition(", and")[0] for each, risk in in_file if risk > Risk.HANDLED}
+    return [
+        (each, max(risk, Risk.UNCLEAR) if each.what in needed else risk) for each, risk in in_file
+    ]

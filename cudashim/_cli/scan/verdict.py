@@ -1,0 +1,88 @@
+"""The answer for an entry point, as text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .findings import SIMULATOR, counted, place_of, section, wrap
+
+_Answer = dict[str, Any]
+_KERNELS = {"triton": "its Triton kernels", "nvcc": "its CUDA extensions"}
+_REACHES = {"module": "at import", "function": "inside a function"}
+
+
+def _sections(answer: _Answer) -> list[str]:
+    def those(reach: str, *risks: str) -> list[dict[str, Any]]:
+        return [
+            finding
+            for finding in answer["findings"]
+            if finding["reach"] == reach and finding["risk"] in risks
+            if finding["severity"] == "blocker" or finding["remedy"] == SIMULATOR
+        ]
+
+    def worded(found: list[dict[str, Any]], advice: str) -> list[dict[str, Any]]:
+        return [{**finding, "advice": advice} for finding in found]
+
+    lines = []
+    for reach, words in _REACHES.items():
+        certain = [each for each in those(reach, "certain") if not each["remedy"]]
+        remedied = [
+            each for each in those(reach, "certain", "possible", "unclear") if each["remedy"]
+        ]
+        lines += section(f"Blockers, {words}", certain)
+        lines += section(f"Taken care of by the commands below, {words}", worded(remedied, ""), 2)
+    lines += section("May stop it: scan cannot tell whether these lines run", answer["unless"], 2)
+    handled = [each for reach in _REACHES for each in those(reach, "handled")]
+    lines += section("The program goes on without these", worded(handled, ""), 1)
+    differences = [
+        each
+        for each in answer["findings"]
+        if each["severity"] == "difference" and each["reach"] in _REACHES and not each["remedy"]
+    ]
+    lines += section("Differences", differences, 2)
+    installs = [each for each in answer["findings"] if each["reach"] == "install"]
+    return lines + section(
+        "In its requirements", [each for each in installs if each["severity"] != "note"], 2
+    )
+
+
+def _sentence(answer: _Answer) -> str:
+    if blocker := answer["blocked_by"]:
+        return f"blocked by {place_of(blocker)}: {blocker['what']}"
+    if answer["verdict"] == "unknown":
+        return "cannot tell: scan could not read all the Python that this starts"
+    kernels = [words for name, words in _KERNELS.items() if name in answer["provide"]]
+    stand_ins = [name for name in answer["provide"] if name not in _KERNELS]
+    ways = [f"{' and '.join(kernels)} on the host, slowly"] if kernels else []
+    ways += [f"stand-ins for {', '.join(stand_ins)}"] if stand_ins else []
+    sentence = f"runs with {', and '.join(ways)}" if ways else "runs"
+    if answer["not_installed"]:
+        sentence += ", once its packages are installed"
+    if answer["unless"]:
+        first, *others = answer["unless"]
+        more = f" or {counted(len(others), 'other line')}" if others else ""
+        sentence += f", unless it stops at {place_of(first)}{more}"
+    return sentence
+
+
+def as_text(answer: _Answer, backend: str) -> str:
+    lines = _sections(answer)
+    elsewhere = sum(
+        each["reach"] == "elsewhere" and each["severity"] == "blocker"
+        for each in answer["findings"]
+    )
+    facts = [
+        f"On its path: {counted(len(answer['path']), 'file')}. Not on it:"
+        f" {counted(answer['other_files'], 'file')} and {counted(elsewhere, 'blocker')}."
+    ]
+    if answer["not_installed"]:
+        facts.append(f"Imported, but not installed here: {', '.join(answer['not_installed'])}.")
+    if answer["conda_only"]:
+        facts.append(f"Its conda file also names: {', '.join(answer['conda_only'])}.")
+    if answer["backend"] != backend:
+        facts.append(f"It needs tensors that report cuda, so use sim in place of {backend}.")
+    lines += [line for fact in facts for line in wrap(fact, 0)]
+    lines += ["", *wrap(f"Verdict on {answer['backend']}: {_sentence(answer)}", 0)]
+    if not answer["blocked_by"]:
+        lines += ["", *(f"    {command}" for command in answer["commands"])]
+    return "\n".join(lines)
