@@ -88,7 +88,8 @@ def _target(options: argparse.Namespace) -> Target | None:
 def _files_summary(path: str, paths: list[str], backend: Backend) -> dict[str, Any]:
     root = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
     found = folder.scan(reading.outline_all(paths, backend), root, backend)
-    return findings.summarise(found, backend.name, len(paths))
+    named = [finding._replace(file=os.path.relpath(finding.file, root)) for finding in found]
+    return findings.summarise(named, backend.name, len(paths))
 
 
 def _scan(options: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:

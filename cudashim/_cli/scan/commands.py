@@ -59,7 +59,7 @@ class Plan:
         if self.project.main_list:
             arguments += ["-r", self._relative(self.project.main_list)]
         elif self.project.conda_file():
-            arguments += self.project.conda_pip_arguments()
+            arguments += self.project.conda_pip_arguments(lambda path: self._relative(path, True))
         package = self.project.package
         if package and self.installs_package and package not in self.builds:
             editable = self._relative(package, as_path=True)

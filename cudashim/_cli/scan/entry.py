@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, NamedTuple
 
 from ..._backends.base import Backend
 from ..._core import packages
-from . import commands, environment, kernels
+from . import commands, environment, folder, kernels
 from .findings import SIMULATOR, Finding
 from .guards import MAIN, Context, Risk
 from .launch import START, Launch, Target
@@ -49,22 +50,28 @@ class _Analysis:
         at_import = (site.finding.file, site.context.scope) in self.at_import
         return Placed(site.finding, "module" if at_import else "function", risk)
 
-    def in_files(self) -> list[Placed]:
-        paths = dict.fromkeys([*self.program.files, *self.launch.repository])
-        sites = (site for path in paths for site in self.program.sites(path, self.builds_cuda))
+    def on_path(self) -> list[Placed]:
+        files = self.program.files
+        sites = (site for path in files for site in self.program.sites(path, self.builds_cuda))
         return [*map(self.place, [*sites, *self.launch.lost])]
 
-    def loaded_late(self, placed: list[Placed]) -> list[Placed]:
+    def elsewhere(self) -> list[Placed]:
+        """The findings in the other files, as a scan of the folder gives them."""
+        outlines = {path: self.program.outlines[path] for path in self.launch.repository}
+        found = folder.scan(outlines, self.launch.root, self.program.backend)
+        others = (each for each in found if each.file not in self.program.files)
+        return [Placed(each, "elsewhere", Risk.UNREACHED) for each in others]
+
+    def loaded_late(self, elsewhere: list[Placed]) -> list[Placed]:
         """The lines that may import the rest of the repository, if there is a blocker in that."""
-        unseen = {
-            each.finding.file: each.finding
-            for each in placed
-            if each.finding.severity == "blocker" and each.finding.file not in self.program.files
-            if each.finding.file.endswith(".py") and self._is_library(each.finding.file)
-        }
+        unseen = [
+            each.finding
+            for each in elsewhere
+            if each.finding.severity == "blocker" and self._is_library(each.finding.file)
+        ]
         if not unseen:
             return []
-        first = next(iter(unseen.values()))
+        first = unseen[0]
         name = os.path.relpath(first.file, self.launch.folder)
         what = "loads code by a name that is known only at run time"
         advice = f"If that is {name}, line {first.line} applies: {first.what}. {first.advice}"
@@ -78,17 +85,17 @@ class _Analysis:
 
     def _is_library(self, path: str) -> bool:
         in_package = self.program.finder.is_package(os.path.dirname(path))
-        return in_package and not os.path.basename(path).startswith(("test", "setup"))
+        return in_package and bool(re.fullmatch(r"(?!test|setup).*\.py", os.path.basename(path)))
 
 
 def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[str, Any]:
     launch = Launch(target, backend)
     analysis, program = _Analysis(launch), launch.program
-    placed = analysis.in_files()
+    placed, elsewhere = analysis.on_path(), analysis.elsewhere()
     remedies = {each.finding.remedy for each in placed if each.needs_remedy}
     has_build = launch.project.package is not None
     placed += map(analysis.place, environment.failing_imports(program, remedies, has_build))
-    placed += analysis.loaded_late(placed)
+    placed += analysis.loaded_late(elsewhere)
     builds = [each for each in placed if each.needs_remedy and each.finding.remedy == "nvcc"]
     for build in builds:
         obstacles = kernels.obstacles(launch, build.finding)
@@ -98,10 +105,10 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     extensions = sorted({each.finding.built_by for each in builds if each.finding.built_by})
     plan = commands.Plan(launch, provide, extensions)
     installed = launch.project.files_installed(plan.installs_package)
-    placed = [each for each in placed if each.finding.file not in installed or each.on_path]
     for path in installed:
-        found = (finding for finding, _ in program.outline(path).findings)
+        found = program.outline(path).requirements
         placed += [Placed(each._replace(file=path), "install", Risk.POSSIBLE) for each in found]
+    placed += [each for each in elsewhere if each.finding.file not in installed]
 
     def shown(each: Placed) -> dict[str, Any]:
         finding = each.finding._replace(file=os.path.relpath(each.finding.file, launch.folder))

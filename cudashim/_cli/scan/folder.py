@@ -16,7 +16,7 @@ from .program import Program, Site
 
 
 def scan(outlines: dict[str, Outline], root: str, backend: Backend) -> list[Finding]:
-    """In the order of the files, whose names are given from `root`."""
+    """In the order of the files."""
     top, finder = project.root_of(root), Finder()
 
     @functools.cache
@@ -35,10 +35,9 @@ def scan(outlines: dict[str, Outline], root: str, backend: Backend) -> list[Find
     kernels = _risk_of_kernels(rated)
     found = []
     for path, in_file in rated.items():
-        name = os.path.relpath(path, root)
         if path.lower().endswith(".cu") or outlines[path].extensions:
             in_file = [(each, _if_built(each, risk, kernels)) for each, risk in in_file]
-        shown = {each.at(risk)._replace(file=name, remedy="") for each, risk in _honest(in_file)}
+        shown = {each.at(risk)._replace(remedy="") for each, risk in _honest(in_file)}
         found += sorted(shown, key=Finding.place)
     return found
 

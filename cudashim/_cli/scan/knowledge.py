@@ -49,10 +49,13 @@ def about_requirement(name: str, backend: Backend) -> Finding | None:
         advice = "Install with `cudashim pip install`, which puts a stand-in in its place."
         return cuda_package(stand_in.modules[0], 0)._replace(advice=advice)
     if packages.is_cuda_only(name):
-        return cuda_package(module, 0)
-    # Triton installs anywhere, so what counts is whether the program uses it.
+        advice = "`cudashim pip install` leaves it out, installs the rest, and exits with 1."
+        return cuda_package(module, 0)._replace(advice=advice)
     if module in CUDA_PACKAGES and module != "nvidia" and (finding := about(module, backend)):
-        return finding._replace(severity="note") if module == "triton" else finding
+        if not packages.BY_MODULE[module].native:
+            return finding
+        advice = "It installs anywhere. What counts is whether the program uses it."
+        return finding._replace(severity="difference", advice=advice)
     return None
 
 
@@ -63,7 +66,7 @@ def is_recorded(name: str) -> bool:
 _FILLED_AT_RUN_TIME = ("torch.ops", "torch.classes")  # by whichever extensions the program loads
 
 
-def _missing_part(name: str) -> str | None:
+def missing_part(name: str) -> str | None:
     """The shortest start of a torch name that this torch lacks. Nothing is imported to find out."""
     path, *parts = name.split(".")
     owner: object = sys.modules[path]
@@ -130,9 +133,7 @@ def about(name: str, backend: Backend) -> Finding | None:
     if patch is not None:
         return _from_record(patch, backend)
     missing = (
-        None
-        if parts[1] in (*discovery.known, "xla") and parts[1] != "cuda"
-        else _missing_part(name)
+        None if parts[1] in (*discovery.known, "xla") and parts[1] != "cuda" else missing_part(name)
     )
     if missing is None:
         return None

@@ -29,6 +29,7 @@ class Import(NamedTuple):
 @dataclass
 class Outline:
     findings: list[tuple[Finding, Context]] = field(default_factory=list)
+    requirements: list[Finding] = field(default_factory=list)  # in what it has pip install
     imports: list[Import] = field(default_factory=list)
     references: set[tuple[str, bool, Context]] = field(default_factory=set)  # name, is it called
     scopes: set[str] = field(default_factory=set)  # functions, classes and Class.methods

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from . import declared, files
 from .declared import Declared
@@ -69,7 +69,7 @@ class Project:
         return not self.main_list and any(each.lines for each in builds)
 
     def conda_file(self) -> str | None:
-        if self.main_list or self.uses_package():
+        if self.main_list:
             return None
         return _main(self.conda_files, "environment.yml", "environment.yaml", "conda.yaml")
 
@@ -83,14 +83,14 @@ class Project:
         builds = (path for path, each in self.declarations.items() if each.installable)
         return [*paths, *(builds if with_package else ())]
 
-    def conda_pip_arguments(self) -> list[str]:
-        """The `pip:` list of the conda file, in which paths count from the file's folder."""
-        arguments = []
-        for line in self.declarations[self.conda_file() or ""].lines:
-            if line.option:
-                arguments += [line.option, *filter(None, [line.value])]
-            elif line.text:
-                arguments.append(line.text)
+    def conda_pip_arguments(self, relative: Callable[[str], str]) -> list[str]:
+        """The `pip:` list of the conda file, whose paths count from that file's folder."""
+        path, arguments = self.conda_file() or "", []
+        for line in self.declarations[path].lines:
+            value = line.value if line.option else line.text
+            if value and (value.startswith(".") or line.option in ("-r", "-c")):
+                value = relative(os.path.join(os.path.dirname(path), value))
+            arguments += filter(None, (line.option, value))
         return arguments
 
 

@@ -28,8 +28,8 @@ def _outline(path: str, kind: str, backend: Backend) -> Outline:
         return shell.outline(files.read(path, kind), backend)
     found = Outline() if kind == "declared" else python.outline([files.read(path, kind)], backend)
     if kind == "declared" or os.path.basename(path) == "setup.py":
-        needs = declared.findings_in(declared.read(path), backend)
-        found.findings += [(finding, Context()) for finding in needs]
+        found.requirements = declared.findings_in(declared.read(path), backend)
+        found.findings += [(finding, Context()) for finding in found.requirements]
     return found
 
 
@@ -40,7 +40,8 @@ def outline(path: str, backend: Backend, kind: str = "") -> Outline:
         reason = str(refusal)
     except MemoryError:
         reason = "there was not enough memory to read it"
-    return Outline([(findings.not_scanned(reason), Context())], refused=True)
+    finding = findings.not_scanned(reason)
+    return Outline([(finding, Context())], requirements=[finding], refused=True)
 
 
 def _outline_in_fork(path: str) -> Outline:

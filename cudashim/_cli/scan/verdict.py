@@ -33,6 +33,7 @@ def _sections(answer: _Answer) -> list[str]:
         lines += section(f"Taken care of by the commands below, {words}", worded(remedied, ""), 2)
     lines += section("May stop it: scan cannot tell whether these lines run", answer["unless"], 2)
     handled = [each for reach in _REACHES for each in those(reach, "handled")]
+    handled = [each for each in handled if each["remedy"] not in answer["provide"]]
     lines += section("The program goes on without these", worded(handled, ""), 1)
     differences = [
         each

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from . import guards, knowledge
+from . import guards, knowledge, versions
 from .guards import Context, Risk, dotted
 
 _Placed = tuple[Any, Context]
@@ -118,7 +118,12 @@ class Walker:
             truth and self._is_false_here(part) for part, truth in guards.implied(test, outcome)
         ):
             return context.at_most(Risk.HANDLED)
-        return context.at_most(Risk.UNCLEAR if guards.is_feature_test(test) else Risk.POSSIBLE)
+        if not guards.is_feature_test(test):
+            return context.at_most(Risk.POSSIBLE)
+        known = versions.outcome(test)
+        if known is None:
+            return context.at_most(Risk.UNCLEAR)
+        return context if known == outcome else context.at_most(Risk.HANDLED)
 
     def _is_false_here(self, test: ast.expr) -> bool:
         """Whether it asks for a package that is absent without NVIDIA, or for a type checker."""
@@ -149,9 +154,11 @@ class Walker:
             inside = inside._replace(tested=tested)
             if knowledge.is_cuda_only(module):
                 after, rescue = context.at_most(Risk.HANDLED), context
-            elif module.startswith("torch."):  # one name for old releases, and one for new
-                rescue = context.at_most(Risk.UNCLEAR)
             after = after._replace(tested=tested)
+        if name := _torch_name_tried(node):  # one name for old releases, and one for new
+            rescue = context.at_most(
+                Risk.POSSIBLE if knowledge.missing_part(name) else Risk.HANDLED
+            )
         placed = self._block(node.body, inside)
         for handler in node.handlers:
             placed += [(handler.type, rescue)] if handler.type else []
@@ -202,6 +209,15 @@ def _first_import(node: ast.Try) -> str:
     """The import that is likeliest to fail."""
     modules = [module for _, module in _imports(node.body)]
     return next(filter(knowledge.is_cuda_only, modules), "".join(modules[:1]))
+
+
+def _torch_name_tried(node: ast.Try) -> str:
+    """The name of torch's that a `try` does nothing but import or read."""
+    first, *others = node.body
+    name = ".".join(dotted(first.value)) if isinstance(first, ast.Assign) else ""
+    if isinstance(first, (ast.Import, ast.ImportFrom)) and len(first.names) == 1:
+        name = _first_import(node)
+    return name if name.startswith("torch.") and not others else ""
 
 
 def _left_unusable(node: ast.Try) -> set[str]:

@@ -1,0 +1,1 @@
+"""Whether popular repositories start unmodified, and whether scan says so. See REPOSITORIES.md."""
