@@ -78,6 +78,7 @@ def run_file(name, earlier, options, scratch):
         command += ["--devices", "2"]
     command += [str(HERE / "worker.py"), str((options.folder / name).resolve())]
     environment = dict(os.environ, TMPDIR=scratch, MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+    environment["PYTORCH_PRINT_REPRO_ON_FAILURE"] = "0"  # it is added to the error's own text
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     log = Path(scratch, "output")
     with subprocess.Popen(command, cwd=scratch, env=environment, **pipes) as worker:

@@ -109,7 +109,7 @@ def run_in_child(test, log, timeout):
         if text := outcome.read():
             return json.loads(text)
     if status is None:
-        return "failed", f"hung for {timeout:g} seconds"
+        return "failed", f"did not end within {timeout:g} seconds"
     if status < 0:
         return "failed", f"crashed with {signal.Signals(-status).name}"
     return "failed", f"exited with status {status} before it finished"

@@ -138,9 +138,8 @@ def _efficient(
 
 
 def _efficient_backward(grad: Tensor, *args: Any, scale: float | None = None) -> tuple[Any, ...]:
-    # The dispatcher leaves out a last argument that has its default.
-    *inputs, bias, out, lse, seed, _, dropout, wanted, is_causal = (*args, False)[:11]
-    query, key, value = inputs
+    query, key, value, bias, out, lse, seed, _offset, dropout, wanted = args[:10]
+    is_causal = any(args[10:])  # the dispatcher leaves out a last argument that has its default
     problem = _Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
     return _backward(problem, grad, out, lse, seed, for_bias=wanted[3] and bias is not None)
 

@@ -23,7 +23,9 @@ def test_fused_attention_operators_match_the_plain_formula():
             out, lse, *_ = aten._scaled_dot_product_flash_attention(q, k, v, 0, causal, scale=0.3)
         else:
             op = getattr(aten, f"_scaled_dot_product_{name}_attention")
-            out, lse, *_ = op(q, k, v, bias.requires_grad_(name == "efficient"), True, 0, causal, scale=0.3)
+            out, lse, *_ = op(
+                q, k, v, bias.requires_grad_(name == "efficient"), True, 0, causal, scale=0.3
+            )
         # Flash's causal mask is aligned with the last key, so its first queries may see none.
         diagonal = keys - queries if name == "flash" else 0
         rows = slice(max(0, -diagonal) * causal, queries)

@@ -22,21 +22,23 @@ def _accept_the_backend(original: Any, patch: Patch) -> Any:
         if query.device.type != device_type:
             original(query, key, value)
 
-    return validate
+    # Dynamo is told to skip cudashim's files. Before torch 2.8 the call is a graph break.
+    return getattr(torch._dynamo, "dont_skip_tracing", lambda function: function)(validate)
 
 
 def _follow_autocast(module: ModuleType) -> None:
     """The operator has autocast rules for CUDA and the CPU only, and fails under any other."""
-    device_type, key = state.bound().device_type, torch._C.DispatchKey.AutocastPrivateUse1
+    device_type = state.bound().device_type
+    key = torch._C._dispatch_key_parse("AutocastPrivateUse1")
     forward, backward = module.flex_attention, module.flex_attention_backward
     if device_type != torch._C._get_privateuse1_backend_name() or key in forward.py_kernels:
         return
 
-    def cast(query: Any, key: Any, value: Any, *args: Any) -> Any:
+    def cast(*args: Any) -> Any:
         dtype = torch.get_autocast_dtype(device_type)
-        inputs = [t if t.dtype is torch.float64 else t.to(dtype) for t in (query, key, value)]
+        inputs = [t if t.dtype is torch.float64 else t.to(dtype) for t in args[:3]]
         with torch._C._DisableAutocast():
-            return forward(*inputs, *args)
+            return forward(*inputs, *args[3:])
 
     def plain(*args: Any) -> Any:
         with torch._C._DisableAutocast():

@@ -182,9 +182,8 @@ def _get_device_states(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) 
 
 
 def _set_device_states(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
-    """Its default is torch's own `torch.cuda`, which would put the states aside for ever."""
-    asked = kwargs.get("device_type") or torch.utils.checkpoint.DefaultDeviceType.get_device_type()
-    if asked != "cuda":
+    """torch would hand the states to its own `torch.cuda`, which puts them aside for ever."""
+    if kwargs.get("device_type") not in (None, "cuda"):
         return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
     indices, states = argument(args, kwargs, 0, "devices"), argument(args, kwargs, 1, "states")
     for index, new_state in zip(indices, states, strict=False):
