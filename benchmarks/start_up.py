@@ -48,7 +48,8 @@ START = """
 import json, resource, sys, time
 start = time.perf_counter()
 {}
-print(json.dumps([time.perf_counter() - start, resource.getrusage(0).ru_maxrss / 1024, "torch._dynamo" in sys.modules]))
+seconds = time.perf_counter() - start
+print(json.dumps([seconds, resource.getrusage(0).ru_maxrss / 1024, "torch._dynamo" in sys.modules]))
 """
 SHIMMED = "import cudashim; cudashim.install('sim', quiet=True); import torch; device = 'cuda'\n"
 NATIVE = "import torch; from cudashim import _sim; _sim.load(); device = 'sim'\n"

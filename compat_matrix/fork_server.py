@@ -1,4 +1,4 @@
-"""Run scripts in forks of an interpreter that has torch loaded, which is much quicker than new ones.
+"""Run scripts in forks of an interpreter that has torch loaded, which is quicker than new ones.
 
 The device has not been started, so each fork is a fresh user.
 """

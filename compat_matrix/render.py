@@ -1,4 +1,4 @@
-"""Render the tables from the result files and the patch registry: python -m compat_matrix.render [--check]"""
+"""Render the tables from the results and the registry: python -m compat_matrix.render [--check]"""
 
 import json
 import re
@@ -17,10 +17,16 @@ HERE = Path(__file__).parent
 HEADER = "<!-- Written by `python -m compat_matrix.render`. -->\n"
 EVIDENCE = {
     "hardware": "the device itself",
-    "hardware without the shim": "an NVIDIA GPU and plain python, which checks the cases themselves",
-    MOCK: "the vendor's published plugin, over a mock of its native runtime that computes on the CPU",
+    "hardware without the shim": (
+        "an NVIDIA GPU and plain python, which checks the cases themselves"
+    ),
+    MOCK: (
+        "the vendor's published plugin, over a mock of its native runtime that computes on the CPU"
+    ),
     "simulator": "cudashim's simulated device",
-    "simulated profile": "the simulator, with the names, signatures and quirks read from the vendor's source",
+    "simulated profile": (
+        "the simulator, with the names, signatures and quirks read from the vendor's source"
+    ),
     "software driver": "a third party's PyTorch device, computing on the CPU",
     "host CPU": "the machine's own processor",
 }
@@ -127,8 +133,10 @@ def names_page():
     ]
     return (
         f"{HEADER}# Every `torch.cuda` name, by backend\n\n"
-        "The words are explained in [How it works](../docs/how-it-works.md#fidelity). A vendor's column comes from\n"
-        "its source and is exercised on the simulator under that vendor's profile, not on hardware. At run time the\n"
+        "The words are explained in [How it works](../docs/how-it-works.md#fidelity). A vendor's "
+        "column comes from\n"
+        "its source and is exercised on the simulator under that vendor's profile, not on "
+        "hardware. At run time the\n"
         "answer follows what the installed plugin really has.\n\n"
         + table(
             ["name", *NAME_COLUMNS, "where not direct"],

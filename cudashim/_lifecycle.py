@@ -1,4 +1,4 @@
-"""Install, bind and uninstall. Patches go on when torch is imported; the backend is bound as late as it must be."""
+"""Install, bind and uninstall. Patches go on with torch; the backend is bound as late as it can."""
 
 from __future__ import annotations
 
@@ -19,18 +19,16 @@ from ._visibility import helpers, selection
 
 TESTED_TORCH = ((2, 6), (2, 16))
 
-_failure: BackendError | None = (
-    None  # why the backend could not be loaded; raised at every CUDA use
-)
+# Why the backend could not be loaded; raised at every CUDA use.
+_failure: BackendError | None = None
 _redirection_mark = 0
 
 
 def install(settings: Settings, inherited: bool = False) -> None:
     if "torch" in sys.modules:
         importlib.import_module("torch")  # waits, if another thread is still importing it
-    if (
-        settings.backend and not inherited
-    ):  # a child may register its backend later, as its parent did
+    # A child may register its backend later, as its parent did.
+    if settings.backend and not inherited:
         discovery.named(settings.backend)
     if settings.report_file and not inherited:
         from ._core import report
@@ -92,7 +90,8 @@ def _change(settings: Settings) -> None:
         _provided.switch_on()
     elif backend is not None and state.patched and backend.started:
         raise SettingError(
-            f"cudashim is already running on {backend.name}, so its backend and devices cannot change. "
+            f"cudashim is already running on {backend.name}, so its backend and devices cannot "
+            "change. "
             "Call cudashim.uninstall() first."
         )
     else:
@@ -135,7 +134,7 @@ def _choice(final: bool) -> type[Backend] | None:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Patching makes no garbage, but would set off a pass over all of torch that doubles its cost."""
+    """Patching makes no garbage, but would set off a pass over torch that doubles its cost."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -156,7 +155,8 @@ def _patch_torch(torch: ModuleType) -> None:
         from ._core import patcher
 
         _check_torch_version(torch)
-        # A plugin goes first, so that we wrap its patches. One that is not imported yet may be late on purpose.
+        # A plugin goes first, so that we wrap its patches. One that is not imported yet may be late
+        # on purpose.
         early = (
             _load(choice) if choice is not None and choice.plugin in (None, *sys.modules) else None
         )
@@ -233,7 +233,8 @@ def _check_torch_version(torch: ModuleType) -> None:
     if not oldest <= Version(str(torch.__version__)).release[:2] <= newest:
         tested = " to ".join(".".join(map(str, version)) for version in TESTED_TORCH)
         usage.warn_once(
-            f"torch {torch.__version__} is outside the tested range, {tested}. Run `cudashim doctor`."
+            f"torch {torch.__version__} is outside the tested range, {tested}. Run `cudashim "
+            "doctor`."
         )
 
 
@@ -257,6 +258,7 @@ def _warn_about_stale_references() -> None:
             stale.append(f"{name} ({', '.join(held[:3])}{', ...' * (len(held) > 3)})")
     if stale:
         usage.warn_once(
-            f"these modules took names from torch before install(), and keep the unshimmed ones: {'; '.join(stale)}. "
+            "these modules took names from torch before install(), and keep the unshimmed ones: "
+            f"{'; '.join(stale)}. "
             "Call cudashim.install() before importing them, or use `python -m cudashim.run`."
         )

@@ -1,4 +1,7 @@
-"""A CUDA-only training script. It knows nothing of cudashim, and without an NVIDIA GPU plain python cannot run it."""
+"""A CUDA-only training script.
+
+It knows nothing of cudashim, and without an NVIDIA GPU plain python cannot run it.
+"""
 
 import argparse
 

@@ -54,17 +54,18 @@ def is_on_backend(real: torch.device) -> bool:
 
 
 def rename(device: Any) -> Any:
-    """The backend's device for a CUDA one, without starting its runtime. Anything else is returned as it is."""
+    """The backend's device for a CUDA one, without starting its runtime.
+
+    Anything else is returned as it is.
+    """
     cuda = as_cuda(device)
     return state.bound().device(cuda.index) if cuda is not None and views.redirecting() else device
 
 
 def rename_type(device_type: Any) -> Any:
-    return (
-        state.bound().device_type
-        if isinstance(device_type, str) and device_type == "cuda"
-        else device_type
-    )
+    if isinstance(device_type, str) and device_type == "cuda":
+        return state.bound().device_type
+    return device_type
 
 
 def translate(device: Any) -> Any:
@@ -95,7 +96,10 @@ def _find_route(device: Any) -> Any:
 
 
 def _names_backend(device: Any) -> bool:
-    """Whether a person wrote the backend's name. Devices with an index are also what tensors report."""
+    """Whether a person wrote the backend's name.
+
+    Devices with an index are also what tensors report.
+    """
     if not isinstance(device, str) and not (
         isinstance(device, torch.device) and device.index is None
     ):
@@ -112,7 +116,8 @@ def warn_about_naming() -> None:
     if frame is not None and views.frame_is_legacy(frame):
         package = views.module_of(frame.f_globals).partition(".")[0] or "this code"
         usage.warn_once(
-            f"{package} names the {state.bound().device_type} device itself, but is shown CUDA: its tensors report "
+            f"{package} names the {state.bound().device_type} device itself, but is shown CUDA: "
+            "its tensors report "
             f"'cuda'. If it supports this device, pass --native {package}."
         )
 

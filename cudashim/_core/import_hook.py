@@ -33,7 +33,9 @@ class _Loader:
 
 
 class _WatchedSpec(ModuleSpec):
-    """For a module that was already running when we were asked: importlib clears this flag when it has finished."""
+    """For a module that was already running when we were asked: importlib clears this flag when it
+    has finished.
+    """
 
     @property
     def _initializing(self) -> bool:
@@ -87,7 +89,7 @@ def _remove_finder() -> None:
 
 
 def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
-    """Call now if the module is loaded, and otherwise each time it loads until the ledger is undone."""
+    """Call now if the module is loaded, or else each time it loads, until the ledger is undone."""
     module = sys.modules.get(name)
     if module is not None:
         # A library that imports torch is itself only half imported when torch is patched.

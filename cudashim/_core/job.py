@@ -1,4 +1,4 @@
-"""A job is the first process that installed the shim and all its descendants, or one node's torchrun ranks."""
+"""A job: the process that installed the shim and its descendants, or one node's torchrun ranks."""
 
 from __future__ import annotations
 
@@ -13,9 +13,8 @@ VARIABLE = "_CUDASHIM_JOB"  # the .pth file installs the shim in any Python that
 _ANNOUNCED = "_CUDASHIM_ANNOUNCED"
 
 _root_pid: int | None = None
-sibling_ranks = (
-    0  # how many roots this job has, when a launcher without the shim started each of them
-)
+# How many roots this job has, when a launcher without the shim started each of them.
+sibling_ranks = 0
 
 
 def join() -> None:
@@ -44,7 +43,10 @@ def is_root() -> bool:
 
 
 def folder() -> str:
-    """A private folder that the job's processes share. Made on demand; raises OSError if it cannot be."""
+    """A private folder that the job's processes share.
+
+    Made on demand; raises OSError if it cannot be.
+    """
     path = os.environ.get(VARIABLE, "")
     os.makedirs(path, mode=0o700, exist_ok=True)
     if hasattr(os, "getuid") and os.lstat(path).st_uid != os.getuid():

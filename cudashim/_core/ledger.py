@@ -31,7 +31,8 @@ def _restore(owner: Any, name: str, ours: Any, original: Any) -> None:
     if current is ours or (isinstance(current, staticmethod) and current.__func__ is ours):
         delattr(owner, name) if original is MISSING else setattr(owner, name, original)
     elif current is not MISSING:
-        # Someone patched on top. Theirs stays; ours is spliced out if it can be, and is inert if not.
+        # Someone patched on top. Theirs stays; ours is spliced out if it can be, and is inert if
+        # not.
         import wrapt
 
         with contextlib.suppress(wrapt.WrapperNotOutermostError):

@@ -16,7 +16,10 @@ from .registry import degraded
 def restore_or_reseed(
     restore: Callable[[], Any], new_state: Any, reseed: Callable[[int], Any]
 ) -> Any:
-    """Restore a random state. One that the backend refuses, such as another device's, becomes a seed."""
+    """Restore a random state.
+
+    One that the backend refuses, such as another device's, becomes a seed.
+    """
     try:
         return restore()
     except RuntimeError as error:
@@ -27,6 +30,9 @@ def restore_or_reseed(
         )
         if not is_state or not re.search("size|[Ii]nvalid.* state", str(error)):
             raise
-    reason = "a random state from another kind of device was turned into a seed, so the numbers that follow differ"
+    reason = (
+        "a random state from another kind of device was turned into a seed, so the numbers that "
+        "follow differ"
+    )
     usage.note("torch.cuda.set_rng_state", degraded(reason))
     return reseed(int.from_bytes(hashlib.sha256(bytes(new_state.tolist())).digest()[:7], "little"))

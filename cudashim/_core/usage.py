@@ -90,12 +90,15 @@ def note(call: str, support: Support) -> None:
 
 
 def has_nothing_to_add(support: Support) -> bool:
-    """Whether a difference has been warned of, and one more would be neither counted nor refused."""
+    """Whether a difference has been warned of, and is neither counted nor refused."""
     return support.reason in _warned and not (state.recording or state.settings.strict)
 
 
 def refusal(call: str, support: Support) -> str:
-    return f"cudashim: {call} is unsupported on {state.bound().name}: {support.reason}. {support.advice}"
+    return (
+        f"cudashim: {call} is unsupported on {state.bound().name}: {support.reason}. "
+        f"{support.advice}"
+    )
 
 
 def _count(call: str, fidelity: str, reason: str) -> None:

@@ -154,7 +154,8 @@ class native:
 
         if inspect.isasyncgenfunction(function):
             raise TypeError(
-                "native() cannot decorate an async generator. Use `with cudashim.native():` inside it."
+                "native() cannot decorate an async generator. Use `with cudashim.native():` "
+                "inside it."
             )
         wrapper: Callable[..., Any] = call
         if inspect.iscoroutinefunction(function):

@@ -82,7 +82,8 @@ def wrap_unless_native(around: Around) -> Replace:
 
 
 def _caller_is_legacy() -> bool:
-    try:  # torch calls some of these in every optimizer step, so a known native caller gets no further
+    # torch calls some of these in every optimizer step, so a known native caller gets no further.
+    try:
         if not views.verdicts[sys._getframe(1).f_globals.get("__name__")]:
             return False
     except (KeyError, ValueError):  # a new caller, or a thread's entry point
@@ -96,7 +97,7 @@ def wrap_for_legacy(around: Around) -> Replace:
 
 
 def replace_for_legacy(function: Callable[..., Any]) -> Replace:
-    """Legacy callers get `function`, which has CUDA's signature; native callers get the original."""
+    """Legacy callers get `function`, which has CUDA's signature; others get the original."""
 
     def replace(original: Any, patch: Patch) -> Wrapper:
         def around(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -114,11 +115,9 @@ def replace_for_legacy(function: Callable[..., Any]) -> Replace:
 def argument(
     args: Args, kwargs: Kwargs, position: int | None, name: str, default: Any = None
 ) -> Any:
-    return (
-        args[position]
-        if position is not None and position < len(args)
-        else kwargs.get(name, default)
-    )
+    if position is not None and position < len(args):
+        return args[position]
+    return kwargs.get(name, default)
 
 
 def with_argument(
@@ -140,7 +139,10 @@ def parameter_of(function: Any, name: str) -> tuple[int | None, Any]:
 
 
 def converting(name: str, convert: Callable[[Any], Any], position: int | None = None) -> Replace:
-    """A request that needs only one argument converted. Functions written in C need its `position`."""
+    """A request that needs only one argument converted.
+
+    Functions written in C need its `position`.
+    """
 
     def replace(original: Any, patch: Patch) -> Any:
         found: list[tuple[int | None, Any]] = [] if position is None else [(position, None)]
@@ -187,7 +189,7 @@ def shown_property(show: Callable[[Any], Any]) -> Replace:
 
 
 class StandInType(type):
-    """The type of a class that replaces one of torch's, and shares its instances, equality and hash."""
+    """The type of a class that replaces one of torch's, sharing its instances and its hash."""
 
     def _original(cls) -> Any:
         return vars(cls).get("_stands_for")
@@ -235,9 +237,9 @@ def class_for_legacy(base: type) -> Replace:
                 return original(*args, **kwargs)
             usage.account(patch)
             construct: Any = base.__new__
-            return (
-                construct(cls) if construct is object.__new__ else construct(cls, *args, **kwargs)
-            )
+            if construct is object.__new__:
+                return construct(cls)
+            return construct(cls, *args, **kwargs)
 
         replacement = stand_in(original, base, patch, __new__=__new__, _patch=patch)
         return replacement
@@ -246,7 +248,10 @@ def class_for_legacy(base: type) -> Replace:
 
 
 class ModuleValue:
-    """A module attribute that legacy code reads differently. The module's own entry is left as it is."""
+    """A module attribute that legacy code reads differently.
+
+    The module's own entry is left as it is.
+    """
 
     def __init__(self, patch: Patch, legacy: Callable[[], Any]) -> None:
         self.patch, self.legacy = patch, legacy
@@ -267,11 +272,9 @@ class ModuleValue:
     def __get__(self, module: ModuleType | None, owner: type | None = None) -> Any:
         if module is None:
             return self
-        return (
-            self.legacy_value()
-            if views.frame_is_legacy(views.caller())
-            else vars(module)[self.name]
-        )
+        if views.frame_is_legacy(views.caller()):
+            return self.legacy_value()
+        return vars(module)[self.name]
 
     def __set__(self, module: ModuleType, value: Any) -> None:
         if views.frame_is_legacy(views.caller()):

@@ -1,4 +1,4 @@
-"""The registry: each module in an area's folder has a PATCHES list of records, and is found here."""
+"""The registry. A module in an area's folder is found by itself, and has a PATCHES list."""
 
 from __future__ import annotations
 

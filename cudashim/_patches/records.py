@@ -62,17 +62,15 @@ class PublicNames:
 def _forwarder(name: str, per_device: bool, default: Any) -> Callable[..., Any]:
     def for_device(device: Any = None) -> Any:
         backend = state.bound()
-        return (
-            backend.call(name, devices.existing_index(device)) if backend.offers(name) else default
-        )
+        if backend.offers(name):
+            return backend.call(name, devices.existing_index(device))
+        return default
 
     def as_given(*args: Any, **kwargs: Any) -> Any:
         backend = state.bound()
         # By position, since vendors rename parameters.
-        return (
-            getattr(backend.module, name)(*args, *kwargs.values())
-            if backend.offers(name)
-            else default
-        )
+        if backend.offers(name):
+            return getattr(backend.module, name)(*args, *kwargs.values())
+        return default
 
     return for_device if per_device else as_given

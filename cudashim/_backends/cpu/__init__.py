@@ -22,7 +22,10 @@ class CpuBackend(Backend):
     collectives = "gloo"
     float64 = True
     pins_memory = lazy_tensors = False
-    lacks = "Stream Event default_stream empty_cache set_per_process_memory_fraction reset_accumulated_memory_stats"
+    lacks = (
+        "Stream Event default_stream empty_cache set_per_process_memory_fraction "
+        "reset_accumulated_memory_stats"
+    )
 
     _claimed = False
 
@@ -112,7 +115,10 @@ class CpuBackend(Backend):
 
 
 def _host_memory() -> tuple[int, int]:
-    """Available and total bytes. Where the system does not say what is available, all of it counts."""
+    """Available and total bytes.
+
+    Where the system does not say what is available, all of it counts.
+    """
     if os.name == "nt":
         import ctypes
 

@@ -1,4 +1,4 @@
-"""The cpu backend's "GPU" generators, which keep CUDA factories out of the host's random sequence."""
+"""The cpu backend's "GPU" generators, which keep its draws out of the host's sequence."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """On the cpu backend, which side of the imagined bus a storage is on.
 
-Transfers and CUDA factories mark their storages. Computed tensors carry no mark, and their side is unknown.
+Transfers and CUDA factories mark their storages. Computed tensors carry no mark, and their side is
+unknown.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Compile shortcuts.c while the package is built. Without a C compiler, the wheel is pure Python."""
+"""Compile shortcuts.c while the package is built.
+
+Without a C compiler, the wheel is pure Python.
+"""
 
 from __future__ import annotations
 

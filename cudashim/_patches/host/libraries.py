@@ -23,7 +23,10 @@ _LIBRARIES = ("transformers", "accelerate", "diffusers")
 
 
 def _map_on_host(device_map: Any) -> Any:
-    """The libraries call torch.device(0), which raises on the cpu backend. There, every GPU is the host anyway."""
+    """The libraries call torch.device(0), which raises on the cpu backend.
+
+    There, every GPU is the host anyway.
+    """
     if (
         device_map is None
         or str(device_map) in ("meta", "disk", "cpu")
@@ -61,7 +64,10 @@ def _launch_one_process(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
     asked = argument(args, kwargs, 0, "args")
     count = (asked.num_processes or 1) // (asked.num_machines or 1)
     if count > 1 and not asked.cpu and _has_host_gpus() and state.bound().device_count() == 1:
-        reason = f"there is one device, so one process runs, not {count}. Give cudashim --devices {count}"
+        reason = (
+            f"there is one device, so one process runs, not {count}. Give cudashim --devices "
+            f"{count}"
+        )
         usage.note("accelerate launch", degraded(reason))
     return wrapped(*args, **kwargs)
 

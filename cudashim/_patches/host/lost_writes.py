@@ -29,9 +29,9 @@ _LOST_LEAF = degraded(
     "leaf. " + _ADVICE
 )
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor"
-_METHODS = """add_ sub_ mul_ div_ pow_ neg_ abs_ copy_ fill_ zero_ clamp_ clamp_min_ clamp_max_ clip_
+_METHODS = """add_ sub_ mul_ div_ pow_ neg_ abs_ copy_ fill_ zero_ clamp_ clamp_min_ clamp_max_
     lerp_ addcmul_ addcdiv_ masked_fill_ masked_scatter_ scatter_ scatter_add_ scatter_reduce_
-    index_add_ index_copy_ index_fill_ index_put_ fill_diagonal_ nan_to_num_ __setitem__"""
+    clip_ index_add_ index_copy_ index_fill_ index_put_ fill_diagonal_ nan_to_num_ __setitem__"""
 _watching = False
 
 

@@ -1,4 +1,7 @@
-"""Tensors report cpu. Their devices remember a side, and a program that acts on the name is told."""
+"""Tensors report cpu.
+
+Their devices remember a side, and a program that acts on the name is told.
+"""
 
 from __future__ import annotations
 
@@ -75,7 +78,10 @@ def _on_legacy_read(tensor: torch.Tensor, name: str, reader: FrameType | None) -
 
 
 def _get_device(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
-    """Programs hand the index on as a device. A computed tensor is taken to be on the current one."""
+    """Programs hand the index on as a device.
+
+    A computed tensor is taken to be on the current one.
+    """
     side = sides.of(tensor)
     if side == sides.HOST or reads.real_device(tensor).type != "cpu":
         return wrapped(*args, **kwargs)
