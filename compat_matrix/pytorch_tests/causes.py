@@ -19,9 +19,7 @@ _FAIR_SKIPS = {
         "work on the CUDA stack|cuda is not supported for fused|USE_CUFILE=0|"
         "fork multiprocessing context not supported"
     ),
-    "It needs a download, torchvision or cuda-bindings, and the run had none": (
-        "it downloads a file|no torchvision|cuda-bindings must be installed"
-    ),
+    "It downloads a file, which the harness does not allow": "it downloads a file",
 }
 
 

@@ -36,7 +36,7 @@ from ..._core.wrappers import (
     wrap_unless_native,
 )
 from ..records import PublicNames, once_bound
-from ..tensors import legacy_types
+from ..tensors import reads
 
 if TYPE_CHECKING:
     pass
@@ -177,7 +177,8 @@ def _set_rng_state_offset(offset: int, device: Any = "cuda") -> None:
 
 def _get_device_states(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
-    indices = [legacy_types.device_of(t).index for t in tensors if legacy_types.is_on_gpu(t)]
+    places = [reads.location(tensor) for tensor in tensors]
+    indices = [state.bound().index_of(place) for place in places if devices.is_on_backend(place)]
     return indices, [get_rng_state(index) for index in indices]
 
 
