@@ -1,0 +1,1 @@
+"""The real torch-npu wheel, over a mock of Ascend's CANN runtime."""
