@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core.settings import Settings
-from .main import fail
+from .. import _lifecycle
+from .._core.errors import SettingError, StrictError
+from .._core.settings import Settings, resolve
+from .failure import fail
 
 HELP = """\
 settings (each is also a CUDASHIM_* variable, and a keyword of install()):
@@ -20,6 +22,9 @@ settings (each is also a CUDASHIM_* variable, and a keyword of install()):
   --capability X.Y      the compute capability to report
   --devices N           number of devices, for cpu and sim
   --device-memory SIZE  memory of each, such as 4GiB, for cpu and sim
+  --provide NAME,...    stand in for flash_attn, xformers, apex, pynvml,
+                        nvidia-smi, triton, nvcc, or all; NAME==VERSION
+                        chooses the version to claim
 """
 
 
@@ -51,3 +56,10 @@ def parse(arguments: list[str], usage: str) -> tuple[dict[str, Any], list[str]]:
         value = value if has_value else rest.pop(0)
         given[name] = [*given.get(name, ()), value] if default == () else value
     return given, rest
+
+
+def install(given: dict[str, Any]) -> None:
+    try:
+        _lifecycle.install(resolve(**given))
+    except (SettingError, StrictError) as error:
+        fail(str(error).removeprefix("cudashim: "))
