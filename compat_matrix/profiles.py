@@ -11,20 +11,29 @@ PACKAGES = {
     "xpu": "torch_simxpu",
     "mps": "torch_simmps",
 }
+_SOURCES = Path(__file__).with_name("vendors")
+
+
+def _entry_points(vendor, package):
+    if vendor == "mlu":  # older torch_mlu has none
+        return ""
+    text = f"[torch.backends]\n{vendor} = {package}:common.autoload\n"
+    if vendor == "hpu":
+        text += f"[torch_dynamo_backends]\nhpu_backend = {package}:hpu_backend\n"
+    return text
 
 
 def install(vendor, folder):
     package = PACKAGES[vendor]
     home = Path(folder, *package.split("."))
     home.mkdir(parents=True, exist_ok=True)
-    shutil.copy(Path(__file__).with_name("vendor_plugin.py"), home / "__init__.py")
-    metadata = Path(folder, f"{package.partition('.')[0]}-2.14.0.dist-info")
+    shutil.copy(_SOURCES / f"{vendor}.py", home / "__init__.py")
+    shutil.copy(_SOURCES / "common.py", home)
+    distribution = package.partition(".")[0]
+    metadata = Path(folder, f"{distribution}-2.14.0.dist-info")
     metadata.mkdir(exist_ok=True)
     (metadata / "METADATA").write_text(
-        f"Metadata-Version: 2.1\nName: {package.partition('.')[0]}\nVersion: 2.14.0\n"
+        f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 2.14.0\n"
     )
-    if vendor != "mlu":  # older torch_mlu has no entry point
-        (metadata / "entry_points.txt").write_text(
-            f"[torch.backends]\n{vendor} = {package}:autoload\n"
-        )
+    (metadata / "entry_points.txt").write_text(_entry_points(vendor, package))
     return Path(folder)
