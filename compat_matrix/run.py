@@ -32,6 +32,8 @@ importlib.import_module(sys.argv[1])
 sys.argv = sys.argv[2:]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
+# Other shims' own switches, with which they reach a case's child processes as cudashim does.
+RIVAL_SWITCHES = {"torch_npu.contrib.transfer_to_npu": {"TORCH_TRANSFER_TO_NPU": "1"}}
 
 
 def parse_arguments(arguments):
@@ -62,17 +64,19 @@ class Runner:
         command += ["--backend", backend] if backend else []
         return command + (["--devices", "2"] if backend in ("cpu", "sim") else [])
 
-    def start(self, command):
+    def start(self, command, **variables):
         with tempfile.TemporaryDirectory() as folder:
-            how = {"cwd": folder, "env": self.environment, "capture_output": True, "text": True}
+            environment = {**self.environment, **variables}
+            how = {"cwd": folder, "env": environment, "capture_output": True, "text": True}
             try:
                 return subprocess.run(command, timeout=600, **how)
             except subprocess.TimeoutExpired:
                 return subprocess.CompletedProcess(command, 1, "", "TimeoutError: after 600 s")
 
     def run(self, case, flags):
-        if self.options.rival:
-            return self.start([sys.executable, "-c", UNDER_RIVAL, self.options.rival, case])
+        if rival := self.options.rival:
+            command = [sys.executable, "-c", UNDER_RIVAL, rival, case]
+            return self.start(command, **RIVAL_SWITCHES.get(rival, {}))
         if self.options.no_shim:
             return self.start([sys.executable, case])
         if not self.options.fork:

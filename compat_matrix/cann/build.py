@@ -16,7 +16,9 @@ RELEASE = "2.13.0"  # of both torch and torch-npu
 SOURCES = Path(__file__).with_name("csrc")
 CACHE = Path(__file__).resolve().parents[2] / ".venv-cann"
 # torch_npu links to or opens each of these. All of them lead to the one mock library.
-LIBRARIES = "acl_op_compiler acl_tdt_channel ascend_hal ascendcl ge_runner graph hccl nnopbase opapi"
+LIBRARIES = (
+    "acl_op_compiler acl_tdt_channel ascend_hal ascendcl ge_runner graph hccl nnopbase opapi"
+)
 
 
 class Unavailable(Exception):
