@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import platform
+import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -12,11 +14,14 @@ from importlib import metadata
 from .. import __version__, _api, _lifecycle
 from .._backends import discovery
 from .._backends.base import Backend
+from .._backends.cuda import built_for
 from .._core import children, settings, state
 from .._core.errors import SettingError
 from .._core.lazy import torch
+from .._core.output import printable
+from .._provided import overview
 from . import flags
-from .main import fail
+from .failure import fail
 
 USAGE = """\
 usage: cudashim doctor [settings]
@@ -54,6 +59,7 @@ def _environment(before_install: dict[str, str]) -> None:
     names = [
         "CUDA_VISIBLE_DEVICES",
         *(name for rule in rules for name in (rule.variable, *rule.outranked_by)),
+        *(rule.second_filter.variable for rule in rules if rule.second_filter),
     ]
     for name in (name for name in names if name in os.environ):
         _row(
@@ -76,6 +82,39 @@ def _environment(before_install: dict[str, str]) -> None:
         if rivals
         else "none is on",
     )
+
+
+def _stand_ins() -> None:
+    print("Stand-ins, for --provide")
+    for status in overview():
+        lead = f"provided as {status.version}" if status.provided else "not provided"
+        _row(status.name, f"{lead}: {status.route}")
+
+
+def _why_torch_cannot_load() -> list[str]:
+    """Tried in a child, since a plugin beside the wrong build of torch can abort the process."""
+    plugins = [b.plugin for b in discovery.possible(state.settings.backend) if b.plugin]
+    if not plugins:
+        return []
+    program = "import cudashim, torch; cudashim.active_backend()"
+    try:
+        done = subprocess.run(
+            [sys.executable, "-c", program], capture_output=True, errors="replace", timeout=300
+        )
+    except subprocess.TimeoutExpired:
+        return ["importing torch did not finish in 300 s"]
+    if done.returncode == 0:
+        return []
+    # Each link of a chain of exceptions, first cause first. C++ says "what():" as it aborts.
+    causes = re.findall(r"^(?:[\w.]*(?:Error|Exception): | *what\(\): ).*", done.stderr, re.M)
+    causes = [cause.strip() for cause in causes] or done.stderr.splitlines()[-3:]
+    if done.returncode < 0:
+        causes.append(f"importing torch ended with: {signal.strsignal(-done.returncode)}")
+    if build := built_for():
+        causes.append(f"This torch is a {build.upper()} build; {plugins[0]} needs its own.")
+    if not any("--backend cpu" in cause for cause in causes):
+        causes.append(f"Repair {plugins[0]}, or pass --backend cpu to run without it.")
+    return causes
 
 
 def _choice(backend: Backend) -> None:
@@ -123,10 +162,16 @@ def main(arguments: list[str]) -> None:
         fail(str(error))
     _versions()
     _environment(before_install)
+    if causes := _why_torch_cannot_load():
+        print("Problem")
+        for cause in causes:
+            _row("", printable(cause))
+        raise SystemExit(1)
     try:
         backend = state.bound()
         _choice(backend)
         _devices(backend)
+        _stand_ins()
     except Exception as error:
         print("Problem")
         _row(type(error).__name__, str(error))
