@@ -10,24 +10,17 @@ import functools
 import importlib
 import sys
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from .._core import packages, views
+from .._core import ledger, packages, state, views
 from .._core.errors import BackendError
 from .._core.lazy import torch
 from .._visibility import selection
+from .._visibility.vendor_variable import Visibility
+from . import installed
 
 if TYPE_CHECKING:
     from .._core.registry import Support
-
-
-class Visibility(NamedTuple):
-    variable: str
-    keeps_order: bool = True
-    empty_shows_all: bool = False
-    nothing: str = ""  # the value that hides every device
-    outranked_by: tuple[str, ...] = ()  # variables that the vendor reads first
-
 
 # Names that most device modules have. Others count as missing unless a vendor lists them under `extras`.
 _USUAL = """Stream Event default_stream default_generators empty_cache memory_allocated max_memory_allocated
@@ -46,24 +39,28 @@ class Backend:
     has_sync_batch_norm = True
     served_by_inductor = False  # torch itself has a code generator for it
     follows_torch_seed = True  # torch.manual_seed reaches it
+    libraries_since: Mapping[str, str] = {}  # the first release of each that knows the device
     visibility: Visibility | None = None
-    collectives: str | None = (
-        None  # None: what torch has registered for the device, else gloo through the host
-    )
+    driver_count: str | None = None  # the module's function that counts and starts nothing
+    environment: Mapping[str, str] = {}  # the vendor's variables, unless the user has set them
+    fallback_variable: str | None = None  # has the CPU run missing operators; read as torch loads
+    # If None: what torch has registered for the device, or else gloo through the host.
+    collectives: str | None = None
     collective_variables: Mapping[str, str] = {}  # NCCL's: the vendor's
     allocator_variable: str | None = None
     allocator_options: tuple[str, ...] = ()
     graph_class: str | None = None
     profiler_activity: str | None = None
-    markers: str | None = (
-        None  # a dotted path below torch, to an object with range_push, range_pop and mark
-    )
+    profiler_times_operators = True  # otherwise the device's work is only in the exported trace
+    markers: str | None = None  # the path below torch of an object with range_push and the like
     switches: Mapping[str, str] = {}  # ours: the dotted path of the vendor's, below torch
     compile_backend: str | None = None
-    plugin_extends_inductor = (
-        False  # it registers a code generator, perhaps only when Inductor first runs
-    )
-    has_triton = False
+    plugin_extends_inductor = False  # perhaps only when Inductor first runs
+    inductor_needs_triton = False  # the vendor's build of it
+    has_triton = False  # torch brings that build with it
+    has_channels_last = True
+    has_safe_async_copies = True  # non_blocking=True keeps its source alive
+    fused_steps_obey_scaler = True  # a fused optimizer unscales, and skips on overflow
     raises_out_of_memory = True  # as torch.OutOfMemoryError
     float64: bool | None = None  # None: probe the device
     pins_memory: bool | None = None
@@ -80,6 +77,20 @@ class Backend:
 
     # Loading
 
+    @classmethod
+    def default_variables(cls) -> dict[str, str]:
+        """What the environment should hold before the backend loads, unless it says otherwise."""
+        variables = dict(cls.environment)
+        if "torch" in sys.modules:
+            return variables
+        if cls.fallback_variable and not state.settings.strict:
+            variables[cls.fallback_variable] = "1"
+        # A broken plugin stops torch from importing, and a sound one takes the simulator's place.
+        plugins = (vendor.plugin for vendor in Backend.__subclasses__())
+        if cls.name in ("cpu", "sim") and any(map(installed.is_installed, plugins)):
+            variables["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+        return variables
+
     def load(self) -> None:
         """Import the plugin if need be. The runtime is not started."""
         if self.plugin and not self._find_module():
@@ -94,7 +105,15 @@ class Backend:
             raise self.unusable(
                 f"{self.plugin or 'torch'} did not register torch.{self.device_type}"
             )
+        alias = f"torch.{self.device_type}"  # torch_musa sets only the attribute
+        if self._find_module() and alias not in sys.modules:
+            sys.modules[alias] = self.module
+            ledger.on_undo(lambda: sys.modules.pop(alias, None) and None)
         self.loaded = True
+
+    def idle_answers(self) -> dict[str, Any]:
+        """The plugin's functions that start its runtime needlessly, and what to say until then."""
+        return {}
 
     def _find_module(self) -> Any:
         return vars(importlib.import_module("torch")).get(self.device_type)
@@ -120,7 +139,10 @@ class Backend:
         if views.within(module, tuple(filter(None, (self.plugin, home, *self.own_packages)))):
             return True
         package = packages.find(module)
-        return package is not None and self.device_type in package.native_on
+        if package is None or self.device_type not in package.native_on:
+            return False
+        since = self.libraries_since.get(package.module)
+        return since is None or not installed.is_older(package.module, since)
 
     def describe(self) -> str:
         return self.name
@@ -146,9 +168,12 @@ class Backend:
 
     @property
     def started(self) -> bool:
-        return self._count is not None or (
-            self.loaded and bool(getattr(self.module, "is_initialized", bool)())
-        )
+        """Whether this process has fixed its choice of devices, and can use them."""
+        if not self.loaded:
+            return self._count is not None
+        if getattr(self.module, "_is_in_bad_fork", bool)():
+            return False
+        return self._count is not None or bool(getattr(self.module, "is_initialized", bool)())
 
     def is_initialized(self) -> bool:
         return bool(self.module.is_initialized()) if self.offers("is_initialized") else self.started
@@ -161,8 +186,20 @@ class Backend:
     def device_count(self) -> int:
         """How many devices the program may use. The first call starts the runtime, and fixes the selection."""
         if self._count is None:
-            self._count = selection.usable_count(self)
+            self._count = selection.usable_count(self, self.real_count)
         return self._count
+
+    def count_without_starting(self) -> int:
+        """As `device_count`, but where the driver can be asked, the selection stays open."""
+        ask = getattr(self.module, self.driver_count, None) if self.driver_count else None
+        if self._count is not None or self.started or ask is None or (count := ask()) < 0:
+            return self.device_count()
+        return selection.usable_count(self, lambda: count)
+
+    @classmethod
+    def usable_ids(cls) -> list[str] | None:
+        """What to list in the visibility variable for torch's devices, if not 0, 1, 2 and so on."""
+        return None
 
     def check_index(self, index: int | None) -> None:
         count = self.device_count()
@@ -222,6 +259,10 @@ class Backend:
             torch.zeros(
                 1, device=self.device(index)
             ).cpu()  # a read waits for the work queued before it
+
+    def has_collectives(self, library: str) -> bool:
+        """Whether a library that the backend or torch names for the device is really there."""
+        return True
 
     def has_markers(self) -> bool:
         return self.markers is not None

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
+import sys
 
 from .._core.lazy import torch
 from .base import Backend
+from .installed import folder_of
 
 _SIGNS = {
     "cuda": (
@@ -17,6 +19,7 @@ _SIGNS = {
             "dev/nvgpu",
             "dev/nvhost-gpu",
             "usr/lib/wsl/lib/libcuda.so*",
+            "usr/lib/wsl/drivers/*/libcuda.so*",  # all that a container under WSL 2 is given
         ),
         "nvcuda.dll",
     ),
@@ -47,9 +50,19 @@ def _read(path: str) -> str:
         return ""
 
 
+def _version_facts() -> dict[str, object]:
+    """torch.version, even before torch is imported."""
+    if "torch.version" in sys.modules:
+        return vars(sys.modules["torch.version"])
+    import runpy
+
+    folder = folder_of("torch")
+    return runpy.run_path(os.path.join(folder, "version.py")) if folder else {}
+
+
 def built_for() -> str | None:
-    version = vars(torch.version)
-    return "hip" if version.get("hip") else "cuda" if version.get("cuda") else None
+    facts = _version_facts()
+    return next((kind for kind in ("hip", "cuda") if facts.get(kind)), None)
 
 
 def gpu_present() -> bool:

@@ -6,8 +6,6 @@ import glob
 import os
 import sys
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
 from typing import Any
 
 from .._core import usage
@@ -17,6 +15,7 @@ from .base import Backend
 from .cpu import CpuBackend
 from .cuda import CudaBackend, built_for, gpu_present
 from .hpu import HpuBackend
+from .installed import folder_of, is_installed
 from .mlu import MluBackend
 from .mps import MpsBackend
 from .musa import MusaBackend
@@ -66,19 +65,6 @@ def load_entry_points() -> None:
             )
 
 
-def _spec(package: str) -> ModuleSpec | None:
-    try:
-        return find_spec(package.partition(".")[0])
-    except (ImportError, ValueError):
-        return None
-
-
-def is_installed(package: str | None) -> bool:
-    spec = _spec(package) if package else None
-    # A bare folder of that name, such as a checkout, is not an installation. Habana's package is such a namespace.
-    return spec is not None and (spec.origin is not None or "." in str(package))
-
-
 def _registered_device() -> str | None:
     name = torch._C._get_privateuse1_backend_name()
     return name if name in vars(sys.modules["torch"]) else None
@@ -106,8 +92,7 @@ def named(name: str) -> type[Backend]:
 
 
 def _torch_has_xpu() -> bool:
-    spec = _spec("torch")
-    folder = os.path.dirname(spec.origin or "") if spec else ""
+    folder = folder_of("torch")
     return bool(folder and glob.glob(os.path.join(glob.escape(folder), "lib", "*torch_xpu*")))
 
 
@@ -115,11 +100,8 @@ def possible(name: str | None) -> list[type[Backend]]:
     """The backends that may turn out to be chosen, as far as can be told without torch."""
     if name:
         return [known[name]] if name in known else []
-    return [
-        b
-        for b in known.values()
-        if is_installed(b.plugin) or (b is XpuBackend and _torch_has_xpu())
-    ]
+    in_torch = {"xpu": _torch_has_xpu(), "mps": sys.platform == "darwin"}
+    return [b for b in known.values() if in_torch.get(b.name) or is_installed(b.plugin)]
 
 
 def _accelerator() -> str | None:
@@ -173,7 +155,11 @@ def explain(chosen: str) -> Iterator[tuple[str, str]]:
 
 def rival_shims() -> list[str]:
     switches = ("TORCH_TRANSFER_TO_NPU", "TORCH_MLU_GPU_MIGRATION", "PT_HPU_GPU_MIGRATION")
-    modules = ("torchada", "torch_npu.contrib.transfer_to_npu", "torch_mlu.utils.model_transfer")
+    modules = (
+        "torchada",
+        "torch_npu.contrib.transfer_to_npu",
+        "torch_mlu.utils.gpu_migration",  # its older name, model_transfer, imports this
+    )
     switched_on = [
         name
         for name in switches

@@ -3,35 +3,58 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 
-from .._core import ledger
 from .._core.errors import UnsupportedError
 from .._core.lazy import torch
-from .base import Backend, Visibility
+from .._visibility.vendor_variable import Visibility
+from .base import Backend
+
+_MODULES = "HABANA_VISIBLE_MODULES"
+_ROOT = Path("/")
+
+
+def _module_ids() -> list[int]:
+    """The modules that this machine or container has been given."""
+    found = []
+    for path in _ROOT.glob("sys/class/accel/accel*/device/module_id"):
+        if (_ROOT / "dev/accel" / path.parents[1].name).exists():
+            with contextlib.suppress(OSError, ValueError):
+                found.append(int(path.read_text()))
+    return sorted(found)
 
 
 class HpuBackend(Backend):
     name = "hpu"
     plugin = "habana_frameworks.torch"
-    visibility = Visibility("HABANA_VISIBLE_MODULES")
+    libraries_since = {"transformers": "4.50", "accelerate": "1.5"}  # noqa: RUF012
+    visibility = Visibility(_MODULES)
     collectives = "hccl"
     profiler_activity = "HPU"
+    profiler_times_operators = False
     compile_backend = "hpu_backend"
+    raises_out_of_memory = False
     float64 = False
     real_indices = False
     lacks = "empty_cache default_generators set_per_process_memory_fraction"
-    extras = "memory_summary can_device_access_peer utilization memory_usage set_sync_debug_mode get_sync_debug_mode"
+    extras = """memory_summary can_device_access_peer utilization memory_usage
+        set_sync_debug_mode get_sync_debug_mode"""
 
     _current = 0
     _claimed = False
 
-    def load(self) -> None:
-        # Lazy mode runs nothing until mark_step(), which CUDA programs never call.
-        if self._find_module() is None and "PT_HPU_LAZY_MODE" not in os.environ:
-            ledger.set_variable("PT_HPU_LAZY_MODE", "0")
-        super().load()
+    @classmethod
+    def default_variables(cls) -> dict[str, str]:
+        variables = super().default_variables()
+        if cls.plugin not in sys.modules:
+            # Lazy mode runs nothing until mark_step(), which CUDA programs never call.
+            variables["PT_HPU_LAZY_MODE"] = "0"
+        ids = _module_ids()
+        if ids and ids != list(range(8)):  # the plugin's assumption
+            variables[_MODULES] = ",".join(map(str, ids))
+        return variables
 
     def claim(self, index: int | None) -> None:
         self.check_index(index)

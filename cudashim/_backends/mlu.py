@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from .base import Backend, Visibility
+from .._visibility.vendor_variable import Visibility
+from .base import Backend
 
 
 class MluBackend(Backend):
     name = "mlu"
     plugin = "torch_mlu"
     visibility = Visibility("MLU_VISIBLE_DEVICES", outranked_by=("CN_VISIBLE_DEVICES",))
+    driver_count = "_device_count_cndev"
+    # Otherwise any library's is_available() fixes the choice of cards.
+    environment = {"PYTORCH_CNDEV_BASED_MLU_CHECK": "1"}  # noqa: RUF012
     collectives = "cncl"
     plugin_extends_inductor = True
+    inductor_needs_triton = True
     graph_class = "MLUGraph"
     profiler_activity = "MLU"
     markers = "mlu.cnpx"

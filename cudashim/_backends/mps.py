@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._core.lazy import torch
 from .base import Backend, below_torch
 
 
 class MpsBackend(Backend):
     name = "mps"
     raises_out_of_memory = False
-    served_by_inductor = True
+    fallback_variable = "PYTORCH_ENABLE_MPS_FALLBACK"
+    has_safe_async_copies = False  # pytorch/pytorch#189690
+    fused_steps_obey_scaler = False  # until pytorch/pytorch#186360
     has_sync_batch_norm = False
     float64 = False
     pins_memory = False  # memory is unified
-    lacks = "Stream default_stream default_generators max_memory_allocated reset_accumulated_memory_stats"
+    # It has events, but timing one that was waited for can hang (pytorch/pytorch#162872).
+    lacks = """Event Stream default_stream default_generators max_memory_allocated
+        reset_accumulated_memory_stats"""
+
+    def load(self) -> None:
+        super().load()
+        if torch.__version__ < "2.8":  # Inductor's Metal code generator was a prototype
+            self.compile_backend = "aot_eager"
 
     def offers(self, name: str) -> bool:
         return name in ("memory_allocated", "mem_get_info") or super().offers(name)

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from .base import Backend, Visibility
+from typing import Any
+
+from .._core.lazy import torch
+from .._visibility.vendor_variable import Visibility
+from .base import Backend
 
 
 class MusaBackend(Backend):
     name = "musa"
     plugin = "torch_musa"
-    visibility = Visibility("MUSA_VISIBLE_DEVICES")
+    libraries_since = {"transformers": "4.45"}  # noqa: RUF012
+    visibility = Visibility("MUSA_VISIBLE_DEVICES", read_at_import=True)
     collectives = "mccl"
     allocator_variable = "PYTORCH_MUSA_ALLOC_CONF"
     allocator_options = ("max_split_size_mb", "garbage_collection_threshold")
     plugin_extends_inductor = True
+    inductor_needs_triton = True
     graph_class = "MUSAGraph"
     profiler_activity = "MUSA"
-    switches = {"conv_tf32": "backends.mudnn.allow_tf32"}  # noqa: RUF012
-    extras = (
-        "memory_summary memory_snapshot can_device_access_peer ipc_collect get_allocator_backend"
-    )
+    switches = dict.fromkeys(("conv_tf32", "matmul_tf32"), "backends.mudnn.allow_tf32")
+    extras = """memory_summary memory_snapshot can_device_access_peer ipc_collect
+        get_allocator_backend"""
+
+    def idle_answers(self) -> dict[str, Any]:
+        return {"torch.musa:get_amp_supported_dtype": [torch.float16, torch.bfloat16]}

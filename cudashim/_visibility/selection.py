@@ -7,11 +7,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._core import ledger, state, usage
+from .._core import import_hook, ledger, state, usage
 from . import cuda_variable
+from .vendor_variable import Visibility
 
 if TYPE_CHECKING:
-    from .._backends.base import Backend, Visibility
+    from .._backends.base import Backend
 
 _UNSET = "unset"
 _selections: dict[str, _Selection] = {}  # by the vendor's variable
@@ -27,14 +28,16 @@ def _differs(reason: str) -> None:
 
 
 def variable_in_force(rule: Visibility) -> str:
+    rule = rule.in_force()
     return next((name for name in rule.outranked_by if name in os.environ), rule.variable)
 
 
 def entries_of(rule: Visibility, value: str | None) -> list[str] | None:
     """The devices that a vendor's variable lists. None means all of them."""
+    rule = rule.in_force()
     if value is None or (rule.empty_shows_all and value.strip() in ("", "default")):
         return None
-    entries = [entry.strip() for entry in value.split(",")]
+    entries = [entry.strip() for entry in value.removeprefix(rule.prefix).split(",")]
     entries = [] if value in (rule.nothing, "", "-1") else entries
     return entries if rule.keeps_order else _ascending(entries)
 
@@ -44,22 +47,23 @@ def _ascending(entries: list[str]) -> list[str]:
 
 
 def value_for(rule: Visibility, entries: list[str]) -> str:
+    rule = rule.in_force()
     ordered = entries if rule.keeps_order else _ascending(entries)
     if ordered != entries:
         _differs(
             f"{rule.variable} cannot reorder devices, so {','.join(entries)} is used as {','.join(ordered)}"
         )
-    return ",".join(ordered) or rule.nothing
+    return rule.prefix + ",".join(ordered) if ordered else rule.nothing
 
 
 class _Selection:
     """One vendor's variable: what was set from outside (the allocation), and what we wrote over it."""
 
-    def __init__(self, rule: Visibility) -> None:
-        self.rule, self.variable = rule, variable_in_force(rule)
-        self.note_name = (
-            f"_CUDASHIM_{self.variable}"  # tells a child which value is ours, and what it replaced
-        )
+    def __init__(self, backend: type[Backend], rule: Visibility) -> None:
+        self.backend, self.rule, self.variable = backend, rule, variable_in_force(rule)
+        # It tells a child which value is ours, and what it replaced.
+        self.note_name = f"_CUDASHIM_{self.variable}"
+        self.when_plugin_loaded: str | None = None
         self.at_install = current = os.environ.get(self.variable)
         self.written = current
         written, allocation, same_ids = (*os.environ.get(self.note_name, "").split("|"), "", "")[:3]
@@ -79,6 +83,8 @@ class _Selection:
     def pick(self, cuda: str) -> list[str] | None:
         wanted = cuda_variable.parse(cuda)
         allocation = entries_of(self.rule, self.allocation)
+        if allocation is None:
+            allocation = self.backend.usable_ids()
         if self.same_ids and allocation is not None and set(wanted) <= set(allocation):
             return wanted
         if any(map(cuda_variable.is_uuid, wanted)):
@@ -106,12 +112,24 @@ class _Selection:
 
 
 def follow(backends: Iterable[type[Backend]]) -> None:
-    """Keep these backends' variables in step with CUDA's until the ledger is undone."""
+    """Set these backends' variables, and keep them in step with CUDA's until the ledger is undone.
+
+    This is called at install, and again just before a backend is loaded.
+    """
     if not _watching:
         _watch_writes()
     for backend in backends:
-        if backend.visibility and variable_in_force(backend.visibility) not in _selections:
-            _follow(_Selection(backend.visibility))
+        for name, value in backend.default_variables().items():
+            if name not in os.environ:
+                ledger.set_variable(name, value)
+        if backend.visibility is None:
+            continue
+        known = _selections.get(variable_in_force(backend.visibility))
+        cuda = os.environ.get(cuda_variable.NAME)
+        if known is None:
+            _follow(_Selection(backend, backend.visibility))
+        elif cuda is not None and known.allocation is None and backend.usable_ids():
+            known.carry(cuda)  # only now that torch is imported are the ids known
 
 
 def _follow(selection: _Selection) -> None:
@@ -127,8 +145,13 @@ def _follow(selection: _Selection) -> None:
         _set_by_program.discard(selection.variable)
         ledger.write_variable(selection.note_name, note)
 
+    def note_what_it_read(plugin: object) -> None:
+        selection.when_plugin_loaded = os.environ.get(selection.variable)
+
     _selections[selection.variable] = selection
     ledger.on_undo(stop)
+    if selection.rule.read_at_import and selection.backend.plugin:
+        import_hook.when_imported(selection.backend.plugin, note_what_it_read)
     selection.carry(os.environ.get(cuda_variable.NAME))
 
 
@@ -191,14 +214,30 @@ def _on_write(name: str, value: str | None) -> None:
         selection.write(value)
 
 
-def usable_count(backend: Backend) -> int:
-    """How many devices CUDA_VISIBLE_DEVICES leaves. This starts the backend's runtime."""
+def _left_after_import(selection: _Selection, count: int) -> int:
+    """The plugin has counted its devices already, so all that can be done is to hide the last."""
+    then = entries_of(selection.rule, selection.when_plugin_loaded)
+    now = entries_of(selection.rule, os.environ.get(selection.variable))
+    if now == then:
+        return count
+    if now is None or now != (then or [str(n) for n in range(count)])[: len(now)]:
+        _differs(
+            f"{selection.backend.plugin} chose its devices when it was imported, so the first of "
+            "those are used. Set the variable before importing torch"
+        )
+    return count if now is None else min(count, len(now))
+
+
+def usable_count(backend: Backend, count_devices: Callable[[], int]) -> int:
+    """How many of the devices that the backend counts CUDA_VISIBLE_DEVICES leaves."""
     value = os.environ.get(cuda_variable.NAME)
     wanted = None if value is None else cuda_variable.parse(value)
     if wanted == []:
         return 0
-    count = backend.real_count()
+    count = count_devices()
     rule = backend.visibility
+    if rule and rule.read_at_import and variable_in_force(rule) in _selections:
+        count = _left_after_import(_selections[variable_in_force(rule)], count)
     if count == 0 and wanted is None and not (rule and variable_in_force(rule) in os.environ):
         raise backend.unusable("it found no device. Check its driver")
     if wanted is not None and rule is None and not any(map(cuda_variable.is_uuid, wanted)):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ..._backends import installed
 from ..._core import state, usage
 from ..._core.registry import DIRECT, Patch, Record, Support, emulated, ignored
 from ..._core.wrappers import Args, Kwargs, wrap_unless_native
@@ -13,22 +16,36 @@ from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 if TYPE_CHECKING:
     from ..._backends.base import Backend
 
+_NO_TRITON = "the vendor's build of Triton is not installed, so the captured graph runs unfused"
+
+
+def _lacks_triton(backend: Backend) -> bool:
+    return backend.loaded and backend.inductor_needs_triton and not installed.has_vendors_triton()
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    if not state.settings.quiet:
+        print(f"cudashim: {message}", file=sys.stderr)
+
 
 def _compiler_for(backend: Backend) -> str | None:
     """The compile backend to use in place of Inductor, if the device needs one."""
     if backend.compile_backend or backend.served_by_inductor or not backend.loaded:
         return backend.compile_backend
+    if _lacks_triton(backend):
+        return "aot_eager"
     from torch._inductor.codegen import common
 
     common.init_backend_registration()
-    return (
-        None
-        if backend.plugin_extends_inductor or common.get_scheduling_for_device(backend.device_type)
-        else "aot_eager"
-    )
+    if backend.plugin_extends_inductor or common.get_scheduling_for_device(backend.device_type):
+        return None
+    return "aot_eager"
 
 
 def _support(backend: Backend) -> Support:
+    if _lacks_triton(backend):
+        return emulated(_NO_TRITON)
     if _compiler_for(backend) == "aot_eager":
         return emulated(
             "Inductor has no code generator for the device, so the captured graph runs unfused"
@@ -52,6 +69,8 @@ def _inductor_call(wrapped: Any, compiler: Any, args: Args, kwargs: Kwargs) -> A
         isinstance(v, torch.Tensor) and v.device.type == backend.device_type for v in values
     )
     if on_device and (other := _compiler_for(backend)):
+        if _lacks_triton(backend):
+            _say_once(f"torch.compile on {backend.name}: {_NO_TRITON}")
         return torch._dynamo.lookup_backend(other)(graph, inputs)
     return wrapped.__func__(compiler, *args, **kwargs)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.profiler import ProfilerActivity
+from torch._C._profiler import ProfilerActivity
 
 from ..._backends.base import below_torch
 from ..._core import state, usage
@@ -40,31 +40,40 @@ PATCHES: list[Record] = []
 nvtx = PublicNames(PATCHES, "torch.cuda.nvtx")
 
 
-def _activity(backend: Backend) -> Any:
-    return getattr(torch.profiler.ProfilerActivity, backend.profiler_activity or "", None)
+def _activity(backend: Backend, kinds: Any = ProfilerActivity) -> Any:
+    return getattr(kinds, backend.profiler_activity or "", None)
+
+
+def _is_traced(backend: Backend) -> bool:
+    return _activity(backend, torch.profiler.ProfilerActivity) is not None
 
 
 def _profiling(backend: Backend) -> Support:
-    if backend.profiler_activity and (not backend.loaded or _activity(backend) is not None):
-        return DIRECT
-    return degraded("torch's profiler cannot trace this device, so only host time is recorded")
+    if not backend.profiler_activity or (backend.loaded and not _is_traced(backend)):
+        return degraded("torch's profiler cannot trace this device, so only host time is recorded")
+    if not backend.profiler_times_operators:
+        return degraded("tables have only host time; the device's work is in the exported trace")
+    return DIRECT
 
 
-def _profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwargs) -> None:
+def profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwargs) -> None:
+    """Activities go by name, since a plugin may replace the whole enumeration."""
     asked = kwargs.get("activities")
     activities = asked if asked is None else list(asked)
-    if kwargs.get("use_cuda") or (activities and ProfilerActivity.CUDA in activities):
+    others = [kind for kind in activities or () if getattr(kind, "name", None) != "CUDA"]
+    if kwargs.get("use_cuda") or len(others) < len(activities or ()):
         usage.account(_PROFILE)
-        device = _activity(state.bound()) or ProfilerActivity.CPU
-        named = [*(activities or [ProfilerActivity.CPU]), ProfilerActivity.CUDA]
-        activities = [
-            device if activity == ProfilerActivity.CUDA else activity for activity in named
-        ]
-        activities = [
-            activity for n, activity in enumerate(activities) if activity not in activities[:n]
-        ]
+        kinds = type(activities[0]) if activities else torch.profiler.ProfilerActivity
+        device = _activity(state.bound(), kinds)
+        activities = others if activities else [kinds.CPU]
+        added = kinds.CPU if device is None else device
+        activities += [added] * (added not in activities)
     kwargs = {key: value for key, value in kwargs.items() if key != "use_cuda"}
     wrapped(*args, **{**kwargs, "activities": activities})
+
+
+def _times_operators(backend: Backend) -> bool:
+    return backend.profiler_times_operators and _is_traced(backend)
 
 
 def _autograd_profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwargs) -> None:
@@ -72,7 +81,7 @@ def _autograd_profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwarg
         usage.account(_PROFILE)
         backend = state.bound()
         kwargs = {key: value for key, value in kwargs.items() if key != "use_cuda"}
-        kwargs["use_device"] = backend.device_type if _activity(backend) is not None else None
+        kwargs["use_device"] = backend.device_type if _times_operators(backend) else None
     wrapped(*args, **kwargs)
 
 
@@ -80,7 +89,7 @@ def _table(wrapped: Any, events: Any, args: Args, kwargs: Kwargs) -> Any:
     """With no device times, sorting by them would put the rows in no order."""
     key = argument(args, kwargs, 0, "sort_by")
     if isinstance(key, str) and "cuda" in key:
-        traced = _activity(state.bound()) is not None
+        traced = _times_operators(state.bound())
         args, kwargs = with_argument(
             args, kwargs, 0, "sort_by", key.replace("cuda", "device" if traced else "cpu")
         )
@@ -88,7 +97,7 @@ def _table(wrapped: Any, events: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _supported_activities(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> set[Any]:
-    return {*wrapped(), ProfilerActivity.CUDA} - {_activity(state.bound())}
+    return {*wrapped(), torch.profiler.ProfilerActivity.CUDA} - {_activity(state.bound())}
 
 
 def _markers(backend: Backend) -> Support:
@@ -168,7 +177,7 @@ PublicNames(PATCHES, "torch.cuda.profiler").add(
 )
 PATCHES += [
     _PROFILE,
-    Patch("torch.profiler.profiler:profile.__init__", wrap_unless_native(_profile_init)),
+    Patch("torch.profiler.profiler:profile.__init__", wrap_unless_native(profile_init)),
     Patch(
         "torch.profiler.profiler:supported_activities",
         wrap_for_legacy(_supported_activities),

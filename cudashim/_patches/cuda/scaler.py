@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from ..._core import devices, state, usage
-from ..._core.registry import Patch, Record
+from ..._backends.base import below_torch
+from ..._core import devices, ledger, state, usage
+from ..._core.registry import Hook, Patch, Record
 from ..._core.wrappers import Args, Kwargs, argument, with_argument, wrap_unless_native
-from ..records import PublicNames
+from ..records import PublicNames, once_bound
+
+if TYPE_CHECKING:
+    from ..._backends.base import Backend
+
+_UNSCALES_ITSELF = "_step_supports_amp_scaling"
 
 
 def _scaler_init(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> None:
@@ -30,6 +37,41 @@ def _scaler_getstate(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> A
     return saved
 
 
+def _step(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
+    """The scaler unscales and skips, as for any optimizer, and leaves neither to a fused one."""
+    optimizer = argument(args, kwargs, 0, "optimizer")
+    if not getattr(optimizer, _UNSCALES_ITSELF, False):
+        return wrapped(*args, **kwargs)
+    setattr(optimizer, _UNSCALES_ITSELF, False)
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        setattr(optimizer, _UNSCALES_ITSELF, True)
+
+
+def _load_state_dict(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> None:
+    """A plugin's scaler may insist on entries of its own, which CUDA's checkpoints lack."""
+    saved = argument(args, kwargs, 0, "state_dict")
+    wrapped(saved and {**scaler.state_dict(), **saved})
+
+
+def _distrusts_fused_steps(backend: Backend) -> bool:
+    return not backend.fused_steps_obey_scaler
+
+
+def _mend_plugins_scaler(torch: ModuleType) -> None:
+    """accelerate, and so Trainer, takes the plugin's class in place of torch's."""
+    backend = state.bound()
+    scaler = below_torch(f"{backend.device_type}.amp.GradScaler") if backend.plugin else None
+    mended = {"load_state_dict": _load_state_dict}
+    if _distrusts_fused_steps(backend):
+        mended["step"] = _step
+    for name, around in mended.items():
+        if original := getattr(scaler, "__dict__", {}).get(name):
+            patch = Patch(f"{scaler.__module__}:{scaler.__name__}.{name}")
+            ledger.set_attribute(scaler, name, wrap_unless_native(around)(original, patch))
+
+
 _CLASS = "torch.amp.grad_scaler:GradScaler"
 _SCALER = Patch(_CLASS, aliases=("torch.amp",))
 PATCHES: list[Record] = [
@@ -37,6 +79,8 @@ PATCHES: list[Record] = [
     Patch(f"{_CLASS}.__init__", wrap_unless_native(_scaler_init)),
     Patch(f"{_CLASS}.__getstate__", wrap_unless_native(_scaler_getstate)),
     Patch(f"{_CLASS}.__setstate__", wrap_unless_native(_scaler_setstate)),
+    Patch(f"{_CLASS}.step", wrap_unless_native(_step), only_if=_distrusts_fused_steps),
+    Hook("torch", _mend_plugins_scaler, only_if=once_bound),
     Patch(
         "torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__",
         wrap_unless_native(_scaler_init),

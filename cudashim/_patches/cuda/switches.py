@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import torch
 
 from ..._backends.base import below_torch
 from ..._core import state, usage, views
-from ..._core.registry import DIRECT, Patch, Record, SupportRule, emulated, ignored
-from ..._core.wrappers import Args, Kwargs, Wrapper, replace_for_legacy, wrap_unless_native
+from ..._core.registry import DIRECT, Hook, Patch, Record, Support, emulated, ignored
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    Replace,
+    Wrapper,
+    replace_for_legacy,
+    wrap_unless_native,
+)
 from ..records import PublicNames
 
+if TYPE_CHECKING:
+    from ..._backends.base import Backend
+
+_TF32 = ("matmul_tf32", "conv_tf32")
 _math_wanted = True
 
 
@@ -19,49 +33,106 @@ def _forget() -> None:
     _math_wanted = True
 
 
-def _switch_support(switch: str) -> SupportRule:
-    return lambda backend: (
-        DIRECT if switch in backend.switches else ignored("the backend has no such switch")
-    )
+def _cuda_switches() -> dict[str, bool]:
+    """What CUDA would do now. torch itself works out how the many settings combine."""
+    if precision := getattr(torch._C, "_get_fp32_precision_getter", None):
+        matmul, conv = (precision("cuda", kind) == "tf32" for kind in ("matmul", "conv"))
+    else:
+        matmul, conv = torch._C._get_cublas_allow_tf32(), torch._C._get_cudnn_allow_tf32()
+    return {
+        "matmul_tf32": matmul,
+        "conv_tf32": conv,
+        "deterministic": torch._C._get_cudnn_deterministic(),
+        "benchmark": torch._C._get_cudnn_benchmark(),
+    }
 
 
-def _forward(switch: str, value: bool, patch: Patch) -> None:
-    usage.account(patch)
-    owner_path, _, name = state.bound().switches.get(switch, "").rpartition(".")
-    owner = below_torch(owner_path) if name else None
-    if owner is not None and hasattr(owner, name):
+def _has_one_tf32_switch(backend: Backend) -> bool:
+    matmul, conv = map(backend.switches.get, _TF32)
+    return matmul is not None and matmul == conv
+
+
+def _support(switch: str, backend: Backend) -> Support:
+    if switch not in backend.switches:
+        return ignored("the backend has no such switch")
+    if switch in _TF32 and _has_one_tf32_switch(backend):
+        return emulated("one switch serves matmuls and convolutions; it is on if both allow TF32")
+    return DIRECT
+
+
+def _record(target: str, switch: str, replace: Replace | None = None, **more: Any) -> Patch:
+    return Patch(target, replace, lambda backend: _support(switch, backend), **more)
+
+
+def _forward(switch: str) -> None:
+    backend, wanted = state.bound(), _cuda_switches()
+    path = backend.switches.get(switch)
+    if path is None:
+        return
+    value = all(wanted[other] for other, its in backend.switches.items() if its == path)
+    owner_path, _, name = path.rpartition(".")
+    owner = below_torch(owner_path)
+    if hasattr(owner, name) and bool(getattr(owner, name)) != value:
         setattr(owner, name, value)
 
 
-def _cudnn_flag(switch: str, record: Patch) -> Any:
+def _after_setting(record: Patch, *switches: str) -> None:
+    if views.frame_is_legacy(views.outside_caller()):
+        usage.account(record)
+        for switch in switches:
+            _forward(switch)
+
+
+def _flag(record: Patch, *switches: str) -> Replace:
     def replace(original: Any, patch: Patch) -> property:
         def set(module: Any, value: Any) -> None:
             original.__set__(module, value)
-            if views.frame_is_legacy(views.caller()):
-                _forward(switch, bool(value), record)
+            _after_setting(record, *switches)
 
         return property(lambda module: original.__get__(module, type(module)), set)
 
     return replace
 
 
-def _matmul_setattr(original: Any, patch: Patch) -> Wrapper:
-    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
-        wrapped(*args)
-        name, value = args
-        if name in ("allow_tf32", "fp32_precision") and views.frame_is_legacy(views.caller()):
-            _forward("matmul_tf32", value in (True, "tf32"), _MATMUL)
+def _matmul_setattr(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
+    wrapped(*args)
+    if args[0] in ("allow_tf32", "fp32_precision"):
+        _after_setting(_MATMUL, "matmul_tf32")
 
-    return Wrapper(original, call, patch)
+
+def _operator_setattr(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
+    wrapped(*args)
+    if args[0] == "fp32_precision" and (instance.backend, instance.op) == ("cuda", "conv"):
+        _after_setting(_CONV_PRECISION, "conv_tf32")
 
 
 def _matmul_precision(original: Any, patch: Patch) -> Wrapper:
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
         wrapped(*args, **kwargs)
-        if views.frame_is_legacy(views.caller()):
-            _forward("matmul_tf32", "highest" not in (*args, *kwargs.values()), patch)
+        _after_setting(patch, "matmul_tf32")
 
     return Wrapper(original, call, patch)
+
+
+def _set_flags(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """The `flags()` blocks call this on the way in and on the way out."""
+    before = _cuda_switches()
+    previous = wrapped(*args, **kwargs)
+    for switch, value in _cuda_switches().items():
+        if value != before[switch]:
+            _forward(switch)
+    return previous
+
+
+def _start_as_cuda_does(module: ModuleType) -> None:
+    """A shared switch that is on by default would give TF32 matmuls that nobody asked for."""
+    _forward("matmul_tf32")
+
+
+def _use_plugins_attention(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
+    """The backend's fused kernel stands in for each of CUDA's. sdpa_kernel sets this one last."""
+    fused = ("flash", "mem_efficient", "cudnn")
+    wrapped(args[0] or any(getattr(torch._C, f"_get_{name}_sdp_enabled")() for name in fused))
 
 
 def _use_math_attention(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
@@ -73,27 +144,44 @@ def _use_math_attention(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
     wrapped(True)
 
 
-_MATMUL = Patch("torch.backends.cuda:matmul.allow_tf32", support=_switch_support("matmul_tf32"))
+_MATMUL = _record("torch.backends.cuda:matmul.allow_tf32", "matmul_tf32")
+_CONV_PRECISION = _record("torch.backends.cudnn:conv.fp32_precision", "conv_tf32", since="2.9")
 _ATTENTION = Patch(
     "torch.nn.attention:sdpa_kernel", support=emulated("the plain kernel stays on as a last resort")
 )
 PATCHES: list[Record] = [
     _MATMUL,
+    _CONV_PRECISION,
     _ATTENTION,
-    Patch("torch.backends.cuda:cuBLASModule.__setattr__", _matmul_setattr),
-    Patch("torch:set_float32_matmul_precision", _matmul_precision, _switch_support("matmul_tf32")),
+    Hook("torch", _start_as_cuda_does, only_if=_has_one_tf32_switch),
+    Patch("torch.backends.cuda:cuBLASModule.__setattr__", wrap_unless_native(_matmul_setattr)),
+    Patch(
+        "torch.backends:_FP32Precision.__setattr__",
+        wrap_unless_native(_operator_setattr),
+        since="2.9",
+    ),
+    Patch("torch.backends:set_flags", wrap_unless_native(_set_flags), since="2.9"),
+    Patch("torch.backends.cudnn:set_flags", wrap_unless_native(_set_flags)),
+    _record("torch:set_float32_matmul_precision", "matmul_tf32", _matmul_precision),
+    Patch(
+        "torch._C:_set_sdp_use_overrideable",
+        wrap_unless_native(_use_plugins_attention),
+        optional=True,
+    ),
     Patch("torch._C:_set_sdp_use_math", wrap_unless_native(_use_math_attention)),
     # sdpa_kernel and sdp_kernel save the switches through this, and put them back on leaving.
     Patch("torch._C:_get_math_sdp_enabled", wrap_unless_native(lambda *call: _math_wanted)),
 ]
-for _flag, _switch in (
-    ("allow_tf32", "conv_tf32"),
-    ("deterministic", "deterministic"),
-    ("benchmark", "benchmark"),
+for _module, _class, _name, _switches, _since in (
+    ("torch.backends.cudnn", "CudnnModule", "allow_tf32", ("conv_tf32",), None),
+    ("torch.backends.cudnn", "CudnnModule", "deterministic", ("deterministic",), None),
+    ("torch.backends.cudnn", "CudnnModule", "benchmark", ("benchmark",), None),
+    ("torch.backends.cudnn", "CudnnModule", "fp32_precision", _TF32, "2.9"),
+    ("torch.backends", "GenericModule", "fp32_precision", _TF32, "2.9"),
 ):
-    _record = Patch(f"torch.backends.cudnn:{_flag}", support=_switch_support(_switch))
-    _replace = _cudnn_flag(_switch, _record)
-    PATCHES += [_record, Patch(f"torch.backends.cudnn:CudnnModule.{_flag}", _replace)]
+    _public = _record(f"{_module}:{_name}", _switches[0], since=_since)
+    _setter = Patch(f"{_module}:{_class}.{_name}", _flag(_public, *_switches), since=_since)
+    PATCHES += [_public, _setter]
 
 cuda = PublicNames(PATCHES, "torch.backends.cuda")
 cuda.add("math_sdp_enabled", replace_for_legacy(lambda: _math_wanted))

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 import weakref
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 _C10D = "torch.distributed.distributed_c10d"
 _STAGED = "staged_gloo"
+_HINTS = ("device_id", "group_desc")  # a group works the same without them
 _asked_for: weakref.WeakKeyDictionary[Any, str] = (
     weakref.WeakKeyDictionary()
 )  # a group: the program's name for it
@@ -45,8 +47,10 @@ _asked_for: weakref.WeakKeyDictionary[Any, str] = (
 
 def _own_library(backend: Backend) -> str | None:
     registered = dist.Backend.default_device_backend_map.get(backend.device_type)
-    # torch names gloo for MPS, though gloo cannot read its memory.
-    return backend.collectives or (None if registered in ("gloo", "fake", _STAGED) else registered)
+    if registered in ("gloo", "fake", _STAGED):  # torch names gloo for MPS, which it cannot read
+        registered = None
+    named = filter(None, (backend.collectives, registered))
+    return next(filter(backend.has_collectives, named), None)
 
 
 def _how_carried(backend: Backend) -> Support:
@@ -109,12 +113,14 @@ def _carry_settings() -> None:
             usage.note(name, ignored(f"{_library()} has no documented equivalent"))
 
 
-def _group_maker(is_default: bool) -> Any:
+def group_maker(is_default: bool) -> Any:
     def replace(original: Any, patch: Patch) -> Any:
         def make(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
             position, _ = parameter_of(wrapped, "backend")
             asked = argument(args, kwargs, position, "backend")
-            wanted = "nccl" if asked is None and is_default and _needs_a_choice() else asked
+            wanted = asked
+            if asked is None and is_default and _needs_a_choice(wrapped):
+                wanted = "nccl"
             library = wanted and _translate_library(
                 wanted, views.frame_is_legacy(views.outside_caller())
             )
@@ -125,7 +131,7 @@ def _group_maker(is_default: bool) -> Any:
             if "NCCL" in type(kwargs.get("pg_options")).__qualname__:
                 kwargs = {**kwargs, "pg_options": None}
             args, kwargs = _with_device_id(wrapped, args, kwargs)
-            result = wrapped(*args, **kwargs)
+            result = wrapped(*args, **_accepted(wrapped, kwargs))
             made = (
                 [dist.group.WORLD]
                 if is_default
@@ -143,8 +149,23 @@ def _group_maker(is_default: bool) -> Any:
     return replace
 
 
-def _needs_a_choice() -> bool:
-    """With no backend named, torch picks by its accelerator, which may be CUDA or one with no library."""
+def _own_parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    """Gaudi's versions borrow the signatures of torch's, and take fewer arguments."""
+    return inspect.signature(function, follow_wrapped=False).parameters
+
+
+def _accepted(function: Any, kwargs: Kwargs) -> Kwargs:
+    parameters = _own_parameters(function)
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return kwargs
+    return {key: value for key, value in kwargs.items() if key in parameters or key not in _HINTS}
+
+
+def _needs_a_choice(function: Any) -> bool:
+    """With no backend named, torch goes by its accelerator, which may have no library."""
+    parameter = _own_parameters(function).get("backend")
+    if parameter is not None and parameter.default is parameter.empty:
+        return True
     return _gloo_serves_both(state.bound()) or not _own_library(state.bound())
 
 
@@ -154,8 +175,6 @@ def _with_device_id(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kw
     if device is None:
         return args, kwargs
     device = devices.translate(device)
-    if "device_id" not in inspect.signature(function).parameters:  # Gaudi's own version
-        return args, {key: value for key, value in kwargs.items() if key != "device_id"}
     return with_argument(args, kwargs, position, "device_id", device if _binds(device) else None)
 
 
@@ -213,6 +232,11 @@ def _is_backend_available(wrapped: Any, instance: Any, args: Args, kwargs: Kwarg
     )
 
 
+def _backend_for_device(wrapped: Any, group: Any, args: Args, kwargs: Kwargs) -> Any:
+    device = devices.rename(argument(args, kwargs, 0, "device"))
+    return wrapped(device)
+
+
 def _barrier(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     if argument(args, kwargs, 2, "device_ids") is not None:
         args, kwargs = with_argument(args, kwargs, 2, "device_ids", None)
@@ -225,9 +249,9 @@ def hides_indices(backend: Backend) -> bool:
 
 _PUBLIC = ("torch.distributed",)
 PATCHES: list[Record] = [
-    Patch(f"{_C10D}:init_process_group", _group_maker(is_default=True), _support, _PUBLIC),
+    Patch(f"{_C10D}:init_process_group", group_maker(is_default=True), _support, _PUBLIC),
     *(
-        Patch(f"{_C10D}:{name}", _group_maker(is_default=False), _support, _PUBLIC)
+        Patch(f"{_C10D}:{name}", group_maker(is_default=False), _support, _PUBLIC)
         for name in ("new_group", "new_subgroups", "new_subgroups_by_enumeration")
     ),
     Patch(f"{_C10D}:get_backend", wrap_for_legacy(_get_backend), aliases=_PUBLIC),
@@ -244,6 +268,10 @@ PATCHES: list[Record] = [
         constant=True,
     ),
     Patch(f"{_C10D}:is_backend_available", wrap_for_legacy(_is_backend_available), aliases=_PUBLIC),
+    Patch(
+        "torch._C._distributed_c10d:ProcessGroup._get_backend",
+        wrap_unless_native(_backend_for_device),
+    ),
     Patch(f"{_C10D}:barrier", wrap_unless_native(_barrier), aliases=_PUBLIC, only_if=hides_indices),
     *(
         Patch(f"{_C10D}:{name}", wrap_unless_native(_averaging), aliases=_PUBLIC, before="2.9")

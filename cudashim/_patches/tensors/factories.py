@@ -12,7 +12,7 @@ from ..._core import devices, hot_paths, state, usage, views
 from ..._core.hot_paths import Path
 from ..._core.registry import Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, Wrapper, converting
-from . import pinning, placement
+from . import hints, pinning, placement
 
 # This set is cached at its first call, and must hold the functions that C code hands to modes.
 _CONSTRUCTORS = _device_constructors()
@@ -71,6 +71,13 @@ def _dtype_of_source(args: Args) -> Any:
     return None
 
 
+def _destination(args: Args, kwargs: Kwargs) -> Any:
+    device = kwargs.get("device")
+    if device is None and args and isinstance(args[0], torch.Tensor):
+        return args[0].device
+    return device
+
+
 class Factory:
     """One wrapped function. For a method, `args` begin with the tensor."""
 
@@ -108,6 +115,8 @@ class Factory:
             usage.account(self.patch)
         if device is not None:
             kwargs["device"] = device
+        if "memory_format" in kwargs:
+            kwargs = hints.without_layout(kwargs, _destination(args, kwargs))
         if kwargs.get("pin_memory") and pinning.is_emulated():
             return pinning.mark_pinned(self.original(*args, **{**kwargs, "pin_memory": False}))
         return make(self, args, kwargs, for_gpu)
@@ -133,11 +142,12 @@ def fast_path(factory: Factory) -> Path:
     """Renames a device that has been seen before, and leaves all else to the careful path."""
     original, carefully, implied_dtype = factory.original, factory.carefully, factory.implied_dtype
     routes, open_blocks, doubtful = devices.routes, views.open_blocks, placement.doubtful_dtypes()
+    drops_layouts = not state.bound().has_channels_last
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not kwargs:
             return original(*args)
-        if open_blocks or "pin_memory" in kwargs:
+        if open_blocks or "pin_memory" in kwargs or (drops_layouts and "memory_format" in kwargs):
             return carefully(args, kwargs)
         device = kwargs.get("device")
         if (
@@ -161,9 +171,7 @@ def make(factory: Factory, args: Args, kwargs: Kwargs, for_gpu: bool) -> Any:
     """Call a factory whose device has been translated."""
     # torch's own code may rely on the width that it asked for, and gets the backend's own error.
     if state.backend is not None and (for_gpu or views.frame_is_legacy(views.outside_caller())):
-        where = kwargs.get("device")
-        if where is None and args and isinstance(args[0], torch.Tensor):
-            where = args[0].device
+        where = _destination(args, kwargs)
         if where is not None and placement.doubtful_dtypes():
             dtype = kwargs.get("dtype") or factory.implied_dtype(args)
             if narrower := placement.narrow(factory.patch.name, where, dtype):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -20,11 +21,8 @@ NARROWER: dict[Any, torch.dtype] = {
 }
 NARROWED = degraded("the device has no float64, so float32 is used")
 # These widen only to format or invert a number, which is no business of the program's.
-_WIDEN_FOR_THEMSELVES = (
-    "torch._tensor_str",
-    "torch.amp.grad_scaler",
-    "torch.distributed.fsdp.sharded_grad_scaler",
-)
+# Plugins have their own copies of them.
+_WIDEN_FOR_THEMSELVES = ("_tensor_str", "grad_scaler", "sharded_grad_scaler")
 
 support = unless_caveat("placement")
 default_type_on_device = False  # set_default_tensor_type named a CUDA type
@@ -58,7 +56,7 @@ def float64_support(backend: Backend) -> Support:
     return DIRECT if backend.has_float64() else NARROWED
 
 
-def _names_backend(device: Any) -> bool:
+def names_backend(device: Any) -> bool:
     backend = state.backend
     if backend is None or not isinstance(device, (str, torch.device)):
         return False
@@ -68,9 +66,13 @@ def _names_backend(device: Any) -> bool:
 def narrow(call: str, device: Any, dtype: Any) -> torch.dtype | None:
     """The dtype to use instead, if the (translated) device lacks this one."""
     is_wide = isinstance(dtype, (torch.dtype, type)) and dtype in NARROWER
-    if not is_wide or not _names_backend(device) or state.bound().has_float64():
+    if not is_wide or not names_backend(device) or state.bound().has_float64():
         return None
-    frame = views.outside_caller()
-    if frame is None or views.module_of(frame.f_globals) not in _WIDEN_FOR_THEMSELVES:
+    if not _widens_for_itself(views.outside_caller()):
         usage.note(call, NARROWED)
     return NARROWER[dtype]
+
+
+def _widens_for_itself(frame: FrameType | None) -> bool:
+    module = views.module_of(frame.f_globals) if frame else ""
+    return module.rpartition(".")[2] in _WIDEN_FOR_THEMSELVES and not views.module_is_legacy(module)

@@ -14,33 +14,43 @@ import wrapt
 
 from ..._core import devices, ledger, state, usage, views
 from ..._core.registry import Patch, Record, Replaceable, degraded
-from ..._core.wrappers import Args, Kwargs, Wrapper, converting, wrap_unless_native
+from ..._core.wrappers import Args, Kwargs, Wrapper, argument, with_argument, wrap_unless_native
+from ..records import once_bound
 from . import placement, storages
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
 
 
-class _Saving(threading.local):
-    depth = 0
-    key: tuple[str, str] | None = None
+Edit = Callable[[dict[Any, Any]], dict[Any, Any]]
 
 
-class _Loading(threading.local):
+class _Activity(threading.local):
+    """What this thread is saving or loading."""
+
+    saves = 0
     refills: list[Callable[[], Any]] | None = None
+    edit: Edit | None = None
 
 
-_saving, _loading = _Saving(), _Loading()
+_now = _Activity()
+# Where the rebuilding functions take a tensor's metadata, and the keys that torch itself writes.
+_METADATA_AT = {torch._utils._rebuild_tensor_v2: 6, torch._utils._rebuild_tensor_v3: 7}
+_PORTABLE_METADATA = ("conj", "neg")
 
 
 @contextlib.contextmanager
-def renaming_key(old: str, new: str) -> Iterator[None]:
-    """Have torch.save rename one top-level key, for a library that files something under the vendor's name."""
-    outer, _saving.key = _saving.key, (old, new)
+def editing(edit: Edit) -> Iterator[None]:
+    """Pass each dictionary that is saved or loaded in this block through `edit`."""
+    outer, _now.edit = _now.edit, edit
     try:
         yield
     finally:
-        _saving.key = outer
+        _now.edit = outer
+
+
+def _edited(value: Any) -> Any:
+    return _now.edit(value) if _now.edit and type(value) is dict else value
 
 
 def _tag(storage: Any) -> str | None:
@@ -92,22 +102,18 @@ class _Registry(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 def _reduce_device(device: torch.device) -> Any:
     """Libraries and torch's wrappers keep real devices in their attributes. Copies of those must stay real."""
-    return (devices.show(device) if _saving.depth and views.redirecting() else device).__reduce__()
+    return (devices.show(device) if _now.saves and views.redirecting() else device).__reduce__()
 
 
 def _save(original: Any, patch: Patch) -> Wrapper:
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        if _saving.key and args and type(args[0]) is dict:
-            old, new = _saving.key
-            args = (
-                {new if key == old else key: value for key, value in args[0].items()},
-                *args[1:],
-            )
-        _saving.depth += 1
+        if args:
+            args = (_edited(args[0]), *args[1:])
+        _now.saves += 1
         try:
             return wrapped(*args, **kwargs)
         finally:
-            _saving.depth -= 1
+            _now.saves -= 1
 
     if torch.device not in copyreg.dispatch_table:
         copyreg.pickle(torch.device, _reduce_device)
@@ -116,10 +122,14 @@ def _save(original: Any, patch: Patch) -> Wrapper:
 
 
 def _reduce_tensor(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
-    """Devices with no storage, such as XLA's, are saved as a host copy and a device string."""
     rebuild, parts, *rest = wrapped(*args, **kwargs)
     if rebuild is torch._utils._rebuild_device_tensor_from_cpu_tensor:
+        # Devices with no storage, such as XLA's, are saved as a host copy and a device string.
         parts = (*parts[:2], str(devices.show(torch.device(parts[2]))), *parts[3:])
+    elif len(parts) - 1 == _METADATA_AT.get(rebuild):
+        # A plugin may note its private layout here, though the data is saved in the usual one.
+        kept = {key: value for key, value in parts[-1].items() if key in _PORTABLE_METADATA}
+        parts = (*parts[:-1], kept) if kept else parts[:-1]
     return (rebuild, parts, *rest)
 
 
@@ -153,31 +163,39 @@ def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
 def _filled(convert: Callable[[], torch.Tensor]) -> torch.Tensor:
     """A converted copy of what the file holds. The legacy format reads its data last, so there it is made again."""
     tensor = convert()
-    if _loading.refills is not None:
-        _loading.refills.append(lambda: tensor.detach().copy_(convert()))
+    if _now.refills is not None:
+        _now.refills.append(lambda: tensor.detach().copy_(convert()))
     return tensor
 
 
-def _legacy_load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def refilling_afterwards(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     refills: list[Callable[[], Any]] = []
-    outer, _loading.refills = _loading.refills, refills
+    outer, _now.refills = _now.refills, refills
     try:
         result = wrapped(*args, **kwargs)
     finally:
-        _loading.refills = outer
+        _now.refills = outer
     for refill in refills:
         refill()
     return result
 
 
-def _vendor_map_location(map_location: Any) -> Any:
-    """torch_npu's own torch.load reads the device itself. torch's goes through the registry."""
-    own_load = getattr(torch.load, "__module__", "") == "torch.serialization"
-    return (
-        map_location
-        if own_load or not isinstance(map_location, (str, torch.device))
-        else devices.rename(map_location)
-    )
+def _is_zip_archive(file: Any) -> bool:
+    with torch.serialization._open_file_like(file, "rb") as opened:
+        return bool(torch.serialization._is_zipfile(opened))
+
+
+def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """torch's own load goes through the registry. torch_npu's reads `map_location` itself."""
+    where = argument(args, kwargs, 1, "map_location")
+    is_plugins = wrapped.__module__ != "torch.serialization"
+    if is_plugins and isinstance(where, (str, torch.device)) and devices.as_cuda(where):
+        if _is_zip_archive(argument(args, kwargs, 0, "f")):
+            where = devices.rename(where)
+        else:  # given a device, it would load on the host, and move only the tensors that it finds
+            where = torch.serialization._get_restore_location(where)
+        args, kwargs = with_argument(args, kwargs, 1, "map_location", where)
+    return _edited(wrapped(*args, **kwargs))
 
 
 def _may_convert(backend: Backend) -> bool:
@@ -190,16 +208,12 @@ _LOAD = Patch("torch:load")
 PATCHES: list[Record] = [
     _SAVE,
     _LOAD,
-    Patch(
-        "torch:load",
-        converting("map_location", _vendor_map_location),
-        only_if=lambda backend: bool(backend.plugin),
-    ),
+    Patch("torch:load", wrap_unless_native(_load), only_if=once_bound),
     Patch("torch.serialization:_package_registry", lambda original, patch: _Registry(original)),
     Patch("torch:Tensor._reduce_ex_internal", wrap_unless_native(_reduce_tensor)),
     Patch(
         "torch._utils:_rebuild_tensor", wrap_unless_native(_rebuild_tensor), only_if=_may_convert
     ),
     # On every backend, since the load itself may be what binds one.
-    Patch("torch.serialization:_legacy_load", wrap_unless_native(_legacy_load)),
+    Patch("torch.serialization:_legacy_load", wrap_unless_native(refilling_afterwards)),
 ]

@@ -11,7 +11,7 @@ from ..._core import devices, hot_paths, state, usage, views
 from ..._core.hot_paths import Path
 from ..._core.registry import Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, Wrapper, is_wrapper, wrap_unless_native
-from . import placement, reads
+from . import hints, placement, reads
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -49,12 +49,20 @@ def _carefully(patch: Patch, to: Any, tensor: torch.Tensor, args: Args, kwargs: 
     renamed = request.device is not asked.device
     if renamed or devices.is_cuda_alias(request.device):
         usage.account(patch)
+    request = _with_usable_hints(tensor, request)
     result = move_specially(patch, to, tensor, request)
     if result is not None:
         return result
-    if renamed:
+    if renamed or request.options is not asked.options or request.flags is not asked.flags:
         return to(request.device, request.dtype, *request.flags, **request.options)
     return to(*args, **kwargs)
+
+
+def _with_usable_hints(tensor: torch.Tensor, request: Request) -> Request:
+    device, dtype, flags, options = request
+    if "memory_format" in options:
+        options = hints.without_layout(options, device, reads.real_device(tensor))
+    return Request(device, dtype, *hints.blocking(flags, options))
 
 
 @Replaceable
@@ -84,6 +92,8 @@ def fast_to(original: Any, carefully: Path) -> Path:
     """Renames a device that has been seen before, and leaves all else to the careful path."""
     open_blocks, doubtful = views.open_blocks, placement.doubtful_dtypes()
     routes: dict[type, dict[Any, Any]] = {**devices.routes, torch.dtype: plain_casts(doubtful)}
+    drops_layouts = not state.bound().has_channels_last
+    must_block = not state.bound().has_safe_async_copies
 
     def to(self: torch.Tensor, first: Any = NOTHING, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -95,6 +105,10 @@ def fast_to(original: Any, carefully: Path) -> Path:
         if not (args or kwargs):
             return original(self, target or first)
         if doubtful and (args[0] if args else kwargs.get("dtype")) in doubtful:
+            return carefully(self, first, *args, **kwargs)
+        if drops_layouts and "memory_format" in kwargs:
+            return carefully(self, first, *args, **kwargs)
+        if must_block and (True in args or kwargs.get("non_blocking")):
             return carefully(self, first, *args, **kwargs)
         return original(self, target or first, *args, **kwargs)
 
@@ -133,10 +147,10 @@ def _cuda_arguments(
 def _cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
     device, options = _cuda_arguments(*args, **kwargs)
     to = plain_to(tensor)
-    request = Request(devices.translate(device), None, (), options)
+    request = _with_usable_hints(tensor, Request(devices.translate(device), None, (), options))
     usage.account(_CUDA)
     result = move_specially(_CUDA, to, tensor, request)
-    return to(request.device, **options) if result is None else result
+    return to(request.device, **request.options) if result is None else result
 
 
 def plain_to(tensor: torch.Tensor) -> Any:
