@@ -108,7 +108,7 @@ class Backend:
         alias = f"torch.{self.device_type}"  # torch_musa sets only the attribute
         if self._find_module() and alias not in sys.modules:
             sys.modules[alias] = self.module
-            ledger.on_undo(lambda: sys.modules.pop(alias, None) and None)
+            ledger.on_undo(functools.partial(_forget_module, alias))
         self.loaded = True
 
     def idle_answers(self) -> dict[str, Any]:
@@ -391,6 +391,10 @@ class Backend:
 
     def set_rng_state(self, new_state: torch.Tensor, index: int) -> None:
         self.call("set_rng_state", index, new_state)
+
+
+def _forget_module(name: str) -> None:
+    sys.modules.pop(name, None)
 
 
 @functools.cache

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 from ..._backends.base import below_torch
 from ..._core import devices, ledger, state, usage
 from ..._core.registry import Hook, Patch, Record
-from ..._core.wrappers import Args, Kwargs, argument, with_argument, wrap_unless_native
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    argument,
+    with_argument,
+    wrap_for_legacy,
+    wrap_unless_native,
+)
 from ..records import PublicNames, once_bound
 
 if TYPE_CHECKING:
@@ -37,6 +44,10 @@ def _scaler_getstate(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> A
     return saved
 
 
+def _by_shown_device(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
+    return {devices.show(device): found for device, found in wrapped(*args, **kwargs).items()}
+
+
 def _step(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
     """The scaler unscales and skips, as for any optimizer, and leaves neither to a fused one."""
     optimizer = argument(args, kwargs, 0, "optimizer")
@@ -62,12 +73,14 @@ def _distrusts_fused_steps(backend: Backend) -> bool:
 def _mend_plugins_scaler(torch: ModuleType) -> None:
     """accelerate, and so Trainer, takes the plugin's class in place of torch's."""
     backend = state.bound()
-    scaler = below_torch(f"{backend.device_type}.amp.GradScaler") if backend.plugin else None
+    scaler = below_torch(f"{backend.device_type}.amp.GradScaler")
+    if scaler is None or backend.plugin is None:
+        return
     mended = {"load_state_dict": _load_state_dict}
     if _distrusts_fused_steps(backend):
         mended["step"] = _step
     for name, around in mended.items():
-        if original := getattr(scaler, "__dict__", {}).get(name):
+        if original := vars(scaler).get(name):
             patch = Patch(f"{scaler.__module__}:{scaler.__name__}.{name}")
             ledger.set_attribute(scaler, name, wrap_unless_native(around)(original, patch))
 
@@ -80,6 +93,8 @@ PATCHES: list[Record] = [
     Patch(f"{_CLASS}.__getstate__", wrap_unless_native(_scaler_getstate)),
     Patch(f"{_CLASS}.__setstate__", wrap_unless_native(_scaler_setstate)),
     Patch(f"{_CLASS}.step", wrap_unless_native(_step), only_if=_distrusts_fused_steps),
+    Patch(f"{_CLASS}._found_inf_per_device", wrap_for_legacy(_by_shown_device)),
+    Patch(f"{_CLASS}._unscale_grads_", wrap_for_legacy(_by_shown_device)),
     Hook("torch", _mend_plugins_scaler, only_if=once_bound),
     Patch(
         "torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__",

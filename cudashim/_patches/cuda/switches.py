@@ -25,12 +25,14 @@ if TYPE_CHECKING:
 
 _TF32 = ("matmul_tf32", "conv_tf32")
 _math_wanted = True
+_preferences: dict[str, Any] = {}
 
 
 @state.on_uninstall
 def _forget() -> None:
     global _math_wanted
     _math_wanted = True
+    _preferences.clear()
 
 
 def _cuda_switches() -> dict[str, bool]:
@@ -185,8 +187,31 @@ for _module, _class, _name, _switches, _since in (
 
 cuda = PublicNames(PATCHES, "torch.backends.cuda")
 cuda.add("math_sdp_enabled", replace_for_legacy(lambda: _math_wanted))
-cuda.add(
-    "preferred_blas_library preferred_linalg_library",
-    replace_for_legacy(lambda backend=None: backend),
-    ignored("a CUDA library"),
-)
+
+
+def _preference(name: str, kinds: str, at_first: str) -> Replace:
+    """The choice is kept and read back, as one of torch's enumeration."""
+
+    def choose(backend: Any = None) -> Any:
+        kind = getattr(torch._C, kinds)
+        if isinstance(backend, str):
+            spelt = {member.lower(): value for member, value in kind.__members__.items()}
+            backend = backend.replace("hip", "cu")
+            if backend not in spelt:
+                raise RuntimeError(f"Unknown input value. Choose from: {', '.join(spelt)}.")
+            backend = spelt[backend]
+        if isinstance(backend, kind):
+            _preferences[name] = backend
+        elif backend is not None:
+            raise RuntimeError("Unknown input value type.")
+        chosen = _preferences.get(name)
+        return getattr(kind, at_first) if chosen is None or chosen.name == "Default" else chosen
+
+    return replace_for_legacy(choose)
+
+
+for _name, _kinds, _at_first in (
+    ("preferred_blas_library", "_BlasBackend", "Cublas"),
+    ("preferred_linalg_library", "_LinalgBackend", "Default"),
+):
+    cuda.add(_name, _preference(_name, _kinds, _at_first), ignored("a CUDA library"))

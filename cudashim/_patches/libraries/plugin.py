@@ -37,7 +37,7 @@ def _on_top(target: str, replace: Replace) -> Patch:
 
 def _replacement_for(original: Any) -> Any:
     home = sys.modules.get(getattr(original, "__module__", None) or "")
-    current = getattr(home, "__dict__", {}).get(getattr(original, "__name__", None))
+    current: Any = getattr(home, "__dict__", {}).get(getattr(original, "__name__", None))
     return current if is_wrapper(current) and current.__wrapped__ is original else None
 
 

@@ -25,15 +25,19 @@ if TYPE_CHECKING:
 Edit = Callable[[dict[Any, Any]], dict[Any, Any]]
 
 
-class _Activity(threading.local):
-    """What this thread is saving or loading."""
+class _Saving(threading.local):
+    depth = 0
 
-    saves = 0
+
+class _Loading(threading.local):
     refills: list[Callable[[], Any]] | None = None
+
+
+class _Editing(threading.local):
     edit: Edit | None = None
 
 
-_now = _Activity()
+_saving, _loading, _editing = _Saving(), _Loading(), _Editing()
 # Where the rebuilding functions take a tensor's metadata, and the keys that torch itself writes.
 _METADATA_AT = {torch._utils._rebuild_tensor_v2: 6, torch._utils._rebuild_tensor_v3: 7}
 _PORTABLE_METADATA = ("conj", "neg")
@@ -42,15 +46,15 @@ _PORTABLE_METADATA = ("conj", "neg")
 @contextlib.contextmanager
 def editing(edit: Edit) -> Iterator[None]:
     """Pass each dictionary that is saved or loaded in this block through `edit`."""
-    outer, _now.edit = _now.edit, edit
+    outer, _editing.edit = _editing.edit, edit
     try:
         yield
     finally:
-        _now.edit = outer
+        _editing.edit = outer
 
 
 def _edited(value: Any) -> Any:
-    return _now.edit(value) if _now.edit and type(value) is dict else value
+    return _editing.edit(value) if _editing.edit and type(value) is dict else value
 
 
 def _tag(storage: Any) -> str | None:
@@ -102,18 +106,18 @@ class _Registry(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 def _reduce_device(device: torch.device) -> Any:
     """Libraries and torch's wrappers keep real devices in their attributes. Copies of those must stay real."""
-    return (devices.show(device) if _now.saves and views.redirecting() else device).__reduce__()
+    return (devices.show(device) if _saving.depth and views.redirecting() else device).__reduce__()
 
 
 def _save(original: Any, patch: Patch) -> Wrapper:
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         if args:
             args = (_edited(args[0]), *args[1:])
-        _now.saves += 1
+        _saving.depth += 1
         try:
             return wrapped(*args, **kwargs)
         finally:
-            _now.saves -= 1
+            _saving.depth -= 1
 
     if torch.device not in copyreg.dispatch_table:
         copyreg.pickle(torch.device, _reduce_device)
@@ -163,18 +167,18 @@ def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
 def _filled(convert: Callable[[], torch.Tensor]) -> torch.Tensor:
     """A converted copy of what the file holds. The legacy format reads its data last, so there it is made again."""
     tensor = convert()
-    if _now.refills is not None:
-        _now.refills.append(lambda: tensor.detach().copy_(convert()))
+    if _loading.refills is not None:
+        _loading.refills.append(lambda: tensor.detach().copy_(convert()))
     return tensor
 
 
 def refilling_afterwards(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     refills: list[Callable[[], Any]] = []
-    outer, _now.refills = _now.refills, refills
+    outer, _loading.refills = _loading.refills, refills
     try:
         result = wrapped(*args, **kwargs)
     finally:
-        _now.refills = outer
+        _loading.refills = outer
     for refill in refills:
         refill()
     return result

@@ -1,0 +1,87 @@
+"""The real torch-npu wheel over the mock runtime: the quick part of its column of the matrix."""
+
+import subprocess
+
+import pytest
+import torch
+from harness import environment, python, run_forked
+
+from compat_matrix import expected
+from compat_matrix.cann import build
+from compat_matrix.suites import SUITES
+
+pytestmark = [
+    pytest.mark.xdist_group("torch-npu"),
+    pytest.mark.skipif(build.obstacle() is not None, reason=str(build.obstacle())),
+]
+# The rest of these two suites start more interpreters, and are left to the full run.
+SLOW = """child_interpreter compile_default_backend compile_fullgraph spawned_worker two_gpu_ddp
+    two_gpu_visible_devices""".split()
+QUICK = [
+    case for name in ("core", "ascend") for case in SUITES[name].cases() if case.stem not in SLOW
+]
+SELECTING_LATE = """
+import os, torch
+model = torch.nn.Linear(2, 2).to("cpu")
+decorator = torch.autocast("cuda", dtype=torch.bfloat16)
+os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+assert decorator(model.cuda())(torch.ones(2, device="cuda")).dtype is torch.bfloat16
+"""
+
+
+@pytest.fixture(scope="module")
+def wheel():
+    return {**build.variables(), "MOCK_TRACE": "1"}
+
+
+def run_source(source, folder, wheel):
+    (folder / "program.py").write_text(source)
+    return run_forked(folder / "program.py", "npu", folder, **wheel)
+
+
+def cards_used(done: subprocess.CompletedProcess):
+    lines = done.stderr.splitlines()
+    return {line.split()[-1] for line in lines if "aclrtSetDevice physical" in line}
+
+
+@pytest.mark.parametrize("case", QUICK, ids=lambda case: case.stem)
+def test_case(case, wheel, tmp_path):
+    done = run_forked(case, "npu", tmp_path, **wheel)
+    if limit := expected.limits("npu", torch.__version__, wheel=True).get(case.stem):
+        assert expected.fails_as_stated(done, limit), (limit.reason, expected.failure(done))
+        pytest.xfail(limit.reason)
+    assert done.returncode == 0, done.stderr
+    if case.stem.startswith("visible_devices_after"):
+        assert cards_used(done) == {"1"}
+
+
+def test_a_late_selection_reaches_the_physical_card(wheel, tmp_path):
+    done = run_source(SELECTING_LATE, tmp_path, wheel)
+    assert done.returncode == 0 and cards_used(done) == {"1"}, done.stderr
+
+
+def test_the_vendors_scaler_takes_a_state_saved_on_cuda(wheel, tmp_path):
+    source = """
+import torch
+saved = torch.amp.GradScaler("cuda", init_scale=4.0).state_dict()
+scaler = torch.npu.amp.GradScaler()
+scaler.load_state_dict(saved)
+print(scaler.get_scale())
+"""
+    assert run_source(source, tmp_path, wheel).stdout == "4.0\n"
+
+
+def test_the_mock_fails_loudly_where_it_has_no_answer(wheel, tmp_path):
+    source = "import ctypes; ctypes.CDLL('libascendcl.so').rtKernelLaunch()"
+    done = run_source(source, tmp_path, wheel)
+    assert done.returncode != 0 and "MOCK LIMIT" in done.stderr
+
+
+def test_without_the_runtime_doctor_names_the_library_and_cpu_still_runs(wheel):
+    env = environment(PYTHONPATH=wheel["PYTHONPATH"], LD_LIBRARY_PATH="")
+    done = python("-m", "cudashim", "doctor", env=env, check=False)
+    problem = " ".join(done.stdout.partition("Problem")[2].split())
+    assert done.returncode == 1 and "libhccl.so" in problem and "--backend cpu" in problem
+    program = "import torch; print(torch.ones(2).cuda().sum().item())"
+    done = python("-m", "cudashim.run", "--backend", "cpu", "-c", program, env=env)
+    assert done.stdout == "2.0\n"
