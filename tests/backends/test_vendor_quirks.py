@@ -66,9 +66,10 @@ def test_a_layout_that_the_device_refuses_is_left_out(case, tmp_path):
 def test_the_layout_and_the_compiler_are_in_the_report():
     cudashim.install("npu", report=True, devices=2)
     x = torch.ones(1, 2, 3, 4, device="cuda").to(memory_format=torch.channels_last)
+    assert x.stride() == (24, 1, 8, 2) and x.contiguous(memory_format=torch.channels_last) is x
     assert torch.compile(lambda x: x + 1)(x).sum().item() == 48
     rows = {row["call"]: row for row in cudashim.report()["calls"]}
-    assert rows["torch.channels_last"]["fidelity"] == "ignored"
+    assert rows["torch.channels_last"]["fidelity"] == "emulated"
     assert "Triton is not installed" in rows["torch.compile"]["reason"]
 
 

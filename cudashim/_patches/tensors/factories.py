@@ -115,8 +115,8 @@ class Factory:
             usage.account(self.patch)
         if device is not None:
             kwargs["device"] = device
-        if "memory_format" in kwargs:
-            kwargs = hints.without_layout(kwargs, _destination(args, kwargs))
+        if "memory_format" in kwargs and hints.refused_layout(kwargs, _destination(args, kwargs)):
+            kwargs = hints.without_layout(kwargs)
         if kwargs.get("pin_memory") and pinning.is_emulated():
             return pinning.mark_pinned(self.original(*args, **{**kwargs, "pin_memory": False}))
         return make(self, args, kwargs, for_gpu)

@@ -7,29 +7,44 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._core import hot_paths, state, usage, views
-from ..._core.registry import DIRECT, Patch, Record, Support, ignored
+from ..._core.registry import DIRECT, Patch, Record, Support, emulated, ignored
 from ..._core.wrappers import Args, Kwargs, Wrapper
 from . import placement, reads
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
 
-_LAYOUTS = (torch.channels_last, torch.channels_last_3d)
-_NO_LAYOUT = ignored("the device has no channels-last layout, so the usual one is kept")
+# The order of a layout's dimensions in memory.
+_LAYOUTS = {torch.channels_last: (0, 2, 3, 1), torch.channels_last_3d: (0, 2, 3, 4, 1)}
+_NO_LAYOUT = emulated(
+    "the device computes in its usual layout; only a tensor that is converted gets the strides"
+)
 _BLOCKING = ignored("an asynchronous copy may outlive its source here, so the copy is waited for")
 
 
-def without_layout(options: Kwargs, *places: Any) -> Kwargs:
-    """`options`, less a layout that the backend lacks, if one of the (real) devices is its own."""
-    backend = state.backend
-    if backend is None or backend.has_channels_last:
-        return options
-    if options.get("memory_format") not in _LAYOUTS:
-        return options
+def refused_layout(options: Kwargs, *places: Any) -> torch.memory_format | None:
+    """The layout that is asked for, if the backend lacks it and one of the places is its own."""
+    backend, layout = state.backend, options.get("memory_format")
+    if backend is None or backend.has_channels_last or layout not in _LAYOUTS:
+        return None
     if not any(map(placement.names_backend, places)):
-        return options
+        return None
     usage.note("torch.channels_last", _NO_LAYOUT)
+    return layout
+
+
+def without_layout(options: Kwargs) -> Kwargs:
     return {name: value for name, value in options.items() if name != "memory_format"}
+
+
+def with_strides(tensor: torch.Tensor, layout: torch.memory_format) -> torch.Tensor:
+    """Programs check for the layout, and take views that need it."""
+    if tensor.is_contiguous(memory_format=layout):
+        return tensor
+    order = _LAYOUTS[layout]
+    if tensor.dim() != len(order):
+        raise RuntimeError(f"required rank {len(order)} tensor to use {str(layout)[6:]} format")
+    return tensor.permute(order).contiguous().movedim(-1, 1)
 
 
 def blocking(flags: Args, options: Kwargs) -> tuple[Args, Kwargs]:
@@ -49,8 +64,8 @@ def _wrap_contiguous(original: Any, patch: Patch) -> Wrapper:
     def contiguous(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         if not (args or kwargs):
             return original(self)
-        if views.redirecting():
-            kwargs = without_layout(kwargs, reads.real_device(self))
+        if views.redirecting() and (layout := refused_layout(kwargs, reads.real_device(self))):
+            return with_strides(self, layout)
         return original(self, *args, **kwargs)
 
     return hot_paths.wrap(original, patch, lambda: contiguous)

@@ -49,20 +49,30 @@ def _carefully(patch: Patch, to: Any, tensor: torch.Tensor, args: Args, kwargs: 
     renamed = request.device is not asked.device
     if renamed or devices.is_cuda_alias(request.device):
         usage.account(patch)
-    request = _with_usable_hints(tensor, request)
-    result = move_specially(patch, to, tensor, request)
+    result = _move(patch, to, tensor, request)
     if result is not None:
         return result
-    if renamed or request.options is not asked.options or request.flags is not asked.flags:
+    if renamed:
         return to(request.device, request.dtype, *request.flags, **request.options)
     return to(*args, **kwargs)
 
 
-def _with_usable_hints(tensor: torch.Tensor, request: Request) -> Request:
-    device, dtype, flags, options = request
+def _move(patch: Patch, to: Any, tensor: torch.Tensor, request: Request) -> Any:
+    """As `move_specially`, but first puts right the hints that the backend cannot take."""
+    flags, options = hints.blocking(request.flags, request.options)
+    layout = None
     if "memory_format" in options:
-        options = hints.without_layout(options, device, reads.real_device(tensor))
-    return Request(device, dtype, *hints.blocking(flags, options))
+        layout = hints.refused_layout(options, request.device, reads.real_device(tensor))
+    if layout is None and flags is request.flags and options is request.options:
+        return move_specially(patch, to, tensor, request)
+    options = hints.without_layout(options) if layout else options
+    result = move_specially(patch, to, tensor, Request(*request[:2], flags, options))
+    if result is None:
+        result = to(request.device, request.dtype, *flags, **options)
+    # The device would have to rearrange a parameter at every use.
+    if layout is None or isinstance(tensor, torch.nn.Parameter):
+        return result
+    return hints.with_strides(result, layout)
 
 
 @Replaceable
@@ -147,10 +157,10 @@ def _cuda_arguments(
 def _cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
     device, options = _cuda_arguments(*args, **kwargs)
     to = plain_to(tensor)
-    request = _with_usable_hints(tensor, Request(devices.translate(device), None, (), options))
+    request = Request(devices.translate(device), None, (), options)
     usage.account(_CUDA)
-    result = move_specially(_CUDA, to, tensor, request)
-    return to(request.device, **request.options) if result is None else result
+    result = _move(_CUDA, to, tensor, request)
+    return to(request.device, **options) if result is None else result
 
 
 def plain_to(tensor: torch.Tensor) -> Any:
