@@ -302,5 +302,5 @@ def test_a_lazy_device_loads_each_tensor_by_itself():
         whole, part = torch.load(io.BytesIO(saved.getvalue()))
     whole.zero_()
     assert part.is_cuda and part.tolist() == [2, 3]
-    with pytest.raises(cudashim.UnsupportedError), torch.cuda.graph(torch.cuda.CUDAGraph()):
+    with pytest.raises(RuntimeError, match="unsupported"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         pass
