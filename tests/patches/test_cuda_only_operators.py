@@ -80,6 +80,9 @@ def test_cudnn_convolutions_and_fused_dropout():
     torch.testing.assert_close(
         fused, 3 * torch.cudnn_convolution_relu(x, w, None, two, one, one, 1)
     )
+    if hasattr(torch, "sim"):
+        with torch.autocast("cuda"):
+            assert torch.cudnn_convolution(x, w, one, two, one, 1, *off).dtype is torch.float16
     dropped, mask = torch._fused_dropout(w, 0.5)
     assert dropped.equal(w * mask * 2) and torch.autograd.grad(dropped.sum(), w)[0].equal(
         mask * 2.0

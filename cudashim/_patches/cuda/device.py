@@ -30,7 +30,7 @@ def is_available() -> bool:
 
 @cuda.function(constant=True)
 def device_count() -> int:
-    return state.bound().device_count()
+    return state.bound().count_without_starting()
 
 
 @cuda.function(constant=True)

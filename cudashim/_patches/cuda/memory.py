@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 from collections import OrderedDict
 from collections.abc import Iterator
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ..._core import devices, ledger, state, usage, views
+from ..._core import devices, state, usage, views
 from ..._core.registry import (
     DIRECT,
-    Hook,
     Patch,
     Record,
     Support,
@@ -26,7 +23,7 @@ from ..._core.registry import (
     unsupported,
 )
 from ..._core.wrappers import class_for_legacy, refuse, replace_for_legacy
-from ..records import PublicNames, once_bound
+from ..records import PublicNames
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -288,25 +285,3 @@ def _out_of_memory_init(original: Any, patch: Patch) -> Any:
 
 
 PATCHES.append(Patch("torch:OutOfMemoryError.__init__", _out_of_memory_init))
-
-
-def _carry_allocator_settings(torch: ModuleType) -> None:
-    """Only options that the vendor documents, and only if it has no settings of its own: both at once is an error."""
-    backend = state.bound()
-    asked, variable = os.environ.get("PYTORCH_CUDA_ALLOC_CONF"), backend.allocator_variable
-    if not asked or not variable or variable in os.environ or "PYTORCH_ALLOC_CONF" in os.environ:
-        return
-    options = [option.strip() for option in asked.split(",")]
-    kept = [option for option in options if option.partition(":")[0] in backend.allocator_options]
-    # Ascend refuses expandable segments together with the other options.
-    kept = [option for option in kept if option == "expandable_segments:True"] or kept
-    if kept:
-        ledger.set_variable(variable, ",".join(kept))
-    if kept != options:
-        usage.note(
-            "PYTORCH_CUDA_ALLOC_CONF",
-            ignored(f"only {', '.join(kept) or 'nothing'} was carried over"),
-        )
-
-
-PATCHES.append(Hook("torch", _carry_allocator_settings, only_if=once_bound))

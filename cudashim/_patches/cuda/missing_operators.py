@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ..._backends.base import Backend
 
 _BY_OTHERS = emulated("the device has no kernel for it, so it is built from other operators")
+_AUTOCAST = "AutocastPrivateUse1"
 
 
 def _with_out_dtype(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -93,6 +94,18 @@ def _run(function: Callable[..., Any], op: Any, *args: Any, **kwargs: Any) -> An
         return function(*args, **kwargs)
 
 
+def _casts_down(op: Any, input: Tensor, weight: Tensor, *how: Any) -> Any:
+    dtype = torch.get_autocast_dtype(input.device.type)
+    operands = [t if t.dtype is torch.float64 else t.to(dtype) for t in (input, weight)]
+    with torch._C._DisableAutocast():
+        return op(*operands, *how)
+
+
+def _lacks_autocast(name: str, backend: Backend) -> bool:
+    is_plugin = backend.device_type == torch._C._get_privateuse1_backend_name()
+    return is_plugin and not torch._C._dispatch_has_kernel_for_dispatch_key(name, _AUTOCAST)
+
+
 PATCHES: list[Record] = [
     Kernel(
         f"aten::{name}",
@@ -101,4 +114,8 @@ PATCHES: list[Record] = [
         only_if=functools.partial(_lacks, f"aten::{name}"),
     )
     for name, function in _KERNELS.items()
+]
+PATCHES += [
+    Kernel(name, _AUTOCAST, _casts_down, only_if=functools.partial(_lacks_autocast, name))
+    for name in ("aten::cudnn_convolution", "aten::cudnn_convolution_transpose")
 ]
