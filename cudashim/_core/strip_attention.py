@@ -145,7 +145,7 @@ def _efficient_backward(grad: Tensor, *args: Any, scale: float | None = None) ->
 
 
 def _with_lengths(problem: _Problem, out: Tensor, lse: Tensor, seed: Tensor) -> tuple[Any, ...]:
-    """What the flash and cuDNN operators return. They have no sequence offsets or debug mask here."""
+    """What the flash and cuDNN operators return, without sequence offsets or a debug mask."""
     lengths = problem.query.shape[2], problem.key.shape[2]
     return out, lse, None, None, *lengths, seed, seed.new_zeros(()), out.new_empty(0)
 

@@ -1,4 +1,4 @@
-"""A simulated accelerator: a real PrivateUse1 device over host memory. It knows nothing of the shim."""
+"""A real PrivateUse1 device over host memory. It knows nothing of the shim."""
 
 from __future__ import annotations
 

@@ -167,7 +167,7 @@ def synchronize(device: _Device = None) -> None:
 
 
 def _sleep(cycles: int) -> None:
-    """Returns at once. The current stream is busy for that long, and whoever waits for it sleeps."""
+    """Returns at once. The current stream is busy for that long, and holds up its waiters."""
     runtime.library.sim_keep_busy(ctypes.c_double(max(cycles, 0) / _CYCLES_PER_SECOND))
 
 

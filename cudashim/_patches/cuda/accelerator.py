@@ -1,4 +1,4 @@
-"""CUDA devices handed to torch.accelerator, torch.get_device_module and the backend's own module."""
+"""CUDA devices handed to torch.accelerator, get_device_module and the backend's own module."""
 
 from __future__ import annotations
 
@@ -134,7 +134,7 @@ def _takes_device(function: Any) -> bool:
 
 
 def for_device_module(backend: Backend) -> Iterator[Patch]:
-    """A patch for each public function and class of `torch.<backend>` that has a device parameter."""
+    """A patch for each public function and class of `torch.<backend>` that takes a device."""
     if not backend.has_own_module:
         return
     module = f"torch.{backend.device_type}"

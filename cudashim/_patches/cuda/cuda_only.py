@@ -1,4 +1,4 @@
-"""What cannot be redirected. Each fails with an error that says why, of a type that programs already catch."""
+"""What cannot be redirected. Each raises an error that says why, and that programs catch."""
 
 from __future__ import annotations
 
@@ -31,14 +31,15 @@ PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add(
 )
 cuda.add("execute_on_streams", refuse, _FEATURE)
 PublicNames(PATCHES, "torch.cuda.graphs", "torch.cuda").add(
-    """export_dot export_graph_data register_graph_capture_start_hook register_graph_capture_end_hook
-    register_graph_instantiate_hook register_graph_replay_start_hook register_graph_replay_end_hook
-    register_graph_destroy_hook""",
+    """export_dot export_graph_data register_graph_capture_start_hook
+    register_graph_capture_end_hook register_graph_instantiate_hook register_graph_replay_start_hook
+    register_graph_replay_end_hook register_graph_destroy_hook""",
     refuse,
     unsupported("it looks inside CUDA's own graphs"),
 )
 PublicNames(PATCHES, "torch.cuda.graph_annotations").add(
-    "clear_kernel_annotations dump_kernel_py_stacks get_kernel_annotations get_kernel_py_stacks mark_kernels",
+    """clear_kernel_annotations dump_kernel_py_stacks get_kernel_annotations get_kernel_py_stacks
+    mark_kernels""",
     refuse,
     unsupported("it looks inside CUDA's own graphs"),
 )
@@ -61,9 +62,9 @@ PublicNames(PATCHES, "torch.cuda.nccl").add(
 tunable = PublicNames(PATCHES, "torch.cuda.tunable")
 _TUNING = ignored("TunableOp tunes CUDA's matrix kernels")
 tunable.add(
-    """enable tuning_enable record_untuned_enable set_filename set_max_tuning_duration set_max_tuning_iterations
-    set_numerical_check_tolerances set_rotating_buffer_size write_file_on_exit wildcard_fallback_enable
-    set_cublaslt_requested_algo_count""",
+    """enable tuning_enable record_untuned_enable set_filename set_max_tuning_duration
+    set_max_tuning_iterations set_numerical_check_tolerances set_rotating_buffer_size
+    write_file_on_exit wildcard_fallback_enable set_cublaslt_requested_algo_count""",
     replace_for_legacy(lambda *args, **kwargs: None),
     _TUNING,
 )
@@ -73,9 +74,9 @@ tunable.add(
     _TUNING,
 )
 tunable.add(
-    """get_filename get_max_tuning_duration get_max_tuning_iterations get_results get_rotating_buffer_size
-    get_validators mgpu_tune_gemm_in_file read_file tune_gemm_in_file write_file dynamic_dims_mask
-    get_cublaslt_requested_algo_count""",
+    """get_filename get_max_tuning_duration get_max_tuning_iterations get_results
+    get_rotating_buffer_size get_validators mgpu_tune_gemm_in_file read_file tune_gemm_in_file
+    write_file dynamic_dims_mask get_cublaslt_requested_algo_count""",
     refuse,
     unsupported("TunableOp tunes CUDA's matrix kernels"),
 )
@@ -92,7 +93,7 @@ def public_names(modules: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 
 def for_unknown_names(patches: Iterable[Patch]) -> Iterator[Patch]:
-    """A torch newer than this registry has names that would otherwise fail in torch's own obscure ways."""
+    """A newer torch has names that would otherwise fail in torch's own obscure ways."""
     known: set[tuple[str, str]] = set()
     for patch in patches:
         module, _, name = patch.target.partition(":")

@@ -31,6 +31,7 @@ _MESSAGES = {
     713: "pointer does not correspond to a registered memory region",
 }
 _REGISTER = emulated("the memory says it is pinned, but is not locked, so copies are no quicker")
+_INFO = Patch("torch.cuda:cudart().cudaMemGetInfo", support=memory.INFO)
 _registered: dict[int, int] = {}  # start: end
 _watching = False
 
@@ -65,7 +66,7 @@ class _Runtime:
         return _MESSAGES.get(error, "unrecognized error code")
 
     def cudaMemGetInfo(self, device: int) -> tuple[int, int]:
-        usage.note("torch.cuda.cudart().cudaMemGetInfo", memory.INFO(state.bound()))  # type: ignore[operator]
+        usage.account(_INFO)
         return memory.mem_get_info(device)
 
     def cudaHostRegister(self, pointer: int, size: int, flags: int) -> int:

@@ -269,7 +269,7 @@ PublicNames(PATCHES, "torch.cuda").forward(
 
 
 def _out_of_memory_init(original: Any, patch: Patch) -> Any:
-    """Errors raised in C come through here too. Programs match CUDA's words, and libraries the vendor's."""
+    """Programs match CUDA's words, and libraries the vendor's. Errors from C come here too."""
 
     def __init__(self: BaseException, *args: Any) -> None:
         if (

@@ -1,4 +1,4 @@
-"""Functions that take more dtypes on CUDA than elsewhere: integer histc, and half-precision FFTs."""
+"""Dtypes that only CUDA takes: integers in histc, and half precision in FFTs."""
 
 from __future__ import annotations
 

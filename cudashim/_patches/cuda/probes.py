@@ -75,7 +75,8 @@ class DeviceProperties:
 
     def __repr__(self) -> str:
         shown = ("name", "major", "minor", "total_memory", "multi_processor_count")
-        return f"_CudaDeviceProperties({', '.join(f'{k}={vars(self)[k]!r}' for k in shown if k in vars(self))})"
+        fields = (f"{name}={vars(self)[name]!r}" for name in shown if name in vars(self))
+        return f"_CudaDeviceProperties({', '.join(fields)})"
 
 
 def _has_bfloat16(index: int) -> bool:

@@ -160,7 +160,7 @@ def set_rng_state(new_state: torch.Tensor, device: Any = "cuda") -> None:
 
 @cuda.function(_STATES)
 def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
-    # A state for a device that this machine lacks has nothing to affect. CUDA defers that error, too.
+    # A state for a device that this machine lacks affects nothing. CUDA defers that error, too.
     for index, new_state in zip(range(state.bound().device_count()), new_states, strict=False):
         set_rng_state(new_state, index)
 

@@ -1,4 +1,4 @@
-"""Streams and events. A backend with no streams has one queue, where all work is already in order."""
+"""Streams and events. A backend with no streams has one queue, where all work is in order."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ class Stream(_TorchStream):
 
     @property
     def cuda_stream(self) -> int:
-        """An identifier, 0 for the default stream. It is no pointer that a CUDA library could use."""
+        """An identifier, 0 for the default stream. It is no pointer for a CUDA library."""
         return int(self.stream_id)
 
     @staticmethod

@@ -84,9 +84,8 @@ class CudaTensorType(StandInType):
                 source.dtype is not cls.dtype
                 or reads.real_device(source).type != state.bound().device_type
             ):
-                raise TypeError(
-                    f"expected torch.cuda.{cls.__name__} (got {reads.shown_type_name(source.type())})"
-                )
+                found = reads.shown_type_name(source.type())
+                raise TypeError(f"expected torch.cuda.{cls.__name__} (got {found})")
             return source[...]
         if len(args) == 1 and torch.is_storage(args[0]):
             return torch.empty(0, dtype=cls.dtype, device=args[0].device).set_(args[0])
