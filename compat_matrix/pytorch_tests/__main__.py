@@ -89,10 +89,10 @@ def run_file(name, earlier, options, scratch):
 
         outcomes = {}
         for test in answer():
-            wanted = test not in earlier or causes.verdict(*earlier[test]) == "failed"
-            if not options.only.search(test) or (options.failed and not wanted):
-                if test in earlier:
-                    outcomes[test] = earlier[test]
+            # One that has never been run counts against us, so a part cannot pass for the whole.
+            outcomes[test] = earlier.get(test, ("failed", "not run"))
+            is_settled = options.failed and causes.verdict(*outcomes[test]) != "failed"
+            if is_settled or not options.only.search(test):
                 continue
             print(json.dumps([test, str(log), options.timeout]), file=worker.stdin, flush=True)
             result, detail = answer()

@@ -30,7 +30,56 @@ class Cause(NamedTuple):
 
 
 UNKNOWN = Cause("Not yet looked into", "")
-CAUSES = []
+CAUSES = [
+    Cause(
+        "The caching allocator's blocks, pools, settings and reuse of addresses",
+        r"""TestBlockStateAbsorption TestMemPool test_allocator_settings cachingAllocator_raw
+        test_memory_allocation$ test_caching_pinned_memory test_record_stream$ test_memory_stats$
+        test_memory_stats_multigpu test_memory_stats_of_multiple test_graph_memory_stats
+        graph_allocator_propagates test_graph_concurrent_replay test_graph_t\w+_successive""",
+        internal=True,
+    ),
+    Cause(
+        "The caching allocator's history of stacks, and its hooks",
+        r"Async\.test_(memory_|cpp_memory_|cycles|notifies_oom|direct_traceback)",
+        internal=True,
+    ),
+    Cause(
+        "They expect an error from a CUDA kernel that uses atomics. Ours is deterministic, and runs",
+        "test_nondeterministic_alert",
+        internal=True,
+    ),
+    Cause(
+        "They compile CUDA code, or hold a raw handle of the runtime",
+        r"""TestCompileKernel test_graph_external_wait test_external_streams test_graph_debugdump
+        test_cuda_graph_raw_graph$""",
+        internal=True,
+    ),
+    Cause(
+        "NVML or AMD SMI",
+        r"""Async\.test_(clock_speed|device_memory_used|nvml|power_draw|raw_amdsmi|temperature|uuid)""",
+        internal=True,
+    ),
+    Cause(
+        "cuBLAS's workspace, cuDNN's RNN node, cuFile, and the driver's own memory and settings",
+        """test_cublas_workspace test_autocast_rnn test_gds_fails test_out_of_memory_retry
+        test_cuda_module_loading_env test_cuda_vitals""",
+        internal=True,
+    ),
+    Cause(
+        "A call that CUDA refuses or warns of goes through",
+        """test_addcmul_cuda_errors test_scatter_reduce_multiply_unsupported test_dtypetensor_warn
+        test_sync_warning""",
+    ),
+    Cause(
+        "The error is raised, in other words than CUDA's",
+        "test_stream_compatibility test_advancedindex_mixed_devices test_data_parallel_model_device",
+    ),
+    Cause("torch cannot hand a boxed kernel a scalar above 2**63", "empty_cuda_uint64"),
+    Cause("A half-precision `exponential_` can round to 0", "test_exponential_no_zero"),
+    Cause("torch's private list of tensor classes holds the originals", r"TestTorch\.test_print"),
+    Cause("A warning from C++ names our wrapper's line", "test_cpp_warnings_have_python_context"),
+]
 
 
 def reason_to_skip(detail):

@@ -83,6 +83,9 @@ def test_cudnn_convolutions_and_fused_dropout():
     if hasattr(torch, "sim"):
         with torch.autocast("cuda"):
             assert torch.cudnn_convolution(x, w, one, two, one, 1, *off).dtype is torch.float16
+    grid = torch.rand(2, 2, 2, 2).cuda()
+    sampled = torch.cudnn_grid_sampler(w, grid), functional.grid_sample(w, grid, align_corners=True)
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y.sum(), w)) for y in sampled))
     dropped, mask = torch._fused_dropout(w, 0.5)
     assert dropped.equal(w * mask * 2) and torch.autograd.grad(dropped.sum(), w)[0].equal(
         mask * 2.0

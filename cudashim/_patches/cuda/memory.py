@@ -250,7 +250,7 @@ class MemPool:
         self.id = 0, next(_pool_ids)
 
     def use_count(self, *args: Any) -> None:
-        usage.note("torch.cuda.MemPool's figures", _OWN_ALLOCATOR)
+        usage.note("torch.cuda.MemPool.snapshot or use_count", _OWN_ALLOCATOR)
 
     snapshot = use_count
 

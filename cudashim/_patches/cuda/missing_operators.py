@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ..._backends.base import Backend
 
 _BY_OTHERS = emulated("the device has no kernel for it, so it is built from other operators")
+_BILINEAR = 0, 0, True  # with zeros outside, and corners aligned: all that cuDNN offers
 _AUTOCAST = "AutocastPrivateUse1"
 
 
@@ -66,6 +67,10 @@ def _cudnn_convolution_add_relu(
     return _convolve(input, weight, *rest).add_(addend, alpha=1 if alpha is None else alpha).relu_()
 
 
+def _cudnn_grid_sampler_backward(input: Tensor, grid: Tensor, grad: Tensor) -> Any:
+    return torch.ops.aten.grid_sampler_2d_backward(grad, input, grid, *_BILINEAR, [True, True])
+
+
 _KERNELS: dict[str, Callable[..., Any]] = {
     **strip_attention.KERNELS,
     "_fused_dropout": _fused_dropout,
@@ -74,6 +79,8 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "cudnn_convolution_transpose": _cudnn_convolution_transpose,
     "cudnn_convolution_relu": lambda *args: _convolve(*args).relu_(),
     "cudnn_convolution_add_relu": _cudnn_convolution_add_relu,
+    "cudnn_grid_sampler": lambda input, grid: torch.grid_sampler_2d(input, grid, *_BILINEAR),
+    "cudnn_grid_sampler_backward": _cudnn_grid_sampler_backward,
 }
 for _name in ("mm", "addmm", "bmm", "baddbmm"):
     _product = _with_out_dtype(getattr(torch, _name))

@@ -125,9 +125,10 @@ class Stream(_TorchStream):
         return self._real is None or bool(self._real.query())
 
     def synchronize(self) -> None:
-        state.bound().synchronize(
-            self.device_index
-        ) if self._real is None else self._real.synchronize()
+        if self._real is None:
+            state.bound().synchronize(self.device_index)
+        else:
+            self._real.synchronize()
 
     def is_capturing(self) -> bool:
         return is_capturing()
@@ -212,10 +213,12 @@ class Event(_TorchEvent):
         return self._real is None or bool(self._real.query())
 
     def synchronize(self) -> None:
-        if self._index is not None:
-            state.bound().synchronize(
-                self._index
-            ) if self._real is None else self._real.synchronize()
+        if self._index is None:
+            return
+        if self._real is None:
+            state.bound().synchronize(self._index)
+        else:
+            self._real.synchronize()
 
     def elapsed_time(self, end_event: Event) -> float:
         if not (self._timing and end_event._timing):
