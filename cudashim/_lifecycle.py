@@ -91,8 +91,7 @@ def _change(settings: Settings) -> None:
     elif backend is not None and state.patched and backend.started:
         raise SettingError(
             f"cudashim is already running on {backend.name}, so its backend and devices cannot "
-            "change. "
-            "Call cudashim.uninstall() first."
+            "change. Call cudashim.uninstall() first."
         )
     else:
         ledger.undo()
@@ -259,6 +258,6 @@ def _warn_about_stale_references() -> None:
     if stale:
         usage.warn_once(
             "these modules took names from torch before install(), and keep the unshimmed ones: "
-            f"{'; '.join(stale)}. "
-            "Call cudashim.install() before importing them, or use `python -m cudashim.run`."
+            f"{'; '.join(stale)}. Call cudashim.install() before importing them, or use `python -m "
+            "cudashim.run`."
         )

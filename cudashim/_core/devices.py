@@ -117,8 +117,7 @@ def warn_about_naming() -> None:
         package = views.module_of(frame.f_globals).partition(".")[0] or "this code"
         usage.warn_once(
             f"{package} names the {state.bound().device_type} device itself, but is shown CUDA: "
-            "its tensors report "
-            f"'cuda'. If it supports this device, pass --native {package}."
+            f"its tensors report 'cuda'. If it supports this device, pass --native {package}."
         )
 
 
