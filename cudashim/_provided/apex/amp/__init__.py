@@ -1,0 +1,30 @@
+"""Mixed precision as apex had it: O1 is torch's autocast, and O2 and O3 convert the model."""
+
+from ._casts import (
+    disable_casts,
+    float_function,
+    half_function,
+    promote_function,
+    register_float_function,
+    register_half_function,
+    register_promote_function,
+)
+from ._scaling import load_state_dict, master_params, scale_loss, state_dict
+from ._state import _amp_state
+from .frontend import initialize
+
+__all__ = [
+    "_amp_state",
+    "disable_casts",
+    "float_function",
+    "half_function",
+    "initialize",
+    "load_state_dict",
+    "master_params",
+    "promote_function",
+    "register_float_function",
+    "register_half_function",
+    "register_promote_function",
+    "scale_loss",
+    "state_dict",
+]

@@ -1,0 +1,1 @@
+"""The parts of apex.contrib that programs try before their own fallbacks."""

@@ -1,0 +1,5 @@
+"""Layer norm over the last dimension."""
+
+from .layer_norm import FastLayerNorm
+
+__all__ = ["FastLayerNorm"]

@@ -1,0 +1,6 @@
+"""apex's C++ extension, which wraps these two of torch's (private; checked on 2.6 to 2.13)."""
+
+from torch._utils import _flatten_dense_tensors as flatten
+from torch._utils import _unflatten_dense_tensors as unflatten
+
+__all__ = ["flatten", "unflatten"]

@@ -1,0 +1,54 @@
+"""torch's packed flash operator, for which the MLU and MUSA plugins register a kernel.
+
+It is never given a window or ALiBi: MLU's ignores them, and MUSA's raises. XPU's raises when packed.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+import torch
+from torch import Tensor
+
+from ..problem import Route, Rule, Runs
+
+_MAX_DIM = 256
+
+
+def is_offered(device_type: str) -> bool:
+    # Private; checked on torch 2.6 to 2.13.
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    is_plugin = device_type == torch._C._get_privateuse1_backend_name()
+    return is_plugin and has_kernel("aten::_flash_attention_forward", "PrivateUse1")
+
+
+def _accepts(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> bool:
+    if not runs or rule.softcap or rule.slopes is not None or rule.left is not None:
+        return False
+    # With equal lengths it does not matter to which corner the vendor aligns its causal mask.
+    square = all(run.queries == run.keys for run in runs)
+    return (
+        (rule.right is None or (rule.right == 0 and square))
+        and rule.dropout < 1
+        and q.dtype in (torch.float16, torch.bfloat16)
+        and q.shape[3] == v.shape[3] <= _MAX_DIM
+    )
+
+
+def _compute(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> Tensor:
+    sequences = [run for run in runs or () for _ in range(run.size)]
+    lengths = ([run.queries for run in sequences], [run.keys for run in sequences])
+    starts = (
+        torch.tensor([0, *itertools.accumulate(each)], dtype=torch.int32, device=q.device)
+        for each in lengths
+    )
+    group = q.shape[2] // k.shape[2]
+    k, v = (t[:, :, :, None].expand(-1, -1, -1, group, -1).flatten(2, 3) for t in (k, v))
+    tokens = (t.squeeze(0).contiguous() for t in (q, k, v))
+    results = torch.ops.aten._flash_attention_forward(
+        *tokens, *starts, *map(max, lengths), rule.dropout, rule.right == 0, False, scale=rule.scale
+    )
+    return results[0][None]
+
+
+ROUTE = Route("the vendor's packed flash attention", _accepts, _compute)

@@ -1,0 +1,1 @@
+"""Fused norms, dense layers and activations."""

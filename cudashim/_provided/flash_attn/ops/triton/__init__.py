@@ -1,0 +1,1 @@
+"""The operators that flash_attn writes in Triton. These need none."""
