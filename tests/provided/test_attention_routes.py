@@ -1,0 +1,136 @@
+"""Vendors' kernels, mocked from their documentation: they are used, checked, and dropped if wrong."""
+
+import itertools
+import sys
+import types
+import warnings
+from functools import partial
+
+import torch
+from harness import program
+
+from tests.provided import reference as ref
+from tests.provided import vendor_kernels
+
+
+@program("npu", flags=ref.PROVIDE)
+def test_ascend():
+    from flash_attn import flash_attn_func, flash_attn_varlen_func
+    from xformers.ops import LowerTriangularMask, memory_efficient_attention
+
+    calls = vendor_kernels.add_ascend()
+    torch.manual_seed(0)
+    for (n_q, n_k), options in itertools.product(
+        [(12, 12), (5, 12), (12, 5)],
+        [{}, {"causal": True}, {"window": (2, 1)}, {"window": (3, -1)}],
+    ):
+        given = {"causal": "causal" in options, "window_size": options.get("window", (-1, -1))}
+        inputs = [torch.randn(2, n, h, 16).half() for n, h in ((n_q, 4), (n_k, 2), (n_k, 2))]
+        ours = partial(flash_attn_func, **given)
+        ref.agree(ours, partial(ref.attention, **options), inputs, (n_q, n_k, options))
+        assert ref.routes(partial(ours, *(t.cuda() for t in inputs))) == {"npu_fusion_attention"}
+
+        lengths = ([n_q, 3], [n_k, 3])
+        tokens = [t.flatten(0, 1)[: t.shape[1] + 3] for t in inputs]
+        spans = (*map(ref.starts, lengths), 12, 12)
+        want = partial(ref.packed, q_lengths=lengths[0], k_lengths=lengths[1], **options)
+        ref.agree(lambda *t, s=spans, o=given: flash_attn_varlen_func(*t, *s, **o), want, tokens)
+        assert calls[-1][0] == ("TND" if n_q <= n_k else "BSND")
+    assert {mode for _, mode in calls} == {0, 3, 4}
+
+    q, kv = torch.randn(1, 9, 2, 16).half(), torch.randn(1, 4, 2, 16).half()
+    bias = torch.full((9, 4), -torch.inf).triu(1)
+    ours = partial(memory_efficient_attention, attn_bias=LowerTriangularMask())
+    ref.agree(ours, partial(ref.attention, bias=bias), [q, kv, kv])
+    assert calls[-1] == ("BSND", 2)
+
+    x = q.cuda().requires_grad_()
+    assert ref.routes(lambda: flash_attn_func(x, x, x, 0.1)) == {"npu_fusion_attention"}
+    for options in ({"softcap": 5.0}, {"deterministic": True}):
+        assert ref.routes(partial(flash_attn_func, x, x, x, **options)) == {"a chunked computation"}
+
+
+@program("npu", flags=ref.PROVIDE)
+def test_a_wrong_kernel_is_dropped_for_what_it_gets_wrong():
+    from flash_attn import flash_attn_func
+
+    from cudashim._provided.attention import trust
+
+    faults = set()
+    vendor_kernels.add_ascend(faults)
+    inputs = list(torch.randn(3, 1, 12, 2, 16).bfloat16())
+    on_gpu = [t.cuda() for t in inputs]
+    for fault, words, options in (
+        ("ignores the window", "its result is", {"window_size": (2, 2)}),
+        ("doubles dk", "its dk is", {}),
+        ("raises", "RuntimeError: not in this toolkit", {}),
+        ("never drops", "dropout is missing", {"dropout_p": 0.2}),
+    ):
+        faults.clear(), faults.add(fault), trust._verdicts.clear()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            taken = ref.routes(lambda o=options: [flash_attn_func(*on_gpu, **o) for _ in range(2)])
+        assert taken == {"scaled_dot_product_attention"}, fault
+        assert len(caught) == 1 and words in str(caught[0].message), fault
+        if fault == "ignores the window":
+            ref.agree(
+                partial(flash_attn_func, **options), partial(ref.attention, window=(2, 2)), inputs
+            )
+            assert ref.routes(partial(flash_attn_func, *on_gpu)) == {"npu_fusion_attention"}
+
+
+@program("npu", flags=ref.PROVIDE)
+def test_the_check_runs_once_and_leaves_no_trace():
+    from flash_attn import flash_attn_func
+    from torch.utils.checkpoint import checkpoint
+
+    calls = vendor_kernels.add_ascend()
+    x = torch.randn(1, 6, 2, 16, device="cuda").half().requires_grad_()
+    results = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        calls.clear()
+        out = checkpoint(flash_attn_func, x, x, x, 0.5, use_reentrant=False)
+        results.append([out, *torch.autograd.grad(out.sum(), x), torch.rand(3), len(calls)])
+    assert all(map(torch.equal, results[0][:3], results[1][:3]))
+    assert (results[0][3], results[1][3]) == (4, 2)
+    with torch.inference_mode():
+        assert ref.routes(lambda: flash_attn_func(x, x, x, causal=True)) == {"npu_fusion_attention"}
+
+
+@program(flags=ref.PROVIDE)
+def test_packed_flash_is_never_given_a_window():
+    from flash_attn import flash_attn_varlen_qkvpacked_func
+
+    vendor_kernels.add_packed_flash()
+    qkv, starts = torch.randn(11, 3, 2, 16).half(), ref.starts([4, 7])
+    for window, route in (
+        ((-1, 0), "the vendor's packed flash attention"),
+        ((2, 0), "scaled_dot_product_attention"),
+    ):
+        ours = partial(
+            flash_attn_varlen_qkvpacked_func, cu_seqlens=starts, max_seqlen=7, window_size=window
+        )
+        ref.agree(
+            ours, lambda t, w=window: ref.packed(*t.unbind(1), [4, 7], [4, 7], window=w), [qkv]
+        )
+        assert ref.routes(partial(ours, qkv.cuda())) == {route}
+
+
+@program(flags=ref.PROVIDE)
+def test_gaudi():
+    from flash_attn import flash_attn_func
+
+    def apply(q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None):
+        sdpa = torch.nn.functional.scaled_dot_product_attention
+        return sdpa(q, k, v, attn_mask, dropout_p, is_causal, scale=scale)
+
+    kernels = types.SimpleNamespace(FusedSDPA=types.SimpleNamespace(apply=apply), __spec__=None)
+    sys.modules["habana_frameworks.torch"] = sys.modules["habana_frameworks.torch.hpex.kernels"] = (
+        kernels
+    )
+    inputs = list(torch.randn(3, 1, 12, 2, 16).bfloat16())
+    for window, route in (((-1, 0), "FusedSDPA"), ((2, 0), "scaled_dot_product_attention")):
+        ours = partial(flash_attn_func, softmax_scale=0.4, window_size=window)
+        ref.agree(ours, partial(ref.attention, scale=0.4, window=window), inputs)
+        assert ref.routes(partial(ours, *(t.cuda() for t in inputs))) == {route}
