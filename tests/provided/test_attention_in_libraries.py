@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@program("sim", "cpu", flags=ref.PROVIDE)
+@program("sim", "cpu", "npu", flags=ref.PROVIDE)
 def test_transformers():
     import transformers
 
@@ -56,8 +56,9 @@ def test_transformers():
 @program("sim", "cpu", "npu", flags=ref.PROVIDE)
 def test_diffusers():
     import diffusers
-    from diffusers.models import attention_dispatch
+    from diffusers.models import activations, attention_dispatch
 
+    activations.is_torch_npu_available = lambda: False  # the profile has no GEGLU
     torch.manual_seed(0)
     unet = diffusers.UNet2DConditionModel(
         block_out_channels=(8, 16),

@@ -191,8 +191,8 @@ class RotaryEmbedding(torch.nn.Module):
         if self.scale is not None:
             for_k = (self._cos_k_cached, self._sin_k_cached)
         if kv is None:
-            how = (self.interleaved, seqlen_offset, num_heads_q)
-            return apply_rotary_emb_qkv_(qkv, *for_q, *for_k, *how)
+            tables = (*for_q, *for_k)
+            return apply_rotary_emb_qkv_(qkv, *tables, self.interleaved, seqlen_offset, num_heads_q)
         q = apply_rotary_emb(qkv, *for_q, self.interleaved, True, seqlen_offset)
         return q, apply_rotary_emb_kv_(kv, *for_k, self.interleaved, seqlen_offset)
 
