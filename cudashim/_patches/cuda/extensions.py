@@ -1,10 +1,10 @@
-"""A program's own CUDA and Triton kernels, which fail with errors that programs already catch."""
+"""A program's own CUDA and Triton kernels fail with errors that it already catches, unless provided."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ..._core import usage
+from ..._core import state, usage
 from ..._core.errors import UnsupportedError
 from ..._core.registry import Patch, Record, unsupported
 from ..._core.wrappers import (
@@ -18,6 +18,13 @@ from ..._core.wrappers import (
 CUDA_CODE = unsupported(
     "it compiles or runs CUDA code", "Use the program's plain PyTorch path, if it has one."
 )
+_CUDA_SOURCES = CUDA_CODE._replace(
+    advice=f"{CUDA_CODE.advice} Or pass --provide nvcc, to build it for the host and run it there."
+)
+_TRITON_KERNEL = unsupported(
+    "this Triton has no driver for the device",
+    f"{CUDA_CODE.advice} Or pass --provide triton, to interpret it on the host.",
+)
 
 
 class CudaBuildError(UnsupportedError, OSError):
@@ -25,8 +32,10 @@ class CudaBuildError(UnsupportedError, OSError):
 
 
 def _refuse_build(name: str) -> None:
+    if {"nvcc", "all"} & {asked.partition("==")[0] for asked in state.settings.provide}:
+        return
     try:
-        usage.note(f"torch.utils.cpp_extension.{name}", CUDA_CODE)
+        usage.note(f"torch.utils.cpp_extension.{name}", _CUDA_SOURCES)
     except UnsupportedError as error:
         raise CudaBuildError(str(error)) from None
 
@@ -45,14 +54,19 @@ def _load_inline(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any
     return wrapped(*args, **kwargs)
 
 
+def _cuda_extension(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    _refuse_build("CUDAExtension")
+    return wrapped(*args, **kwargs)
+
+
 def _triton_driver(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     try:
         return wrapped(*args, **kwargs)
     except RuntimeError as error:
         if not str(error).startswith("0 active drivers"):
             raise
-        support = CUDA_CODE._replace(reason="this Triton has no driver for the device")
-        raise UnsupportedError(f"{error} {usage.refusal('a Triton kernel', support)}") from None
+        refusal = usage.refusal("a Triton kernel", _TRITON_KERNEL)
+        raise UnsupportedError(f"{error} {refusal}") from None
 
 
 PATCHES: list[Record] = [
@@ -60,8 +74,8 @@ PATCHES: list[Record] = [
     Patch("torch.utils.cpp_extension:load_inline", wrap_for_legacy(_load_inline)),
     Patch(
         "torch.utils.cpp_extension:CUDAExtension",
-        wrap_for_legacy(lambda *call: _refuse_build("CUDAExtension")),
-        CUDA_CODE,
+        wrap_for_legacy(_cuda_extension),
+        _CUDA_SOURCES,
     ),
     Patch(
         "triton.runtime.driver:_create_driver", wrap_unless_native(_triton_driver), optional=True

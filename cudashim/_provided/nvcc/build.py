@@ -1,0 +1,172 @@
+"""Build one extension: preprocess each source, rewrite that text, compile it and link.
+
+The program's files are only read. Everything is cached under a digest of what went into it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from cudashim._core import state
+from cudashim._patches.cuda import probes
+from cudashim._patches.cuda.extensions import CudaBuildError
+
+from . import flags, refusals, rewrite_devices, rewrite_kernels, toolkit
+from .compiler import TORCH, Compiler, Failed
+from .preprocess import CUDA_SUFFIXES, Unit
+from .tokens import Source
+from .toolkit import digest
+
+_OUTPUT_LIMIT = 6000
+
+
+class Extension(NamedTuple):
+    name: str
+    sources: list[str]
+    cxx_flags: list[str]
+    nvcc_flags: list[str]
+    link_flags: list[str]
+
+
+def compute_capability() -> int:
+    """Such as 80. A machine that builds may show no device."""
+    shown = probes.get_device_capability() if state.bound().device_count() else (8, 0)
+    major, minor = state.settings.capability or shown
+    return 10 * major + minor
+
+
+def build(extension: Extension, verbose: bool = False) -> Path:
+    if os.name != "posix":
+        raise CudaBuildError("cudashim: --provide nvcc needs Linux or macOS.")
+    try:
+        return _Build(extension, verbose).library()
+    except Failed as failure:
+        output = failure.output
+        if len(output) > _OUTPUT_LIMIT:
+            output = output[:_OUTPUT_LIMIT] + "\n[the rest is left out]"
+        raise CudaBuildError(
+            f"cudashim: Error building extension '{extension.name}' for the host. "
+            f"{refusals.explain(failure)}\n\n{output}"
+        ) from None
+
+
+def _content(path: str | Path) -> str | None:
+    with contextlib.suppress(OSError):
+        return digest(Path(path).read_bytes())
+    return None
+
+
+class _Build:
+    def __init__(self, extension: Extension, verbose: bool) -> None:
+        self.extension = extension._replace(sources=[*map(os.path.abspath, extension.sources)])
+        self.compiler = Compiler(shows_progress=verbose or not state.settings.quiet)
+        self.capability = compute_capability()
+        self.flags = {
+            False: flags.translate(extension.cxx_flags, for_nvcc=False),
+            True: flags.translate(extension.nvcc_flags, for_nvcc=True),
+        }
+        self.link_flags = flags.for_linker(extension.link_flags)
+        self.inputs = {path: _content(path) for path in self.link_flags if os.path.isfile(path)}
+
+    def library(self) -> Path:
+        for source in self.extension.sources:
+            if not os.path.isfile(source):
+                raise FileNotFoundError(2, "No such source file", source)
+        settings = (
+            self.extension,
+            self.flags,
+            self.capability,
+            toolkit.fingerprint("*.py", "csrc/**/*.*"),
+        )
+        manifest = toolkit.cache() / f"extension-{digest(settings, self.compiler.identity())}.json"
+        if library := self._still_current(manifest):
+            return library
+        with toolkit.workspace(manifest.stem) as work:
+            if library := self._still_current(manifest):
+                return library
+            self.compiler.say(f"building the CUDA extension {self.extension.name} for the host")
+            built = self._link(work)
+            library = built.replace(toolkit.cache() / f"{_content(built)}.so")
+            (work / "manifest").write_text(json.dumps([library.name, self.inputs]))
+            (work / "manifest").replace(manifest)
+            return library
+
+    @staticmethod
+    def _still_current(manifest: Path) -> Path | None:
+        try:
+            name, inputs = json.loads(manifest.read_text())
+        except (OSError, ValueError):
+            return None
+        library = manifest.with_name(name)
+        expected = {**inputs, library: library.stem}
+        return library if all(_content(path) == was for path, was in expected.items()) else None
+
+    def _link(self, work: Path) -> Path:
+        sources = self.extension.sources
+        jobs = [
+            functools.partial(self._runtime, path) for path in sorted(toolkit.RUNTIME.glob("*.cpp"))
+        ]
+        jobs += [functools.partial(self._object, work, number) for number in range(len(sources))]
+        objects = self.compiler.in_parallel(jobs)
+        libraries = [f"-l{name}" for name in ("c10", "torch_cpu", "torch", "torch_python")]
+        folders = [f"-L{TORCH / 'lib'}", f"-L{sys.base_prefix}/lib", f"-Wl,-rpath,{TORCH / 'lib'}"]
+        options = ["-shared", "-pthread", *self._openmp()]
+        if sys.platform == "darwin":
+            options += ["-undefined", "dynamic_lookup"]
+        else:
+            options.append("-Wl,--as-needed")
+        built = work / "library.so"
+        self.compiler.run(*options, *objects, *self.link_flags, *folders, *libraries, "-o", built)
+        return built
+
+    def _openmp(self) -> list[str]:
+        return ["-fopenmp"] if self.compiler.is_gcc else []
+
+    def _runtime(self, source: Path) -> Path:
+        options = [*self.compiler.common, "-fvisibility=hidden", *self._openmp(), "-c", source]
+        name = digest(source.name, toolkit.fingerprint("csrc/**/*.*"), self.compiler.identity())
+        return toolkit.cached(f"{name}.o", lambda output: self.compiler.run(*options, "-o", output))
+
+    def _object(self, work: Path, number: int) -> Path:
+        path = self.extension.sources[number]
+        given = self.flags[path.endswith(CUDA_SUFFIXES)]
+        unit = Unit(self.compiler, path, given, self.extension.name, self.capability)
+        source = unit.preprocess(work / f"{number}.cpp")
+        try:
+            return self._compile(unit, source, number)
+        except Failed as failure:
+            if refusals.causes(failure) or not unit.widen():
+                raise
+        return self._compile(unit, unit.preprocess(work / f"{number}.cpp"), number)
+
+    def _compile(self, unit: Unit, source: Source, number: int) -> Path:
+        self.inputs.update({file: _content(file) for file in source.own_files})
+        suspected = refusals.suspects(source)
+        if source.is_balanced():  # if not, the compiler says where
+            if nested := refusals.nested_launches(source):
+                raise Failed("", nested)
+            if unit.uses_torch:
+                rewrite_devices.rewrite(source)
+            if unit.is_cuda:
+                rewrite_kernels.rewrite(source, unit.flags.links_device_code)
+                rewrite_kernels.rewrite_launches(source)
+        text = source.text().encode("latin-1")
+
+        def make(output: Path) -> None:
+            total = len(self.extension.sources)
+            self.compiler.say(f"compiling {os.path.basename(unit.path)} ({number + 1} of {total})")
+            rewritten = output.with_suffix(".i" if unit.is_c else ".ii")
+            rewritten.write_bytes(text)
+            language = ["-xcpp-output"] if unit.is_c else []
+            try:
+                self.compiler.run(*unit.options, *language, "-c", rewritten, "-o", output)
+            except Failed as failure:
+                raise Failed(failure.output, suspected) from None
+
+        return toolkit.cached(f"{digest(text, unit.options, self.compiler.identity())}.o", make)

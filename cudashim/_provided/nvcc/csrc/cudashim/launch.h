@@ -1,0 +1,156 @@
+// What a rewritten source calls in order to launch kernels. scheduler.cpp is the other half.
+//
+// `k<<<g, b>>>(x)` becomes `(Launch(g, b), k(x))`, and the body of `k` becomes a lambda that is
+// handed to `run_plain` or `run_general`. So the compiler itself picks overloads and converts
+// arguments, as nvcc's host stubs do.
+#pragma once
+
+#include <climits>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "vectors.h"
+
+typedef struct CUstream_st* cudaStream_t;
+
+#pragma GCC visibility push(hidden)
+// A kernel's own body reads copies of these. The functions that it calls read them here.
+extern __thread uint3 threadIdx, blockIdx;
+extern __thread dim3 blockDim, gridDim;
+
+namespace cudashim {
+
+constexpr size_t kSharedBytes = 227 * 1024;  // the most that any NVIDIA GPU gives a block
+constexpr unsigned kMaxThreads = 1024;
+
+struct Position {
+  uint3 thread, block;
+  dim3 block_size, grid_size;
+};
+inline Position position() { return {threadIdx, blockIdx, blockDim, gridDim}; }
+
+// Lives until the end of the expression that calls the kernel.
+struct Launch {
+  Launch(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t = nullptr);
+  ~Launch();
+  dim3 grid, block;
+  size_t shared_bytes;
+  Launch* outer;
+};
+
+struct Work {
+  const char* name;
+  const void* body;
+  void (*run_block)(const void* body, const Position&);  // null if threads may wait for others
+  void (*run_thread)(const void* body);
+};
+void run(const Work&);
+
+template <class Body>
+void run_general(const char* name, const Body& body) {
+  run({name, &body, nullptr, [](const void* shared) {
+         const Position at = position();
+         Body(*static_cast<const Body*>(shared))(at.thread, at.block, at.block_size, at.grid_size);
+       }});
+}
+
+template <class Body>
+__attribute__((always_inline)) inline void loop_over_threads(const void* shared, const Position at) {
+  const Body body = *static_cast<const Body*>(shared);
+  const unsigned base = at.block.x * at.block_size.x;
+  for (unsigned z = 0; z < at.block_size.z; ++z) {
+    for (unsigned y = 0; y < at.block_size.y; ++y) {
+      // The compiler folds `base + (i - base)`, and so sees the kernel's usual index as a signed
+      // counter, which it can vectorise. The outer loop keeps that counter from overflowing.
+      for (unsigned done = 0; done < at.block_size.x;) {
+        const int first = base + done;
+        const int64_t room = int64_t(INT_MAX) - first + 1, left = at.block_size.x - done;
+        const int count = left < room ? left : room;
+        for (int step = 0; step < count; ++step) {
+          const uint3 thread = {unsigned(first + step) - base, y, z};
+          Body own = body;  // a thread may change its parameters
+          own(thread, at.block, at.block_size, at.grid_size);
+        }
+        done += count;
+      }
+    }
+  }
+}
+
+#ifdef __x86_64__
+template <class Body>
+__attribute__((flatten, target("avx2,fma,f16c"))) void wide_block(const void* body, const Position& at) {
+  loop_over_threads<Body>(body, at);
+}
+#else
+#define CUDASHIM_ONE_BLOCK_LOOP
+#endif
+
+template <class Body>
+#ifdef CUDASHIM_ONE_BLOCK_LOOP
+__attribute__((flatten))
+#endif
+void plain_block(const void* body, const Position& at) {
+  loop_over_threads<Body>(body, at);
+}
+
+template <class Body>
+void run_plain(const char* name, const Body& body) {
+#ifdef __x86_64__
+  // Chosen at run time, since an installed extension may be used on another machine.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return run({name, &body, wide_block<Body>, nullptr});
+  }
+#endif
+  run({name, &body, plain_block<Body>, nullptr});
+}
+
+void* shared_memory();
+template <class Array>
+Array& dynamic_shared() {
+  return *static_cast<Array*>(shared_memory());
+}
+
+[[noreturn]] void fail_assertion(const char* condition, const char* file, unsigned line, const char*);
+
+// Inline PTX becomes a call of this, so that only code which is really used is refused.
+__attribute__((error("cudashim: inline PTX"))) void inline_ptx();
+
+// cudaLaunchKernel takes a void*, so a kernel's signature is remembered when it is cast to one.
+using Unpack = void (*)(const void* kernel, void** arguments);
+void remember(const void* kernel, Unpack);
+
+template <class... Parameters, size_t... I>
+void call_with(void (*kernel)(Parameters...), void** arguments, std::index_sequence<I...>) {
+  kernel(*static_cast<std::remove_reference_t<Parameters>*>(arguments[I])...);
+}
+
+struct Erased {
+  template <class... Parameters>
+  Erased(void (*kernel)(Parameters...)) : address((void*)kernel) {
+    remember(address, [](const void* erased, void** arguments) {
+      call_with((void (*)(Parameters...))erased, arguments, std::index_sequence_for<Parameters...>());
+    });
+  }
+  Erased(const void* address) : address(const_cast<void*>(address)) {}
+  operator void*() const { return address; }
+  void* address;
+};
+
+// One call from Python into the extension. See "Tensors" in docs/kernels.md.
+struct Call {
+  int device;  // the index of the device that the arguments came from
+  int devices, threads;
+  bool on_device;  // where a tensor counts as being, unless `place` says otherwise
+  bool any_side;   // device tensors cannot be told from host tensors, so each passes for both
+};
+Call& current_call();
+void place(const void* storage, bool on_device, std::shared_ptr<void> keep = nullptr);
+bool is_on_device(const void* storage);
+int compute_capability();  // such as 80
+
+}  // namespace cudashim
+#pragma GCC visibility pop

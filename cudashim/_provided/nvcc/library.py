@@ -1,0 +1,82 @@
+"""Notice a library that was built for the host when it loads, and wrap the ways into it."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import os
+from importlib.machinery import ExtensionFileLoader
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from cudashim._core import ledger
+
+from ..host_kernels import account
+
+_adopted: dict[str, Any] = {}  # a library's path: its calls.Runtime
+
+
+def watch_loading() -> None:
+    exec_module, load_library = ExtensionFileLoader.exec_module, type(torch.ops).load_library
+
+    @functools.wraps(exec_module)
+    def exec_and_adopt(loader: Any, module: ModuleType) -> None:
+        exec_module(loader, module)
+        if runtime := _adopt(loader.path, module.__name__):
+            _wrap_members(module, module.__name__, runtime)
+
+    @functools.wraps(load_library)
+    def load_and_adopt(ops: Any, path: Any) -> None:
+        load_library(ops, path)
+        _adopt(os.path.realpath(path), os.path.basename(path))
+
+    ledger.set_attribute(ExtensionFileLoader, "exec_module", exec_and_adopt)
+    ledger.set_attribute(type(torch.ops), "load_library", load_and_adopt)
+
+
+def _adopt(path: str, name: str) -> Any:
+    try:
+        handle = ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
+    except OSError:
+        return None
+    if not hasattr(handle, "cudashim_adopt_v1"):
+        return None
+    from . import calls, operators
+
+    if path not in _adopted:
+        runtime = _adopted[path] = calls.Runtime(handle, name)
+        atexit.register(runtime.record_timings)  # a backward pass in C++ is no call of ours
+        operators.route_new_ones(runtime)
+    return _adopted[path]
+
+
+def _wrap_members(owner: Any, module: str, runtime: Any) -> None:
+    def wrap(function: Any) -> Any:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return runtime.call(function, args, kwargs)
+
+        return function and account.never_traced(call)
+
+    for name, member in list(vars(owner).items()):
+        if isinstance(member, BuiltinFunctionType) and isinstance(owner, ModuleType):
+            setattr(owner, name, _as_function(wrap(member)))
+        elif isinstance(member, ModuleType) and member.__name__ == f"{owner.__name__}.{name}":
+            _wrap_members(member, member.__name__, runtime)
+        elif isinstance(member, type) and member.__module__ == module:
+            if not hasattr(member, "__members__"):  # an enumeration holds no tensors
+                _wrap_members(member, module, runtime)
+        elif type(member).__name__ == "instancemethod" and not name.startswith("_pybind11"):
+            setattr(owner, name, wrap(member.__func__))
+        elif isinstance(member, staticmethod):
+            setattr(owner, name, staticmethod(wrap(member.__func__)))
+        elif type(member) is property:
+            setattr(owner, name, property(wrap(member.fget), wrap(member.fset), doc=member.__doc__))
+
+
+def _as_function(function: Any) -> Any:
+    """As a built-in function does, it takes no `self` when a program keeps it in a class."""
+    return functools.update_wrapper(functools.partial(function), function)

@@ -1,0 +1,133 @@
+"""Preprocess one source, behind the headers that stand in for CUDA's and as little of torch as it needs.
+
+`torch/extension.h` costs each file several times what tensors alone do, even when precompiled, and
+most files that include it use only tensors.
+"""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+import shutil
+import time
+from pathlib import Path
+
+from . import toolkit
+from .compiler import Compiler, Failed
+from .flags import Flags
+from .tokens import Source
+
+CUDA_SUFFIXES = (".cu", ".cuh")
+_TORCH_HEADER = re.compile(r"(: |'|/include/)((torch|ATen|c10|caffe2|pybind11)/|Python\.h)")
+_PRELUDE = "cudashim/tensors.h"
+_PRELUDE_FILES = ("tensors.h", "launch.h", "vectors.h", "vector_math.h")
+_PYTHON_NAME = re.compile(r"py|pybind11|PYBIND11_\w+|Py[A-Z_]\w+|wrap_pybind_function")
+_FRONT_END = {"autograd", "nn", "optim", "jit", "python", "fft", "special", "CustomClassHolder"}
+_UNUSED_FOR = 7 * 24 * 3600  # seconds, after which old precompiled headers are deleted
+
+
+class _Needs(enum.IntEnum):
+    NOTHING = 0
+    TENSORS = 1
+    BINDINGS = 2
+    EVERYTHING = 3
+
+
+_HEADERS = {
+    _Needs.NOTHING: (),
+    _Needs.TENSORS: (_PRELUDE,),
+    _Needs.BINDINGS: (_PRELUDE, "torch/csrc/utils/pybind.h", "torch/csrc/Exceptions.h"),
+    _Needs.EVERYTHING: (_PRELUDE, "torch/extension.h"),
+}
+
+
+class Unit:
+    """One source file, and how it is compiled."""
+
+    def __init__(
+        self, compiler: Compiler, path: str, flags: Flags, module: str, capability: int
+    ) -> None:
+        self._compiler, self.path, self.flags = compiler, path, flags
+        self.is_cuda, self.is_c = path.endswith(CUDA_SUFFIXES), path.endswith(".c")
+        self.options = [*(["-fPIC", "-w", "-O2"] if self.is_c else compiler.common), *flags.options]
+        self._needs = _Needs.NOTHING
+        self._lines = [f"#define TORCH_EXTENSION_NAME {module}"]
+        if self.is_cuda:
+            self._lines += [f"#define __CUDA_ARCH__ {10 * capability}"]
+            self._lines += ["#include <cudashim/device.h>"]
+        self._lines += [*flags.preamble, f'#include "{path}"']
+
+    @property
+    def uses_torch(self) -> bool:
+        return self._needs > _Needs.NOTHING
+
+    def widen(self) -> bool:
+        """After a failed build, give it all of torch. False if that would change nothing."""
+        is_lean = self._needs in (_Needs.TENSORS, _Needs.BINDINGS)
+        self._needs = _Needs.EVERYTHING
+        return is_lean
+
+    def preprocess(self, scratch: Path) -> Source:
+        if not self.uses_torch:
+            try:
+                text = self._run(scratch)
+                if "/c10/macros/" not in text:  # the system may have a copy of torch's headers
+                    return Source(text)
+            except Failed as failure:
+                if not _TORCH_HEADER.search(failure.output):
+                    raise
+            self._needs = _Needs.TENSORS
+        source = Source(self._run(scratch))
+        needs = _needs_of(source)
+        if needs <= self._needs:
+            return source
+        self._needs = needs
+        return Source(self._run(scratch))
+
+    def _run(self, scratch: Path) -> str:
+        compiler = self._compiler
+        lines = [*(f"#include <{header}>" for header in _HEADERS[self._needs]), *self._lines, ""]
+        scratch.write_bytes(os.fsencode("\n".join(lines)))
+        options = [*self.options, *["-xc"] * self.is_c]
+        if compiler.is_gcc:
+            options.append("-ftrack-macro-expansion=0")  # a macro's text counts as its user's
+            if self.uses_torch:
+                options += ["-fpch-preprocess", f"-I{_precompiled(compiler)}"]
+        options += [f"-I{folder}" for folder in self.flags.folders]
+        if self._needs in (_Needs.TENSORS, _Needs.BINDINGS):
+            options.append(f"-isystem{toolkit.home() / 'lean'}")
+        output = scratch.with_suffix(".ii")
+        compiler.run(*options, *compiler.includes(self.uses_torch), "-E", scratch, "-o", output)
+        # The scratch folder's name would make every text differ.
+        return output.read_bytes().replace(os.fsencode(scratch), b"<cudashim>").decode("latin-1")
+
+
+def _needs_of(source: Source) -> _Needs:
+    words = source.words
+    if any(source.reads(at - 2, "torch ::") for at in source.find(*_FRONT_END)):
+        return _Needs.EVERYTHING
+    names = source.find(*filter(_PYTHON_NAME.fullmatch, set(words)))
+    if any(words[at] != "py" or words[at + 1] == "::" for at in names):
+        return _Needs.BINDINGS
+    return _Needs.TENSORS
+
+
+def _precompiled(compiler: Compiler) -> Path:
+    """A folder in which GCC finds the prelude precompiled."""
+
+    def make(folder: Path) -> None:
+        for old in toolkit.cache().glob("*.headers"):  # each is hundreds of megabytes
+            if old.stat().st_mtime < time.time() - _UNUSED_FOR:
+                shutil.rmtree(old, ignore_errors=True)
+        compiler.say("precompiling torch's headers (once, about half a minute)")
+        (folder / "cudashim").mkdir(parents=True)
+        (folder / "all.h").write_text(f"#include <{_PRELUDE}>\n")
+        options = [*compiler.common, *compiler.includes(with_torch=True), "-xc++-header"]
+        compiler.run(*options, folder / "all.h", "-o", folder / f"{_PRELUDE}.gch")
+
+    sources = toolkit.fingerprint(*(f"csrc/cudashim/{name}" for name in _PRELUDE_FILES))
+    name = toolkit.digest(sources, toolkit.RUNTIME, compiler.identity())
+    folder = toolkit.cached(f"{name}.headers", make)
+    folder.touch()
+    return folder

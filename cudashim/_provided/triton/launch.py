@@ -1,0 +1,184 @@
+"""One launch in Triton's interpreter. Its private names were checked on Triton 3.2 to 3.9."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import itertools
+import numbers
+import operator
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.jit import TensorWrapper
+
+from cudashim._core import ledger, state, views
+from cudashim._core.wrappers import Args, Kwargs
+
+from ..host_kernels import account
+from ..host_kernels.copies import HostCopies, is_off_host
+from . import language, libdevice, narrow_floats
+
+_builder = interpreter.interpreter_builder
+_LAUNCH_OPTIONS = frozenset(
+    """num_warps num_stages num_ctas maxnreg debug enable_fp_fusion enable_reflect_ftz launch_pdl
+    launch_cooperative_grid extern_libs ptx_options ptx_version ir_override sanitize_overflow
+    num_buffers_warp_spec num_consumer_groups reg_dec_producer reg_inc_consumer cluster_dims
+    default_dot_input_precision max_num_imprecise_acc_default stream""".split()
+)
+
+
+class _Running(threading.local):
+    functions: dict[int, Callable[..., Any]] | None = None  # by id of the JITFunction
+    is_trial = False
+
+
+_running = _Running()
+_one_at_a_time = threading.RLock()  # the interpreter's state is global
+
+
+@functools.cache
+def _prepare() -> None:
+    ledger.on_undo(_prepare.cache_clear)
+    narrow_floats.correct(_builder)
+    libdevice.provide(_builder)
+    language.patch()
+
+
+class _Compiled:
+    """What a launch or a warm-up returns. Programs read its resource use in order to size a grid."""
+
+    n_regs, n_spills = 32, 0
+
+    def __init__(self, kernel: Any, constants: Kwargs, options: Kwargs) -> None:
+        self._kernel, self._constants, self.name = kernel, constants, kernel.fn.__name__
+        defaults = {"shared": 1, "num_warps": 4, "num_stages": 3, "name": self.name}
+        self.metadata = SimpleNamespace(**{**defaults, **options})
+
+    def _init_handles(self) -> None:
+        """There is no binary to load."""
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        def launch(*args: Any, stream: Any = None) -> None:
+            # Older Triton leaves the constants out of these arguments.
+            names = [name for name in self._kernel.arg_names if name not in self._constants]
+            if len(args) > len(names):
+                names = self._kernel.arg_names
+            self._kernel[grid](**{**self._constants, **dict(zip(names, args, strict=False))})
+
+        return launch
+
+
+def run(kernel: Any, args: Args, kwargs: Kwargs) -> _Compiled:
+    name = f"Triton kernel {kernel.fn.__name__}"
+    account.before_running(name, account.INTERPRETED)
+    grid, is_warmup = kwargs.pop("grid"), kwargs.pop("warmup")
+    for hook in kernel.pre_run_hooks:
+        hook(*args, **kwargs)
+    options = {
+        key: kwargs.pop(key) for key in _LAUNCH_OPTIONS & kwargs.keys() - {*kernel.arg_names}
+    }
+    bound = kernel.signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    constants = {p.name: arguments[p.name] for p in kernel.params if p.is_constexpr}
+    if not is_warmup:
+        sizes = [*map(operator.index, grid(arguments) if callable(grid) else grid), 1, 1][:3]
+        start = time.perf_counter()
+        with _one_at_a_time, views.briefly_native(), torch._C.DisableTorchFunction():
+            _prepare()
+            debug = bool(options.get("debug") or kernel.debug)
+            _builder.options = dataclasses.replace(
+                _builder.options, debug=debug, sanitize_overflow=debug
+            )
+            _interpret(kernel, arguments, sizes)
+        if not _running.is_trial:
+            account.record(name, account.INTERPRETED, 1, time.perf_counter() - start)
+    return _Compiled(kernel, constants, options)
+
+
+def passes_trial(launch: Callable[[], object]) -> bool:
+    """Run a launch's first program, on copies, to see whether its static assertions hold."""
+    _running.is_trial = True
+    try:
+        launch()
+    except language.StaticAssertionError:
+        return False
+    finally:
+        _running.is_trial = False
+    return True
+
+
+def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """One `@triton.jit` function calls another."""
+    functions = _running.functions
+    if functions is None:
+        raise RuntimeError("Cannot call @triton.jit'd outside of the scope of a kernel")
+    if id(function) not in functions:
+        functions[id(function)] = language.as_python(function)
+    return functions[id(function)](*args, **kwargs)
+
+
+def _interpret(kernel: Any, arguments: Kwargs, sizes: list[int]) -> None:
+    tensors = [t for p in kernel.params if not p.is_constexpr for t in _tensors(arguments[p.name])]
+    has_device = not state.bound().on_host
+    if has_device and any(not is_off_host(t) and t.numel() and not t.is_pinned() for t in tensors):
+        raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
+    copies = HostCopies(tensors, scratch=_running.is_trial)
+    language.reachable = copies.host_storages() if has_device else None
+    values = {p.name: _as_value(arguments[p.name], p, copies) for p in kernel.params}
+    programs = itertools.product(*map(range, reversed(sizes)))  # x changes fastest, as on a GPU
+    _builder.set_grid_dim(*sizes)
+    _running.functions = {}
+    try:
+        with np.errstate(all="ignore"):
+            for z, y, x in itertools.islice(programs, 1 if _running.is_trial else None):
+                _builder.set_grid_idx(x, y, z)
+                call(kernel, (), values)
+    finally:
+        _running.functions = language.reachable = None
+    if not _running.is_trial:
+        copies.write_back()
+
+
+def _wraps_a_tensor(value: Any) -> bool:
+    return isinstance(value, TensorWrapper) or type(value).__name__ == "TensorDescriptor"
+
+
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _tensors(item)
+    elif _wraps_a_tensor(value):
+        yield from _tensors(value.base)
+
+
+def _on_host(value: Any, copies: HostCopies) -> Any:
+    if isinstance(value, torch.Tensor):
+        return copies.to_host(value)
+    if _wraps_a_tensor(value):
+        value = copy.copy(value)
+        value.base = _on_host(value.base, copies)
+    return value
+
+
+def _as_value(value: Any, parameter: Any, copies: HostCopies) -> Any:
+    """Scalars get the types that the compiler gives them. The interpreter would leave floats alone."""
+    if parameter.is_constexpr or isinstance(value, tl.constexpr):
+        return value.value if isinstance(value, tl.constexpr) else value
+    if isinstance(value, tuple):
+        items = [_as_value(item, parameter, copies) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if isinstance(value, numbers.Real):
+        return language.scalar(value, parameter.annotation_type)
+    return interpreter._implicit_cvt(_on_host(value, copies))

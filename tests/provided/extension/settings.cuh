@@ -1,0 +1,4 @@
+#pragma once
+
+#define THREAD threadIdx.x
+#define WAIT() __syncthreads()
