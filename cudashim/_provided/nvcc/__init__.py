@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import os
+from types import ModuleType
+
 from cudashim._core import import_hook
 
 
 def activate() -> None:
-    from . import cpp_extension, library
+    if os.name != "posix":
+        return  # torch's own error about a missing toolkit stands
+    from . import library
 
     library.watch_loading()
-    import_hook.when_imported("torch.utils.cpp_extension", cpp_extension.redirect)
+    import_hook.when_imported("torch.utils.cpp_extension", _redirect_builds)
+
+
+def _redirect_builds(module: ModuleType) -> None:
+    from . import cpp_extension
+
+    cpp_extension.redirect(module)

@@ -18,8 +18,9 @@ from cudashim._patches.cuda import probes
 from cudashim._patches.cuda.extensions import CudaBuildError
 
 from . import flags, refusals, rewrite_devices, rewrite_kernels, toolkit
-from .compiler import TORCH, Compiler, Failed
+from .compiler import TORCH, Compiler
 from .preprocess import CUDA_SUFFIXES, Unit
+from .refusals import Failed
 from .tokens import Source
 from .toolkit import digest
 
@@ -42,8 +43,6 @@ def compute_capability() -> int:
 
 
 def build(extension: Extension, verbose: bool = False) -> Path:
-    if os.name != "posix":
-        raise CudaBuildError("cudashim: --provide nvcc needs Linux or macOS.")
     try:
         return _Build(extension, verbose).library()
     except Failed as failure:
@@ -115,7 +114,7 @@ class _Build:
         jobs += [functools.partial(self._object, work, number) for number in range(len(sources))]
         objects = self.compiler.in_parallel(jobs)
         libraries = [f"-l{name}" for name in ("c10", "torch_cpu", "torch", "torch_python")]
-        folders = [f"-L{TORCH / 'lib'}", f"-L{sys.base_prefix}/lib", f"-Wl,-rpath,{TORCH / 'lib'}"]
+        folders = [f"-L{TORCH / 'lib'}", f"-L{sys.base_prefix}/lib"]
         options = ["-shared", "-pthread", *self._openmp()]
         if sys.platform == "darwin":
             options += ["-undefined", "dynamic_lookup"]

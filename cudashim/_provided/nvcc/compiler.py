@@ -21,16 +21,10 @@ from cudashim._patches.cuda.extensions import CudaBuildError
 from cudashim._patches.cuda.probes import CUDA_VERSION
 
 from . import flags, toolkit
+from .refusals import Failed
 
 _Result = TypeVar("_Result")
 TORCH = Path(torch.__file__).parent
-
-
-class Failed(Exception):
-    """Holds the compiler's output, and the lines that probably caused it."""
-
-    def __init__(self, output: str, suspected: Sequence[str] = ()) -> None:
-        self.output, self.suspected = output, list(suspected)
 
 
 def _command() -> list[str]:

@@ -5,6 +5,7 @@ Private names used, all there from torch 2.6 to 2.13: `_jit_compile` and `_check
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import inspect
 import os
@@ -30,7 +31,8 @@ _loaded: dict[str, tuple[Path, Any]] = {}  # by the module's name: its file, and
 
 
 def redirect(module: ModuleType) -> None:
-    ledger.set_attribute(module, "CUDA_HOME", str(toolkit.home()))
+    with contextlib.suppress(OSError):  # a build will say what is wrong with the cache
+        ledger.set_attribute(module, "CUDA_HOME", str(toolkit.home()))
     ledger.set_attribute(module, "CUDNN_HOME", None)
     ledger.set_attribute(module, "_check_cuda_version", lambda *compiler: None)
     for name, around in (("_jit_compile", _jit_compile), ("load_inline", _load_inline)):

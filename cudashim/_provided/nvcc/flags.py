@@ -26,6 +26,7 @@ _NVIDIA_LIBRARY = re.compile(
     r"-l(cuda|cudart\w*|cudadevrt|cublas\w*|cudnn|cusparse|cusolver|cufft|curand|nccl|nvrtc"
     r"|nvToolsExt|c10_cuda|torch_cuda\w*)"
 )
+_SET_BY_THE_BUILD = ("TORCH_EXTENSION_NAME", "TORCH_API_INCLUDE_EXTENSION_H")
 _NOT_OURS = ("cuda_runtime.h", "torch/extension.h", "torch/all.h", "cub/cub.cuh")
 
 
@@ -56,7 +57,8 @@ def translate(arguments: Iterable[str], for_nvcc: bool) -> Flags:
     for flag, value in _pairs(arguments):
         if flag == "-D":
             name, has_value, text = value.partition("=")
-            preamble.append(f"#define {name} {text if has_value else 1}")
+            if name not in _SET_BY_THE_BUILD:
+                preamble.append(f"#define {name} {text if has_value else 1}")
         elif flag == "-U":
             preamble.append(f"#undef {value}")
         elif flag == "-include":

@@ -14,14 +14,15 @@ import time
 from pathlib import Path
 
 from . import toolkit
-from .compiler import Compiler, Failed
+from .compiler import Compiler
 from .flags import Flags
+from .refusals import Failed
 from .tokens import Source
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 _TORCH_HEADER = re.compile(r"(: |'|/include/)((torch|ATen|c10|caffe2|pybind11)/|Python\.h)")
 _PRELUDE = "cudashim/tensors.h"
-_PRELUDE_FILES = ("tensors.h", "launch.h", "vectors.h", "vector_math.h")
+_PRELUDE_FILES = ("tensors.h", "call.h", "vector_math.h")
 _PYTHON_NAME = re.compile(r"py|pybind11|PYBIND11_\w+|Py[A-Z_]\w+|wrap_pybind_function")
 _FRONT_END = {"autograd", "nn", "optim", "jit", "python", "fft", "special", "CustomClassHolder"}
 _UNUSED_FOR = 7 * 24 * 3600  # seconds, after which old precompiled headers are deleted

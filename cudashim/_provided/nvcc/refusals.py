@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
-from .compiler import Failed
 from .tokens import Source
 
 _FEATURES = {
@@ -27,7 +27,31 @@ _MISSING_HEADER = re.compile(
     re.MULTILINE,
 )
 _OUR_DIAGNOSTIC = re.compile(r"^(.+?:\d+):\d+: error: .*attribute.*: cudashim: (.*)", re.MULTILINE)
+_RAW_WORD = re.compile(
+    r"""//.*|/\*(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*"|#[ \t]*include.*"""
+    r"""|(?P<asm>(?:__)?asm(?:__)?\s*(?:\w*volatile\w*\s*)?\(\s*"(?!")(?:[^"\\\n]|\\.)*")|(?P<name>\w+)"""
+)
 _ADVICE = "Use the program's plain PyTorch path, if it has one."
+
+
+class Failed(Exception):
+    """Holds the compiler's output, and the lines that probably caused it."""
+
+    def __init__(self, output: str, suspected: Sequence[str] = ()) -> None:
+        self.output, self.suspected = output, list(suspected)
+
+
+def unavailable_in(text: str) -> list[tuple[int, str]]:
+    """Lines of raw source that a build would refuse, unless they are unused or behind an #if."""
+    found: dict[str, tuple[int, str]] = {}
+    for match in _RAW_WORD.finditer(text):
+        name = match["name"]
+        features = [each for each, pattern in _PATTERNS.items() if pattern.fullmatch(name or "")]
+        for feature in ["inline PTX"] if match["asm"] else features:
+            if feature not in found:
+                what = f"{name} ({feature})" if name else feature
+                found[feature] = (text.count("\n", 0, match.start()) + 1, what)
+    return list(found.values())
 
 
 def suspects(source: Source) -> list[str]:

@@ -22,6 +22,10 @@ def rewrite(source: Source) -> None:
             source.output[at] = '"cpu"'
         elif word == ")" and words[source.partner[at] - 2] in (".", "->"):
             _method_call(source, source.partner[at] - 1)
+        elif word == "torch" and source.reads(at + 1, ":: cuda ::"):
+            source.output[at] = "cudashim"
+        elif word == "CUDA" and words[at - 2] in ("torch", "at") and words[at + 1] == "(":
+            source.output[at] = "CPU"
         elif word == "TorchLibraryInit" and words[at + 2] == "(":
             source.prepend(source.partner[at + 2] - 3, f'"{OPERATOR_MARK}" ')
 
@@ -46,8 +50,12 @@ def _device_constant(source: Source, at: int, side: str) -> None:
     start = source.operand_start(sign - 1)
     if words[start - 1] in _BEFORE_COMPARISON:
         ending = "== " + source.cut(sign + 1, at + 1)
-        _ask(source, f"is_side({side}, ", sign, sign + 1, ending)
-        source.prepend(start, "!" * (words[sign] == "!="))
+        question = f"is_side({side}, "
+        if words[sign] == "!=" and side == "false":
+            question, ending = "is_side(true, ", "!" + ending[1:]  # see _method_call
+        elif words[sign] == "!=":
+            source.append(start - 1, " !")
+        _ask(source, question, sign, sign + 1, ending)
 
 
 def _ends_in_property(source: Source, last: int) -> bool:
@@ -76,12 +84,25 @@ def _method_call(source: Source, name: int) -> None:
     words, method = source.words, source.words[name]
     end = source.partner[name + 1] + 1
     if end == name + 3 and method in ("is_cuda", "is_cpu"):
-        call = f"is_side({str(method == 'is_cuda').lower()}, "
-        _ask(source, call, name - 1, end, f".{method}()")
+        before = source.operand_start(name) - 1
+        if method == "is_cpu" and words[before] == "!":
+            # Where a tensor passes for both sides, "not on the host" must hold as well.
+            source.output[before] = ""
+            _ask(source, "is_side(true, ", name - 1, end, ".is_cpu() == false")
+        else:
+            side = "true" if method == "is_cuda" else "false"
+            _ask(source, f"is_side({side}, ", name - 1, end, f".{method}()")
     elif end == name + 3 and (
         method == "get_device" or source.reads(name - 4, "device ( ) . index")
     ):
         _ask(source, "index_of(", name - 1, end, f".{method}()")
+    elif method == "lazyInitCUDA":  # it gave THC's state
+        source.erase(source.operand_start(name), end)
+        source.output[name] = "(THCState*)nullptr"
+    elif method == "pinned_memory" and end > name + 3:
+        source.append(name + 1, "false && ")
+    elif method == "pin_memory":
+        source.output[name] = "clone"
     elif destination := _destination(source, name, end):
         start = source.operand_start(name - 2)
         source.prepend(start, f" ::cudashim::moved({destination}, " + _star(source, name - 1))

@@ -26,6 +26,9 @@ def rewrite(source: Source, linked_device_code: bool) -> None:
             _wrap_body(source, body, name, linked_device_code or body in scheduled)
     for at in source.find(*_MARKS):
         source.output[at] = ""
+    for at in source.find("__noinline__", "inline", "__inline__"):
+        if _only_nvcc_allows(source, at):
+            source.output[at] = ""
     if not linked_device_code:
         for declaration in declarations:
             _keep_to_this_file(source, declaration)
@@ -39,6 +42,16 @@ def rewrite(source: Source, linked_device_code: bool) -> None:
     for at in source.find("asm", "__asm", "__asm__"):
         _inline_assembly(source, at)
     _remember_signatures(source, set(kernels.values()))
+
+
+def _only_nvcc_allows(source: Source, at: int) -> bool:
+    """`__noinline__` as a keyword, and `inline` beside `__forceinline__`."""
+    if source.words[at] == "__noinline__":
+        return source.words[at - 1] != "("
+    at -= 1
+    while source.words[at] in (*_MARKS, "static", "constexpr"):
+        at -= 1
+    return source.words[at] in ("inline", "__inline__")
 
 
 def _declared_name(source: Source, start: int, end: int) -> int | None:
@@ -77,11 +90,13 @@ def _scheduled_kernels(
         for each in found:
             others.remove(each)
             name = _declared_name(source, each.start, each.body)
+            head = words[each.start : each.body]
             # A member, an operator or a lambda may be reached without being named.
             if (
-                name is None
+                not name
                 or words[name - 1] == "::"
-                or "operator" in words[each.start : each.body]
+                or "operator" in head
+                or "__device__" not in head
             ):
                 return set(kernels)
             helpers.add(words[name])

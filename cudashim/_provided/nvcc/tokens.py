@@ -16,6 +16,7 @@ _TOKEN = re.compile(
       | -> | :: | && | \|\| | \+\+ | -- | [-+*/%&|^=!<>]= | \S | \Z)""",
     re.VERBOSE | re.MULTILINE | re.ASCII,
 )
+_MARK = re.compile(r"__(device|host)__\b")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _KEYWORDS = frozenset(
     "return if else while for do switch case throw new delete constexpr not and or".split()
@@ -60,7 +61,7 @@ class Source:
         self._skipped.append(f'# {line} "{escaped}"{flags}\n')
         is_system = "3" in flags or escaped.startswith("<") or escaped.endswith("/")
         if is_system and not escaped.endswith(".cuh"):
-            self._skipped.append(text)
+            self._skipped.append(_MARK.sub("", text))
             return
         path = _unescaped(escaped)
         self.own_files.add(path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -129,6 +130,7 @@ def provide(builder: Any) -> None:
         return builder.cast_impl(interpreter.TensorHandle(result, tl.float64), dtype)
 
     ledger.set_attribute(builder, "create_extern_elementwise", evaluate)
+    ledger.set_attribute(tl.extra, "cuda", sys.modules[cuda.__package__])
     # Newer Triton passes the builder inside a semantic.
     semantic = getattr(interpreter, "interpreter_semantic", None)
     context = {"_semantic": semantic} if semantic else {"_builder": builder}

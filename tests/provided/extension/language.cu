@@ -16,8 +16,8 @@ constexpr unsigned ALL = 0xffffffff;
 
 __device__ float lerp(float a, float b, float t) { return a + t * (b - a); }
 __device__ inline float same_name_in_both_files() { return 1; }
-__device__ inline void never_used() { asm volatile("membar.gl;"); }
-__device__ int flat_thread() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
+__device__ inline __forceinline__ void never_used() { asm volatile("membar.gl;"); }
+__device__ __noinline__ int flat_thread() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
 
 namespace shapes {
 template <class T, int Scale>

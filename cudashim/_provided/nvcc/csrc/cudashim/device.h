@@ -25,6 +25,10 @@
 #define __host__ __host__
 #define __shared__ __shared__
 #define __constant__ __constant__
+#ifdef C10_DEVICE  // torch's headers were read as host code
+#undef C10_DEVICE
+#define C10_DEVICE __device__
+#endif
 
 #include "atomics.h"
 #include "runtime_api.h"

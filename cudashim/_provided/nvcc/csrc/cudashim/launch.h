@@ -8,10 +8,10 @@
 #include <climits>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <type_traits>
 #include <utility>
 
+#include "call.h"
 #include "vectors.h"
 
 typedef struct CUstream_st* cudaStream_t;
@@ -139,18 +139,6 @@ struct Erased {
   operator void*() const { return address; }
   void* address;
 };
-
-// One call from Python into the extension. See "Tensors" in docs/kernels.md.
-struct Call {
-  int device;  // the index of the device that the arguments came from
-  int devices, threads;
-  bool on_device;  // where a tensor counts as being, unless `place` says otherwise
-  bool any_side;   // device tensors cannot be told from host tensors, so each passes for both
-};
-Call& current_call();
-void place(const void* storage, bool on_device, std::shared_ptr<void> keep = nullptr);
-bool is_on_device(const void* storage);
-int compute_capability();  // such as 80
 
 }  // namespace cudashim
 #pragma GCC visibility pop

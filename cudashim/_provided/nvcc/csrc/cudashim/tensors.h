@@ -12,7 +12,7 @@
 #include <torch/types.h>
 #include <torch/version.h>
 
-#include "launch.h"
+#include "call.h"
 
 namespace at {
 template <class T>
@@ -27,6 +27,7 @@ template <class = void>
 at::ScalarType scalar_type(const at::DeprecatedTypeProperties& type) { return type.scalarType(); }
 }  // namespace detail
 
+struct THCState;
 #define AT_CHECK TORCH_CHECK
 
 namespace cudashim {
@@ -75,6 +76,13 @@ inline void place_tensor(const at::TensorBase& tensor, bool on_device) {
   using Weak = c10::weak_intrusive_ptr<c10::StorageImpl>;
   place(storage_of(tensor), on_device, std::make_shared<Weak>(tensor.storage().getWeakStorageImpl()));
 }
+
+// In place of torch::cuda.
+namespace cuda {
+inline bool is_available() { return true; }
+inline size_t device_count() { return current_call().devices; }
+inline void synchronize(int64_t = -1) {}
+}  // namespace cuda
 
 // A transfer copies, though both sides are the host.
 template <class T, class AsWritten>

@@ -5,8 +5,6 @@
 
 #include "torch_cuda.h"
 
-struct THCState;
-
 #define THCudaCheck C10_CUDA_CHECK
 #define THCudaCheckWarn C10_CUDA_CHECK_WARN
 #define THAssert TORCH_CHECK

@@ -5,7 +5,7 @@
 #include <ATen/cuda/detail/TensorInfo.cuh>
 #include <ATen/native/CanUse32BitIndexMath.h>
 
-#include "torch_cuda.h"
+#include "torch_atomics.h"
 
 namespace at::cuda {
 
