@@ -78,5 +78,5 @@ def _imported(name: str) -> ModuleType | None:
 def _new_module(name: str) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
     module.__path__ = []
-    ledger.on_undo(lambda: sys.modules.pop(name, None) and None)
+    ledger.on_undo(functools.partial(sys.modules.__delitem__, name))
     return module
