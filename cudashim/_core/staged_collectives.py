@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import threading
 import warnings
 from datetime import timedelta
 from typing import Any
@@ -13,6 +12,8 @@ import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .background_work import BackgroundWork
+
 _c10d: Any = torch._C._distributed_c10d
 _libraries: dict[str, torch.library.Library] = {}
 # If gloo's thread drops the last reference to a tensor, it needs the GIL. Older torch holds the GIL while it joins
@@ -20,7 +21,7 @@ _libraries: dict[str, torch.library.Library] = {}
 _outlive_their_work: collections.deque[list[torch.Tensor]] = collections.deque(maxlen=16)
 
 # Every other operator writes to its first argument.
-_WRITE_NOTHING = ("send", "barrier", "monitored_barrier_")
+_WRITE_NOTHING = ("barrier", "monitored_barrier_")
 # These take the parts of every rank in one tensor.
 _BY_SIZE = (
     *("_allgather_base_", "allgather_into_tensor_coalesced_"),
@@ -90,32 +91,30 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
         return result
     work = _c10d.Work.unbox(result[-1] if isinstance(result, tuple) else result)
     outputs = tree_leaves(args[0])
-    future: torch.futures.Future[Any] = torch.futures.Future()
+    # gloo uses the other ranks' tensors as scratch space in a reduction. NCCL leaves them alone.
+    keeps_input = name == "send" or (
+        name == "reduce_" and _c10d.ProcessGroup.unbox(args[position]).rank() != args[3]
+    )
 
     def finish() -> None:
         work.wait()
         with torch.no_grad():
             for output, host in zip(outputs, tree_leaves(staged[0]), strict=True):
-                output.copy_(host) if output.is_sparse else output.data.copy_(
-                    host.view(output.shape)
-                )
+                if output.is_sparse and not keeps_input:
+                    output.copy_(host)
+                elif not keeps_input:
+                    output.data.copy_(host.view(output.shape))
             copies: list[Any] = [
                 value for value in tree_leaves(staged) if isinstance(value, torch.Tensor)
             ]
             _outlive_their_work.append([copy if copy.is_sparse else copy.set_() for copy in copies])
-        future.set_result(outputs)
 
-    def finish_in_background() -> None:
-        try:
-            finish()
-        except Exception as error:
-            future.set_exception(error)
-
-    if name == "recv_":  # must not block: this rank may still have to send what the peer waits for
-        threading.Thread(target=finish_in_background, daemon=True).start()
-    else:
-        finish()
+    if name in ("send", "recv_"):
+        return BackgroundWork(finish, is_send=name == "send").boxed()
+    finish()
     if name == "recv_any_source_":
         return result  # only gloo's own work knows the sender
+    future: torch.futures.Future[Any] = torch.futures.Future()
+    future.set_result(outputs)
     done = _c10d._create_work_from_future(future).boxed()
     return (args[0], done) if isinstance(result, tuple) else done

@@ -23,7 +23,7 @@ from ..._core.wrappers import (
     is_wrapper,
     wrap_always,
 )
-from ..cuda import autocast, streams
+from ..cuda import streams
 from ..tensors import legacy_types, reads
 
 
@@ -167,14 +167,8 @@ def _call_function(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
     """The call's result, another call to make as (function, args, kwargs), or None to leave it to Dynamo."""
-    if target is torch.autocast or target is torch.cuda.amp.autocast:
-        return _autocast(tx, target, values, options)
-    if (
-        target is isinstance
-        and len(values) == 2
-        and isinstance(_value_of(values[1]), legacy_types.CudaTensorType)
-    ):
-        return _is_instance(tx, values[0].realize(), _value_of(values[1]))
+    if target is isinstance and len(values) == 2:
+        return _is_instance(tx, *values)
     if target is torch.cuda.device or target is torch.cuda.device_of:
         return _device_context(tx, next(iter((*values, *options.values()))).realize())
     if isinstance(target, legacy_types.CudaTensorType):
@@ -221,29 +215,32 @@ def _properties(tx: Any, properties: Any) -> Any:
     )  # type: ignore[misc]
 
 
-def _autocast(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
-    plain_values, plain_options = _constants(values, options)
-    if target is torch.autocast:
-        given = dict(
-            zip(("device_type", "dtype", "enabled", "cache_enabled"), plain_values, strict=False)
-        )
-    else:
-        given = dict(zip(("enabled", "dtype", "cache_enabled"), plain_values, strict=False))
-        given = {"device_type": "cuda", "dtype": torch.float16, **given}
-    given.update(plain_options)
-    if given["device_type"] != "cuda" or not views.redirecting():
+def _types_in(variable: Any) -> list[Any]:
+    """The variables for each class in isinstance's second argument."""
+    from torch._dynamo.variables import TupleVariable
+
+    variable = variable.realize()
+    if isinstance(variable, TupleVariable):
+        return [kind for item in variable.items for kind in _types_in(item)]
+    return [variable]
+
+
+def _is_instance(tx: Any, variable: Any, classes: Any) -> Any:
+    from torch._dynamo.variables import BuiltinVariable, TupleVariable
+
+    kinds = _types_in(classes)
+    ours = [kind for kind in kinds if isinstance(_value_of(kind), legacy_types.CudaTensorType)]
+    if not ours:
         return None
-    resolved = autocast.resolve(given.get("dtype"), given.get("enabled", True))
-    from torch._dynamo.variables.torch import TorchCtxManagerClassVariable
-
-    arguments = [build(tx, value) for value in (*resolved, given.get("cache_enabled"))]
-    return TorchCtxManagerClassVariable(torch.autocast), arguments, {}
-
-
-def _is_instance(tx: Any, variable: Any, tensor_type: Any) -> Any:
+    variable = variable.realize()
     real = vars(variable).get("device")
-    on_gpu = isinstance(real, torch.device) and devices.is_on_backend(real)
-    return build(tx, on_gpu and is_legacy(tx) and variable.dtype is tensor_type.dtype)
+    if isinstance(real, torch.device) and devices.is_on_backend(real) and is_legacy(tx):
+        if any(_value_of(kind).dtype is variable.dtype for kind in ours):
+            return build(tx, True)
+    others = [kind for kind in kinds if not any(kind is other for other in ours)]
+    if not others:
+        return build(tx, False)
+    return BuiltinVariable(isinstance), [variable, TupleVariable(others)], {}
 
 
 def _legacy_constructor(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:

@@ -83,9 +83,9 @@ def _autocast_init(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Non
         argument(args, kwargs, 3, "cache_enabled"),
     )
     for_cuda = str(device_type).partition(":")[0] == "cuda" and isinstance(device_type, str)
-    if for_cuda and not _torch_found_no_device():
+    if for_cuda and (enabled or not _torch_found_no_device()):
         device_type, dtype, enabled = resolve(dtype, enabled)
-        region._cuda_dtypes = []
+        region._for_cuda = True
     elif not (enabled and dtype is torch.float32 and _is_the_backends(device_type)):
         return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
     # Only CUDA's constructor accepts float32, though every device's casts do. Checkpointing and
@@ -109,16 +109,22 @@ def _torch_found_no_device() -> bool:
 
 
 def _autocast_enter(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Any:
+    """CUDA's switches follow the backend's. torch's attention layers and TorchScript read only those."""
     result = wrapped(*args, **kwargs)
-    if hasattr(region, "_cuda_dtypes") and region.device != "cuda":
-        region._cuda_dtypes.append(_get_dtype("cuda"))
-        _set_dtype("cuda", region.fast_dtype)
+    if _is_the_backends(region.device):
+        outer = vars(region).setdefault("_outer_cuda_states", [])
+        outer.append((_is_enabled("cuda"), _get_dtype("cuda")))
+        _set_enabled("cuda", region._enabled)
+        if region._enabled or hasattr(region, "_for_cuda"):
+            _set_dtype("cuda", region.fast_dtype)
     return result
 
 
 def _autocast_exit(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Any:
-    if getattr(region, "_cuda_dtypes", None):
-        _set_dtype("cuda", region._cuda_dtypes.pop())
+    if getattr(region, "_outer_cuda_states", None):
+        enabled, dtype = region._outer_cuda_states.pop()
+        _set_enabled("cuda", enabled)
+        _set_dtype("cuda", dtype)
     return wrapped(*args, **kwargs)
 
 
@@ -140,6 +146,7 @@ def _set_autocast_enabled(*args: Any, **kwargs: Any) -> None:
         return _set_enabled(*args, **kwargs)  # for torch's own error
     real_type, dtype, enabled = resolve(None, wanted)
     _set_dtype(real_type, dtype)
+    _set_enabled("cuda", enabled)
     return _set_enabled(real_type, enabled)
 
 
@@ -168,6 +175,13 @@ PATCHES: list[Record] = [
         "torch.amp.autocast_mode:custom_bwd",
         converting("device_type", _autocast_type),
         aliases=("torch.amp",),
+    ),
+    # The rules that register_autocast makes cast the tensors whose device has this type.
+    Patch(
+        "torch._library.custom_ops:_cast",
+        converting("device_type", _autocast_type),
+        aliases=("torch.library",),
+        since="2.7",
     ),
 ]
 top = PublicNames(PATCHES, "torch")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -10,21 +12,42 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._core import state
 from ..._core.registry import Replaceable
+from ..._core.wrappers import Args, Kwargs, argument
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
+
+_aten = torch.ops.aten
+_COPIES = (_aten.copy_.default, _aten._to_copy.default)
+
+
+class _Step(NamedTuple):
+    op: Any
+    args: Args
+    kwargs: Kwargs
+    outputs: list[torch.Tensor | None]  # None for one that the operator writes in place
+    rewinders: list[Callable[[], Any]]
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
     return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
-def _frozen(values: Any) -> Any:
+def _frozen(op: Any, values: Any) -> Any:
     """The same memory under metadata that later in-place view operators cannot change."""
-    return tree_map_only(torch.Tensor, torch.Tensor.detach, values)
+
+    def freeze(tensor: torch.Tensor) -> torch.Tensor:
+        # A kernel is launched with a host scalar's value. Only a copy is given its address.
+        if tensor.dim() == 0 and not is_on_device(tensor) and op not in _COPIES:
+            return tensor.detach().clone()
+        return tensor.detach()
+
+    return tree_map_only(torch.Tensor, freeze, values)
 
 
-def _written(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+def _written(op: Any, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
+    if op.namespace == "c10d":  # their schemas declare no writes
+        return _tensors(args[0])
     given = {
         **dict(zip((parameter.name for parameter in op._schema.arguments), args, strict=False)),
         **kwargs,
@@ -32,6 +55,56 @@ def _written(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tor
     names = [p.name for p in op._schema.arguments if p.alias_info and p.alias_info.is_write]
     # Batch norm's schemas do not declare that they update these.
     return _tensors([given.get(name) for name in (*names, "running_mean", "running_var")])
+
+
+def _waits_for_a_value(op: Any, args: Args, kwargs: Kwargs) -> bool:
+    if op is _aten.index.Tensor:
+        return any(index is not None and index.dtype is torch.bool for index in args[1])
+    if op is _aten._to_copy.default:
+        downloads = not args[0].is_cpu and str(kwargs.get("device")) == "cpu"
+        return downloads and not kwargs.get("non_blocking")
+    if op is _aten.copy_.default:
+        downloads = args[0].is_cpu and isinstance(args[1], torch.Tensor) and not args[1].is_cpu
+        return downloads and not argument(args, kwargs, 2, "non_blocking")
+    if "repeat_interleave" in op.name() and kwargs.get("output_size") is not None:
+        return False
+    return torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
+
+
+def _is_composite(op: Any) -> bool:
+    """Autograd takes these apart before a mode sees them, but inference_mode skips it."""
+    backend_key = torch._C._dispatch_key_for_device(state.bound().device_type)
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    exists = torch._C._dispatch_has_kernel(op.name())
+    return exists and has_kernel("CompositeImplicitAutograd") and not has_kernel(backend_key)
+
+
+def _rewinders(op: Any, args: Args, kwargs: Kwargs) -> list[Callable[[], Any]]:
+    """What takes back the random numbers that an operator is about to draw."""
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return []
+    for given in (*args, *kwargs.values()):
+        if isinstance(given, torch._C.Generator):
+            return [functools.partial(given.set_state, given.get_state())]
+    return default_rewinders()
+
+
+@Replaceable
+def default_rewinders() -> list[Callable[[], Any]]:
+    backend = state.bound()
+    if not backend.offers("get_rng_state"):
+        return []
+    index = backend.current_device()
+    return [functools.partial(backend.set_rng_state, backend.get_rng_state(index), index)]
+
+
+def _run(op: Any, args: Args, kwargs: Kwargs) -> Any:
+    result = op(*args, **kwargs)
+    if op.namespace == "c10d":  # the wait that followed it was no operator, and is not recorded
+        work = torch._C._distributed_c10d.Work.unbox(tree_leaves(result)[-1])
+        if work is not None:
+            work.wait()
+    return result
 
 
 @Replaceable
@@ -49,7 +122,7 @@ def after_operator(
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.steps: list[tuple[Any, Any, Any, list[torch.Tensor | None]]] = []
+        self.steps: list[_Step] = []
         self.overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.own_memory: set[int] = set()
 
@@ -59,18 +132,12 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if _is_composite(op):  # `to` and `reshape` call themselves views, but may copy
+            with self:
+                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         inputs = _tensors((args, kwargs))
         on_device = any(map(is_on_device, inputs))
-        reads_back = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.intersection(
-            op.tags
-        )
-        if op is torch.ops.aten.index.Tensor:
-            reads_back = {
-                index for index in args[1] if index is not None and index.dtype is torch.bool
-            }
-        elif "repeat_interleave" in op.name() and kwargs.get("output_size") is not None:
-            reads_back = set()
-        if on_device and reads_back:
+        if on_device and _waits_for_a_value(op, args, kwargs):
             raise RuntimeError(
                 f"CUDA error: operation not permitted when stream is capturing ({op} waits for a value)"
             )
@@ -81,6 +148,7 @@ class _Recorder(TorchDispatchMode):
         for tensor in older:
             if on_device or not tensor.is_cpu:
                 self.overwritten.append((tensor.detach(), tensor.clone()))
+        rewinders = _rewinders(op, args, kwargs)
         result = op(*args, **kwargs)
         outputs = _tensors(result)
         made = [tensor for tensor in outputs if not any(tensor is other for other in written)]
@@ -93,7 +161,7 @@ class _Recorder(TorchDispatchMode):
             self.own_memory.update(
                 tensor.untyped_storage().data_ptr() for tensor in fresh if tensor is not None
             )
-            self.steps.append((op, _frozen(args), _frozen(kwargs), fresh))
+            self.steps.append(_Step(op, *_frozen(op, (args, kwargs)), fresh, rewinders))
         return result
 
 
@@ -124,13 +192,16 @@ class Recording:
             while self._recorder.overwritten:
                 tensor, before = self._recorder.overwritten.pop()
                 tensor.copy_(before)
+        for step in reversed(steps):
+            while step.rewinders:
+                step.rewinders.pop()()
 
     def replay(self) -> None:
         if self._recorder is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
         with torch.inference_mode(), torch._C._DisableAutocast():
-            for op, args, kwargs, outputs in self._recorder.steps:
-                for output, result in zip(outputs, _tensors(op(*args, **kwargs)), strict=True):
+            for op, args, kwargs, outputs, _ in self._recorder.steps:
+                for output, result in zip(outputs, _tensors(_run(op, args, kwargs)), strict=True):
                     if output is not None:
                         output.copy_(result)
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..._core import state, usage
+from ..._core import ledger, patcher, state, usage
 from ..._core.registry import DIRECT, Patch, Record, Support, emulated, unsupported
 from ..._core.wrappers import Args, Kwargs, class_for_legacy, wrap_unless_native
 from ..records import PublicNames
-from . import streams
+from . import autocast, streams
 from .graph_recording import Recording, has_own_graphs, is_capturing
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda.graphs", "torch.cuda")
 _pools = itertools.count(1)
+_health_checks: list[Patch] = []
 
 
 def _support(backend: Backend) -> Support:
@@ -39,9 +40,34 @@ def _capture_support(backend: Backend) -> Support:
     )
 
 
+def _health_check(wrapped: Any, optimizer: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Without `capturable`, the step count stays on the host, and every replay would reuse it."""
+    if torch.compiler.is_compiling() or not is_capturing():
+        return wrapped(*args, **kwargs)
+    if not all(group["capturable"] for group in optimizer.param_groups):
+        raise RuntimeError(
+            f"Attempting CUDA graph capture of step() for an instance of {type(optimizer).__name__}"
+            " but param_groups' capturable is False."
+        )
+    return None
+
+
+def _start_checking_optimizers() -> None:
+    """Programs that make no graph do not pay for this wrapper in each step."""
+    if not _health_checks:
+        name = "_accelerator_graph_capture_health_check"
+        if not hasattr(torch.optim.Optimizer, name):
+            name = "_cuda_graph_capture_health_check"
+        target = f"torch.optim.optimizer:Optimizer.{name}"
+        _health_checks.append(Patch(target, wrap_unless_native(_health_check)))
+        ledger.on_undo(_health_checks.clear)
+        patcher.apply(_health_checks)
+
+
 class CUDAGraph:
     def __init__(self, keep_graph: bool = False) -> None:
         backend = state.bound()
+        _start_checking_optimizers()
         self._real = (
             getattr(backend.module, backend.graph_class or "")()
             if has_own_graphs(backend)
@@ -126,6 +152,18 @@ def make_graphed_callables(
     *more: Any,
     **options: Any,
 ) -> Any:
+    if autocast.is_enabled() and torch.is_autocast_cache_enabled():
+        raise RuntimeError(
+            "make_graphed_callables does not support the autocast caching. "
+            "Please set `cache_enabled=False`."
+        )
+    pairs = [(callables, sample_args)]
+    if isinstance(callables, tuple):
+        pairs = list(zip(callables, sample_args, strict=False))
+    # CUDA's warm-up runs leave their mark on batch statistics and on the random state.
+    for function, sample in pairs:
+        for _ in range(num_warmup_iters):
+            function(*sample)
     return callables
 
 

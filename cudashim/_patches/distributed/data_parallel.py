@@ -95,21 +95,41 @@ def reduce_add(inputs: Sequence[torch.Tensor], destination: Any = None) -> torch
     return sum(others, first)
 
 
+def _alike(tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """A sum stays sparse only if every term is."""
+    if all(tensor.is_sparse for tensor in tensors):
+        return tensors
+    return [tensor.to_dense() if tensor.is_sparse else tensor for tensor in tensors]
+
+
 def reduce_add_coalesced(
     inputs: Any, destination: Any = None, buffer_size: int = 0
 ) -> tuple[torch.Tensor, ...]:
-    return tuple(reduce_add(tensors, destination) for tensors in zip(*inputs, strict=True))
+    return tuple(reduce_add(_alike(tensors), destination) for tensors in zip(*inputs, strict=True))
 
 
-# Copies are differentiable, so torch's three autograd functions need no backward of their own.
+class Broadcast(torch.autograd.Function):
+    """One node for all the parameters, so that one which no replica uses gets zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, target_gpus: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        ctx.count, ctx.home = len(inputs), target_gpus[0]
+        if inputs and legacy_types.is_on_gpu(inputs[0]):
+            ctx.home = legacy_types.device_of(inputs[0])
+        first, *others = target_gpus
+        outputs = [t.detach() if _device(first) == t.device else _send(t, first) for t in inputs]
+        outputs += [_send(t.detach(), gpu) for gpu in others for t in inputs]
+        wanted = ctx.needs_input_grad[1:] * len(target_gpus)
+        ctx.mark_non_differentiable(*(t for t, w in zip(outputs, wanted, strict=True) if not w))
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        by_replica = [grads[n : n + ctx.count] for n in range(0, len(grads), ctx.count)]
+        return (None, *reduce_add_coalesced(by_replica, ctx.home))
 
 
-def _broadcast_apply(target_gpus: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return tuple(
-        t.view_as(t) if n == 0 else _send(t, gpu)
-        for n, gpu in enumerate(target_gpus)
-        for t in inputs
-    )
+# Copies are differentiable, so torch's other two autograd functions need no backward of their own.
 
 
 def _scatter_apply(
@@ -249,7 +269,7 @@ PATCHES: list[Record] = [
             reduce_add_coalesced,
         )
     ),
-    Patch(f"{_PARALLEL}._functions:Broadcast.apply", _for_everyone(_broadcast_apply)),
+    Patch(f"{_PARALLEL}._functions:Broadcast.apply", _for_everyone(Broadcast.apply)),
     Patch(f"{_PARALLEL}._functions:Scatter.apply", _for_everyone(_scatter_apply)),
     Patch(f"{_PARALLEL}._functions:Gather.apply", _for_everyone(_gather_apply)),
     Patch(

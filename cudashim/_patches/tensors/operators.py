@@ -1,26 +1,20 @@
-"""torch.ops: devices handed to operators directly, and Python kernels registered for the CUDA key."""
+"""torch.ops: devices handed to operators directly."""
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import torch
 from torch._ops import OpOverload, OpOverloadPacket, _OpNamespace
 
-from ..._core import devices, ledger, state, usage, views
-from ..._core.registry import Patch, Record, emulated
-from ..._core.wrappers import Args, Kwargs, Wrapper, argument, wrap_always, wrap_unless_native
+from ..._core import devices, ledger, state
+from ..._core.registry import Patch, Record
+from ..._core.wrappers import Args, Kwargs, Wrapper, wrap_always
 from .factories import OPERATORS_WITH_DEVICE
 
 _KNOWN_NAMESPACES = ("aten::", "prims::", "quantized::")  # complete when torch has been imported
 _ABOUT_DEVICES = ("prim::device", "prim::index", "prim::type", "aten::eq", "aten::ne")
-# Kernels that we registered for the backend in a program's library. They last as long as it does,
-# uninstalled or not, and so this list is never reset.
-_mirrored: set[str] = set()
 
 
 def _translating(
@@ -89,53 +83,8 @@ def _redirect_all(original: Any, patch: Patch) -> Wrapper:
     return Wrapper(original, _after_init, patch)
 
 
-def _registrant() -> FrameType | None:
-    frame = views.outside_caller()
-    while frame is not None and views.within(
-        views.module_of(frame.f_globals), ("torch.library", "torch._library")
-    ):
-        frame = frame.f_back
-    return frame
-
-
-def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
-    key = argument(args, kwargs, 2, "dispatch_key") or library.dispatch_key
-    op = argument(args, kwargs, 0, "op_name")
-    if library.ns == "aten" or not (_mirrored or key == "CUDA"):
-        return wrapped(*args, **kwargs)
-    name = f"{library.ns}::{(op if isinstance(op, str) else op.name()).rpartition('::')[2]}"
-    if f"{name}/{key}" in _mirrored:  # a kernel written for the backend replaces the borrowed one
-        _mirrored.discard(f"{name}/{key}")
-        sys.modules["torch.library"]._impls.discard(f"{name.replace('::', '/')}/{key}")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return wrapped(*args, **kwargs)
-    result = wrapped(*args, **kwargs)
-    if key == "CUDA" and views.frame_is_legacy(_registrant()):
-        backend_key = torch._C._dispatch_key_for_device(state.bound().device_type)
-        if not (
-            torch._C._dispatch_has_kernel(name)
-            and torch._C._dispatch_has_kernel_for_dispatch_key(name, backend_key)
-        ):
-            usage.account(_KERNEL)
-            wrapped(
-                op,
-                argument(args, kwargs, 1, "fn"),
-                backend_key,
-                with_keyset=kwargs.get("with_keyset", False),
-            )
-            _mirrored.add(f"{name}/{backend_key}")
-    return result
-
-
 _OPERATOR = Patch("torch._ops:OpOverload.__init__", _redirect_all)
-_KERNEL = Patch(
-    "torch.library:Library.impl",
-    wrap_unless_native(_impl),
-    emulated("a kernel for CUDA is also registered for the backend"),
-)
 PATCHES: list[Record] = [
     _OPERATOR,
     Patch("torch._ops:OpOverloadPacket.__init__", wrap_always(_after_init)),
-    _KERNEL,
 ]

@@ -1,0 +1,126 @@
+"""Python kernels that a program registers for one of CUDA's dispatch keys."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ..._core import state, usage, views
+from ..._core.registry import Patch, Record, Replaceable, emulated
+from ..._core.wrappers import (
+    Args,
+    Kwargs,
+    argument,
+    with_argument,
+    wrap_for_legacy,
+    wrap_unless_native,
+)
+
+# Each operator and key for which we registered a kernel in a program's library. Those last as long
+# as it does, uninstalled or not, and so this is never reset.
+_borrowed: set[tuple[str, str]] = set()
+
+
+def backend_key(cuda_key: str) -> str | None:
+    """`AutogradCUDA` as `AutogradXPU`, and so on. None if the backend has no such key."""
+    own = torch._C._dispatch_key_for_device(state.bound().device_type)
+    key = cuda_key.removesuffix("CUDA") + own
+    return key if torch._C._parse_dispatch_key(key) is not None else None
+
+
+def has_kernel(operator: str, key: str) -> bool:
+    exists = torch._C._dispatch_has_kernel(operator)
+    return exists and torch._C._dispatch_has_kernel_for_dispatch_key(operator, key)
+
+
+def without_autocast(rule: Callable[..., Any], key: str) -> Callable[..., Any]:
+    """An autocast rule calls its operator again, having switched off only CUDA's key."""
+    keys = torch._C.DispatchKeySet(torch._C._parse_dispatch_key(key))
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with torch._C._ExcludeDispatchKeyGuard(keys):
+            return rule(*args, **kwargs)
+
+    return run
+
+
+@Replaceable
+def may_override(operator: str) -> bool:
+    """Whether a program's kernel can take the place of the backend's for one of torch's operators."""
+    return True
+
+
+def _registrant() -> FrameType | None:
+    frame = views.outside_caller()
+    while frame is not None and views.within(
+        views.module_of(frame.f_globals), ("torch.library", "torch._library")
+    ):
+        frame = frame.f_back
+    return frame
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """torch warns when a kernel is replaced."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
+    key = argument(args, kwargs, 2, "dispatch_key") or library.dispatch_key
+    if not (_borrowed or key.endswith("CUDA")):
+        return wrapped(*args, **kwargs)
+    op = argument(args, kwargs, 0, "op_name")
+    name = f"{library.ns}::{(op if isinstance(op, str) else op.name()).rpartition('::')[2]}"
+    if (name, key) in _borrowed:  # a kernel written for the backend replaces the borrowed one
+        _borrowed.discard((name, key))
+        with _quietly():
+            return wrapped(*args, **kwargs)
+    result = wrapped(*args, **kwargs)
+    if key.endswith("CUDA") and views.frame_is_legacy(_registrant()):
+        kernel = argument(args, kwargs, 1, "fn")
+        _borrow(library, name, key, kernel, kwargs.get("with_keyset", False))
+    return result
+
+
+def _borrow(library: Any, name: str, cuda_key: str, kernel: Any, with_keyset: bool) -> None:
+    key = backend_key(cuda_key)
+    if key is None:
+        return
+    if library.ns == "aten":
+        if not may_override(name):
+            return
+    elif has_kernel(name, key) and (name, key) not in _borrowed:
+        return
+    usage.account(_KERNEL)
+    if key.startswith("Autocast") and kernel is not torch.library.fallthrough_kernel:
+        kernel = without_autocast(kernel, key)
+    with _quietly():  # below Library.impl, which would refuse the backend's own kernel later
+        library.m.impl(name, key, kernel, with_keyset)
+    _borrowed.add((name, key))
+
+
+def _get_kernel(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """An override falls back on the kernel that it has replaced."""
+    key = argument(args, kwargs, 1, "dispatch_key")
+    name = getattr(key, "name", key)
+    if name.endswith("CUDA"):
+        args, kwargs = with_argument(args, kwargs, 1, "dispatch_key", backend_key(name) or key)
+    return wrapped(*args, **kwargs)
+
+
+_KERNEL = Patch(
+    "torch.library:Library.impl",
+    wrap_unless_native(_impl),
+    emulated("a kernel for CUDA is also registered for the backend"),
+)
+PATCHES: list[Record] = [
+    _KERNEL,
+    Patch("torch.library:get_kernel", wrap_for_legacy(_get_kernel), since="2.9"),
+]
