@@ -5,10 +5,9 @@ The hooks go on when Dynamo is imported, or at once if it already is. Nothing he
 
 from __future__ import annotations
 
-import contextlib
-import os
 import sys
 import types
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -308,14 +307,15 @@ def _wrap_value(wrapped: Any, builder: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _skip_our_frames(rules: types.ModuleType) -> None:
     """After a graph break, Dynamo would go on to compile the wrappers themselves."""
-    folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__))).replace(os.sep, "/") + "/"
+    # The stand-ins are part of the program's model, and are compiled with it.
+    ours = Path(__file__).parents[2]
+    skipped = [path.as_posix() for path in ours.iterdir() if path.name != "_provided"]
 
     def forget() -> None:
-        with contextlib.suppress(ValueError):
-            rules.SKIP_DIRS.remove(folder)
+        rules.SKIP_DIRS[:] = [path for path in rules.SKIP_DIRS if path not in skipped]
         rules._recompile_re()
 
-    rules.SKIP_DIRS.append(folder)
+    rules.SKIP_DIRS.extend(skipped)
     rules._recompile_re()
     ledger.on_undo(forget)
 

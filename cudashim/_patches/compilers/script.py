@@ -5,16 +5,14 @@ Graphs keep saying `cuda`, so that saved files stay portable. A call runs a lowe
 
 from __future__ import annotations
 
-import functools
 import io
 import os
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from ..._core import devices, state, usage
-from ..._core.registry import Patch, Record, Replaceable, emulated
+from ..._core.registry import Patch, Record, emulated
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -24,134 +22,28 @@ from ..._core.wrappers import (
     wrap_always,
     wrap_unless_native,
 )
-from . import script_archive
-
-_HELPERS = """
-def to_real(device: Device) -> Device:
-    if device.type != "cuda":
-        return device
-    index = device.index
-    if index is None:
-        return torch.device("{kind}")
-    return torch.device("{kind}:" + str(index))
-
-def device(x: Tensor) -> Device:
-    real = x.device
-    if real.type != "{kind}":
-        return real
-    return torch.device("cuda:" + str(x.get_device()))
-
-def is_cuda(x: Tensor) -> bool:
-    return x.device.type == "{kind}"
-
-def cuda(x: Tensor) -> Tensor:
-    return x.to(torch.device("{kind}"))
-
-def cpu(x: Tensor) -> Tensor:
-    return x.to(torch.device("cpu"))
-"""
-_SHARED_HELPERS = """
-def optional_to_real(device: Optional[Device]) -> Optional[Device]:
-    if device is None:
-        return None
-    return to_real(device)
-"""
-_REPLACED = {
-    "prim::device": "device",
-    "prim::is_cuda": "is_cuda",
-    "aten::cuda": "cuda",
-    "aten::cpu": "cpu",
-}
-_ABOUT_DEVICES = (
-    "aten::eq",
-    "aten::ne",
-    "aten::str",
-    "aten::format",
-    "aten::append",
-    "aten::__is__",
-    "aten::__isnot__",
-)
+from . import script_archive, script_lowering
 
 
-@Replaceable
-def helper_source() -> str:
-    """TorchScript functions that take the place of the nodes which ask or name a device."""
-    return _HELPERS.format(kind=state.bound().device_type)
-
-
-@Replaceable
-def lower_transfer(node: Any, device: Any, insert: Callable[..., Any]) -> None:
-    """Whatever an `aten::to` node needs besides its device translated."""
-
-
-@functools.cache
-def _helpers(source: str) -> Any:
-    return torch.jit.CompilationUnit(source + _SHARED_HELPERS)
-
-
-def _nodes(block: Any) -> Iterator[Any]:
-    for node in list(block.nodes()):
-        yield node
-        for inner in node.blocks():
-            yield from _nodes(inner)
-
-
-def _device_inputs(node: Any) -> list[int]:
-    if node.kind().startswith("prim::") or node.kind() in _ABOUT_DEVICES:
-        return []
-    return [
-        n
-        for n, value in enumerate(node.inputs())
-        if str(value.type()) in ("Device", "Optional[Device]")
-    ]
-
-
-def _lower_graph(graph: Any) -> bool:
-    """Rewrite a graph in place. False if it has nothing to do with devices."""
-    changed = False
-
-    def insert(before: Any, helper: str, *inputs: Any) -> Any:
-        graph.setInsertPoint(before)
-        return graph.insertGraph(
-            getattr(_helpers(helper_source()), helper).inlined_graph, list(inputs)
-        )[0]
-
-    for node in list(_nodes(graph)):
-        if node.hasAttribute("Subgraph"):
-            changed |= _lower_graph(node.g("Subgraph"))
-        if node.kind() in _REPLACED:
-            node.output().replaceAllUsesWith(insert(node, _REPLACED[node.kind()], node.input()))
-            node.destroy()
-            changed = True
-            continue
-        for position in _device_inputs(node):
-            device = node.inputsAt(position)
-            if node.kind() == "aten::to":
-                lower_transfer(node, device, insert)
-            node.replaceInput(
-                position,
-                insert(
-                    node,
-                    "to_real" if str(device.type()) == "Device" else "optional_to_real",
-                    device,
-                ),
-            )
-            changed = True
-    return changed
+def _circumstances() -> tuple[Any, ...]:
+    """What a lowered graph depends on. Its casts are those of the caller's autocast region."""
+    if not torch.is_autocast_enabled("cuda"):
+        return (state.backend,)
+    dtypes = torch.get_autocast_dtype("cuda"), torch.get_autocast_dtype("cpu")
+    return (state.backend, torch.is_autocast_enabled("cpu"), *dtypes)
 
 
 def _lowered(callee: Any) -> Any:
     """The function to run in the callee's place, or None."""
-    known = vars(callee).get("_lowered_for")
-    if known is None or known[0] is not state.backend:
-        graph = callee.inlined_graph
-        function = (
-            torch._C._create_function_from_graph(callee.name, graph)
-            if _lower_graph(graph)
-            else None
-        )
-        known = callee._lowered_for = (state.backend, function)
-    return known[1]
+    known = vars(callee).setdefault("_lowered_for", {})
+    if (circumstances := _circumstances()) in known:
+        return known[circumstances]
+    graph, function = callee.inlined_graph, None
+    if script_lowering.lower(graph):
+        function = torch._C._create_function_from_graph(callee.name, graph)
+        function._lowered_for = None
+    known[_circumstances()] = function  # lowering may have bound the backend
+    return function
 
 
 def _call(wrapped: Any, callee: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -159,19 +51,35 @@ def _call(wrapped: Any, callee: Any, args: Args, kwargs: Kwargs) -> Any:
     if function is None:
         return wrapped(*args, **kwargs)
     usage.account(_SCRIPT)
-    if isinstance(callee, torch._C.ScriptMethod):
-        args = (callee.owner, *args)
-    rest, values = dict(kwargs), list(args)
-    for parameter in callee.schema.arguments[len(args) :]:
+    owner = [callee.owner] if isinstance(callee, torch._C.ScriptMethod) else []
+    rest, values = dict(kwargs), [*owner, *args]
+    for parameter in callee.schema.arguments[len(values) :]:
         if parameter.name not in rest and not parameter.has_default_value():
             break
         values.append(rest.pop(parameter.name, parameter.default_value))
     if rest or len(values) != len(callee.schema.arguments):
-        return wrapped(
-            *args[isinstance(callee, torch._C.ScriptMethod) :], **kwargs
-        )  # for torch's own error
-    function._lowered_for = None
-    return function(*values)
+        return wrapped(*args, **kwargs)  # for torch's own error
+    result = function(*values)
+    if trace := torch._C._get_tracing_state():
+        _record_the_original(trace.graph(), callee, result)
+    return result
+
+
+def _record_the_original(graph: Any, callee: Any, result: Any) -> None:
+    """A trace has just recorded a call of the lowered copy, which no file may hold."""
+    call = graph.findAllNodes("prim::CallFunction", False)[-1]
+    lowered, *inputs = call.inputs()
+    with graph.insert_point_guard(call):
+        if isinstance(callee, torch._C.ScriptMethod):
+            node = graph.insertNode(graph.create("prim::CallMethod", inputs))
+            output = node.s_("name", callee.name).output().setType(call.output().type())
+        else:
+            output = graph.insertGraph(callee.inlined_graph, inputs)[0]
+    call.output().replaceAllUsesWith(output)
+    if isinstance(result, torch.Tensor):
+        torch._C._set_value_trace(result, output)
+    call.destroy()
+    lowered.node().destroy()
 
 
 def _is_lowered(callee: Any) -> bool:

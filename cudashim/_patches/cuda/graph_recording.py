@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -174,6 +175,9 @@ class Recording:
     def reset(self) -> None:
         self._recorder: _Recorder | None = None
 
+    def register_generator_state(self, generator: Any) -> None:
+        """A replay draws from whichever generator the operator was given."""
+
     def capture_begin(self, pool: Any = None) -> None:
         self._recorder = _Recorder()
         self._recorder.__enter__()
@@ -187,6 +191,8 @@ class Recording:
         # Where a factory's tensor lives may be known only after the call.
         steps = self._recorder.steps
         steps[:] = [step for step in steps if any(map(is_on_device, _tensors(step[1:])))]
+        if not steps:
+            warnings.warn("The CUDA Graph is empty: no GPU work was captured.", stacklevel=3)
         # A real capture runs nothing, so a captured optimizer step must not have moved the weights.
         with torch.inference_mode():
             while self._recorder.overwritten:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._core import ledger, patcher, state, usage
-from ..._core.registry import DIRECT, Patch, Record, Support, emulated, unsupported
+from ..._core.registry import DIRECT, Patch, Record, Support, emulated, ignored, unsupported
 from ..._core.wrappers import Args, Kwargs, class_for_legacy, wrap_unless_native
 from ..records import PublicNames
 from . import autocast, streams
@@ -68,6 +68,7 @@ class CUDAGraph:
     def __init__(self, keep_graph: bool = False) -> None:
         backend = state.bound()
         _start_checking_optimizers()
+        self._keep_graph = keep_graph
         self._real = (
             getattr(backend.module, backend.graph_class or "")()
             if has_own_graphs(backend)
@@ -77,6 +78,11 @@ class CUDAGraph:
     def capture_begin(
         self, pool: Any = None, capture_error_mode: str = "global", *more: Any, **options: Any
     ) -> None:
+        if streams.current_stream() == streams.default_stream():
+            raise RuntimeError(
+                "CUDA graphs must be captured on a non-default stream. (However, after capture, "
+                "it's ok to replay them on the default stream.)"
+            )
         self._real.capture_begin(pool=pool)
 
     def capture_end(self) -> None:
@@ -87,6 +93,17 @@ class CUDAGraph:
 
     def reset(self) -> None:
         self._real.reset()
+
+    def instantiate(self) -> None:
+        """A graph is ready to replay when its capture ends."""
+        if not self._keep_graph:
+            raise RuntimeError(
+                "CUDAGraph::instantiate() is intended to be called by the user only when "
+                "keep_graph=true"
+            )
+
+    def enable_debug_mode(self) -> None:
+        usage.note("torch.cuda.CUDAGraph.enable_debug_mode", ignored("it serves only debug_dump"))
 
     def pool(self) -> Any:
         return self._real.pool() if hasattr(self._real, "pool") else graph_pool_handle()
@@ -123,7 +140,7 @@ class graph:
             self._context.__enter__()
         else:
             state.bound().synchronize(state.bound().current_device())
-            self.cuda_graph.capture_begin(self.pool)
+            self.cuda_graph._real.capture_begin(pool=self.pool)
 
     def __exit__(self, *exc_info: object) -> None:
         self.cuda_graph.capture_end() if self._context is None else self._context.__exit__(

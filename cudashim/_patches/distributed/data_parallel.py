@@ -1,111 +1,23 @@
-"""DataParallel and its helpers, whose scatter, gather and broadcast are CUDA-only in torch."""
+"""DataParallel, whose autograd functions and replica threads are CUDA-only in torch."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._utils import ExceptionWrapper
 
 from ..._core import devices, state, usage
-from ..._core.registry import Patch, Record, emulated
-from ..._core.wrappers import Args, Kwargs, Replace, wrap_unless_native
+from ..._core.registry import Patch, Record
+from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 from ..cuda import autocast, streams
 from ..tensors import legacy_types
-
-_BY_COPIES = emulated("built on ordinary copies between devices")
-
-
-def _device(device: Any) -> torch.device:
-    if device == -1 or (str(device) == "cpu" and not devices.is_cuda_alias(device)):
-        return torch.device("cpu")
-    return state.bound().device(devices.existing_index(device))
-
-
-def _send(tensor: torch.Tensor, device: Any) -> torch.Tensor:
-    return tensor.to(_device(device))
-
-
-def _into(
-    outputs: Sequence[torch.Tensor], parts: Sequence[torch.Tensor]
-) -> tuple[torch.Tensor, ...]:
-    return tuple(output.copy_(part) for output, part in zip(outputs, parts, strict=True))
-
-
-def broadcast(
-    tensor: torch.Tensor, devices: Any = None, *, out: Any = None
-) -> tuple[torch.Tensor, ...]:
-    if (devices is None) == (out is None):
-        raise RuntimeError("Exactly one of 'devices' and 'out' must be specified")
-    return (
-        tuple(_send(tensor, device) for device in devices)
-        if out is None
-        else _into(out, [tensor] * len(out))
-    )
-
-
-def broadcast_coalesced(
-    tensors: Sequence[torch.Tensor], devices: Any, buffer_size: int = 0
-) -> list[list[torch.Tensor]]:
-    # The first replica shares the module's own memory, so that its buffer updates last.
-    real = [torch.view_as_real(t) if t.is_complex() else t for t in tensors]
-    return [
-        [t.detach() if n == 0 else _send(t.detach(), device) for t in real]
-        for n, device in enumerate(devices)
-    ]
-
-
-def scatter(
-    tensor: torch.Tensor,
-    devices: Any = None,
-    chunk_sizes: Any = None,
-    dim: int = 0,
-    streams: Any = None,
-    *,
-    out: Any = None,
-) -> tuple[torch.Tensor, ...]:
-    if out is not None:
-        return _into(out, tensor.split([output.size(dim) for output in out], dim))
-    chunks = (
-        tensor.chunk(len(devices), dim)
-        if chunk_sizes is None
-        else tensor.split(list(chunk_sizes), dim)
-    )
-    return tuple(_send(chunk, device) for chunk, device in zip(chunks, devices, strict=False))
-
-
-def gather(
-    tensors: Sequence[torch.Tensor], dim: int = 0, destination: Any = None, *, out: Any = None
-) -> torch.Tensor:
-    if out is not None:
-        return torch.cat([tensor.to(out.device) for tensor in tensors], dim, out=out)
-    return torch.cat([_send(tensor, destination) for tensor in tensors], dim)
-
-
-def reduce_add(inputs: Sequence[torch.Tensor], destination: Any = None) -> torch.Tensor:
-    if len({tensor.shape for tensor in inputs}) > 1:
-        raise ValueError(
-            f"input has invalid size: got {[tuple(tensor.shape) for tensor in inputs]}"
-        )
-    first, *others = (_send(tensor, destination) for tensor in inputs)
-    return sum(others, first)
-
-
-def _alike(tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-    """A sum stays sparse only if every term is."""
-    if all(tensor.is_sparse for tensor in tensors):
-        return tensors
-    return [tensor.to_dense() if tensor.is_sparse else tensor for tensor in tensors]
-
-
-def reduce_add_coalesced(
-    inputs: Any, destination: Any = None, buffer_size: int = 0
-) -> tuple[torch.Tensor, ...]:
-    return tuple(reduce_add(_alike(tensors), destination) for tensors in zip(*inputs, strict=True))
+from . import comm
+from .comm import BY_COPIES, for_everyone
 
 
 class Broadcast(torch.autograd.Function):
@@ -117,8 +29,11 @@ class Broadcast(torch.autograd.Function):
         if inputs and legacy_types.is_on_gpu(inputs[0]):
             ctx.home = legacy_types.device_of(inputs[0])
         first, *others = target_gpus
-        outputs = [t.detach() if _device(first) == t.device else _send(t, first) for t in inputs]
-        outputs += [_send(t.detach(), gpu) for gpu in others for t in inputs]
+        outputs = [
+            t.detach() if comm.device_for(first) == t.device else comm.send(t, first)
+            for t in inputs
+        ]
+        outputs += [comm.send(t.detach(), gpu) for gpu in others for t in inputs]
         wanted = ctx.needs_input_grad[1:] * len(target_gpus)
         ctx.mark_non_differentiable(*(t for t, w in zip(outputs, wanted, strict=True) if not w))
         return tuple(outputs)
@@ -126,7 +41,7 @@ class Broadcast(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         by_replica = [grads[n : n + ctx.count] for n in range(0, len(grads), ctx.count)]
-        return (None, *reduce_add_coalesced(by_replica, ctx.home))
+        return (None, *comm.reduce_add_coalesced(by_replica, ctx.home))
 
 
 # Copies are differentiable, so torch's other two autograd functions need no backward of their own.
@@ -135,7 +50,7 @@ class Broadcast(torch.autograd.Function):
 def _scatter_apply(
     target_gpus: Any, chunk_sizes: Any, dim: int, input: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
-    return scatter(input, target_gpus, chunk_sizes, dim)
+    return comm.scatter(input, target_gpus, chunk_sizes, dim)
 
 
 def _gather_apply(target_device: Any, dim: int, *inputs: torch.Tensor) -> torch.Tensor:
@@ -146,7 +61,7 @@ def _gather_apply(target_device: Any, dim: int, *inputs: torch.Tensor) -> torch.
             stacklevel=2,
         )
         inputs = tuple(tensor.view(1) for tensor in inputs)
-    return gather(inputs, dim, target_device)
+    return comm.gather(inputs, dim, target_device)
 
 
 def _index_for(device: Any, inputs: Any) -> int:
@@ -245,43 +160,23 @@ def data_parallel(
     )
 
 
-def _for_everyone(function: Callable[..., Any]) -> Replace:
-    return wrap_unless_native(lambda wrapped, instance, args, kwargs: function(*args, **kwargs))
-
-
 _PARALLEL = "torch.nn.parallel"
-_DATA_PARALLEL = Patch("torch.nn:DataParallel", support=_BY_COPIES)
+_DATA_PARALLEL = Patch("torch.nn:DataParallel", support=BY_COPIES)
 PATCHES: list[Record] = [
     _DATA_PARALLEL,
-    *(
-        Patch(
-            f"{_PARALLEL}.comm:{function.__name__}",
-            _for_everyone(function),
-            _BY_COPIES,
-            ("torch.cuda.comm",),
-        )
-        for function in (
-            broadcast,
-            broadcast_coalesced,
-            scatter,
-            gather,
-            reduce_add,
-            reduce_add_coalesced,
-        )
-    ),
-    Patch(f"{_PARALLEL}._functions:Broadcast.apply", _for_everyone(Broadcast.apply)),
-    Patch(f"{_PARALLEL}._functions:Scatter.apply", _for_everyone(_scatter_apply)),
-    Patch(f"{_PARALLEL}._functions:Gather.apply", _for_everyone(_gather_apply)),
+    Patch(f"{_PARALLEL}._functions:Broadcast.apply", for_everyone(Broadcast.apply)),
+    Patch(f"{_PARALLEL}._functions:Scatter.apply", for_everyone(_scatter_apply)),
+    Patch(f"{_PARALLEL}._functions:Gather.apply", for_everyone(_gather_apply)),
     Patch(
         f"{_PARALLEL}.parallel_apply:parallel_apply",
-        _for_everyone(parallel_apply),
-        _BY_COPIES,
+        for_everyone(parallel_apply),
+        BY_COPIES,
         (_PARALLEL, f"{_PARALLEL}.data_parallel"),
     ),
     Patch(
         f"{_PARALLEL}.data_parallel:data_parallel",
-        _for_everyone(data_parallel),
-        _BY_COPIES,
+        for_everyone(data_parallel),
+        BY_COPIES,
         (_PARALLEL,),
     ),
     Patch("torch.nn:DataParallel.__init__", wrap_unless_native(_init)),

@@ -8,16 +8,14 @@ from typing import Any
 
 import torch
 
-from ..._core import state
-from ..._core.registry import Record, emulated, unsupported
+from ..._core.registry import Record, unsupported
 from ..._core.wrappers import refuse
 from ..records import PublicNames
-from ..tensors import reads
+from .comm import BY_COPIES, is_on_a_gpu
 
 Tensors = Sequence[torch.Tensor]
 PATCHES: list[Record] = []
 nccl = PublicNames(PATCHES, "torch.cuda.nccl")
-_BY_COPIES = emulated("built on ordinary copies between devices")
 _OPERATIONS = (torch.add, torch.mul, torch.maximum, torch.minimum, torch.add)  # by ncclRedOp_t
 _AVERAGE = 4
 
@@ -46,14 +44,14 @@ def _write(output: torch.Tensor, values: torch.Tensor) -> None:
     output.data.copy_(values.detach().view(output.shape))
 
 
-@nccl.function(_BY_COPIES)
+@nccl.function(BY_COPIES)
 def is_available(tensors: Tensors) -> bool:
     if any(tensor.is_sparse or not tensor.is_contiguous() for tensor in tensors):
         return False
-    return all(reads.real_device(tensor).type == state.bound().device_type for tensor in tensors)
+    return all(map(is_on_a_gpu, tensors))
 
 
-@nccl.function(_BY_COPIES)
+@nccl.function(BY_COPIES)
 def all_reduce(
     inputs: Tensors, outputs: Any = None, op: int = 0, streams: Any = None, comms: Any = None
 ) -> None:
@@ -64,7 +62,7 @@ def all_reduce(
         _write(output, total)
 
 
-@nccl.function(_BY_COPIES)
+@nccl.function(BY_COPIES)
 def reduce(
     inputs: Tensors,
     output: Any = None,
@@ -82,14 +80,14 @@ def reduce(
     _write(target if isinstance(target, torch.Tensor) else target[root], _reduced(inputs, op))
 
 
-@nccl.function(_BY_COPIES)
+@nccl.function(BY_COPIES)
 def broadcast(inputs: Tensors, root: int = 0, streams: Any = None, comms: Any = None) -> None:
     _check(inputs)
     for tensor in inputs:
         _write(tensor, inputs[root])
 
 
-@nccl.function(_BY_COPIES)
+@nccl.function(BY_COPIES)
 def all_gather(inputs: Tensors, outputs: Tensors, streams: Any = None, comms: Any = None) -> None:
     _check(inputs, outputs)
     whole = torch.cat([tensor.flatten().to(inputs[0].device) for tensor in inputs])
@@ -97,7 +95,7 @@ def all_gather(inputs: Tensors, outputs: Tensors, streams: Any = None, comms: An
         _write(output, whole)
 
 
-@nccl.function(_BY_COPIES)
+@nccl.function(BY_COPIES)
 def reduce_scatter(
     inputs: Tensors, outputs: Tensors, op: int = 0, streams: Any = None, comms: Any = None
 ) -> None:

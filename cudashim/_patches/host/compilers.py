@@ -10,7 +10,7 @@ import torch
 from ..._core import state, usage
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Replace, wrap_unless_native
-from ..compilers import dynamo, script
+from ..compilers import dynamo, script_lowering
 from . import on_host, variant
 from .reads import REPORTS_CPU, goes_on_to_type
 
@@ -72,6 +72,6 @@ PATCHES: list[Record] = [
     Patch(f"{_TENSOR}.method_attr_device", _reading("device.type"), only_if=on_host),
     Patch(f"{_TENSOR}.call_method", wrap_unless_native(_method), only_if=on_host),
     variant(dynamo.pins_devices, lambda: False),
-    variant(script.helper_source, lambda: _SCRIPT_HELPERS),
-    variant(script.lower_transfer, _copy_to_gpu),
+    variant(script_lowering.helper_source, lambda: _SCRIPT_HELPERS),
+    variant(script_lowering.lower_transfer, _copy_to_gpu),
 ]

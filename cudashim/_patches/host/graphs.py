@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -35,6 +38,11 @@ def _after_operator(
                 sides.mark(tensor, min(on_gpu, default=sides.HOST))
 
 
+def _default_rewinders() -> list[Callable[[], Any]]:
+    """A draw that was given no generator uses the host's."""
+    return [functools.partial(torch.set_rng_state, torch.get_rng_state())]
+
+
 def _caller() -> FrameType | None:
     """Who called the operator. An optimizer's state is on its parameters' side."""
     frame = views.outside_caller()
@@ -47,4 +55,5 @@ _DISPATCHERS = ("cudashim", "torch._compile", "torch._dynamo", "torch._tensor")
 PATCHES: list[Record] = [
     variant(graph_recording.is_on_device, _is_on_device),
     variant(graph_recording.after_operator, _after_operator),
+    variant(graph_recording.default_rewinders, _default_rewinders),
 ]

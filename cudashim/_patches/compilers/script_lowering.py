@@ -1,0 +1,149 @@
+"""Rewrite a TorchScript graph that was written for CUDA, so that it runs on the backend."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..._core import state
+from ..._core.registry import Replaceable
+
+_HELPERS = """
+def to_real(device: Device) -> Device:
+    if device.type != "cuda":
+        return device
+    index = device.index
+    if index is None:
+        return torch.device("{kind}")
+    return torch.device("{kind}:" + str(index))
+
+def device(x: Tensor) -> Device:
+    real = x.device
+    if real.type != "{kind}":
+        return real
+    return torch.device("cuda:" + str(x.get_device()))
+
+def is_cuda(x: Tensor) -> bool:
+    return x.device.type == "{kind}"
+
+def cuda(x: Tensor) -> Tensor:
+    return x.to(torch.device("{kind}"))
+
+def cpu(x: Tensor) -> Tensor:
+    return x.to(torch.device("cpu"))
+"""
+_SHARED_HELPERS = """
+def optional_to_real(device: Optional[Device]) -> Optional[Device]:
+    if device is None:
+        return None
+    return to_real(device)
+
+def to_reduced(x: Tensor, gpu: bool, host: bool, gpu_dtype: int, host_dtype: int) -> Tensor:
+    if gpu and x.dtype == torch.float32 and x.device.type == "{kind}":
+        return x.to(gpu_dtype)
+    return x._autocast_to_reduced_precision(False, host, gpu_dtype, host_dtype)
+
+def to_full(x: Tensor, gpu: bool, host: bool) -> Tensor:
+    if gpu and x.dtype in (torch.float16, torch.bfloat16) and x.device.type == "{kind}":
+        return x.float()
+    return x._autocast_to_full_precision(False, host)
+"""
+_REPLACED = {
+    "prim::device": "device",
+    "prim::is_cuda": "is_cuda",
+    "aten::cuda": "cuda",
+    "aten::cpu": "cpu",
+    "aten::_autocast_to_reduced_precision": "to_reduced",
+    "aten::_autocast_to_full_precision": "to_full",
+}
+_ABOUT_DEVICES = (
+    "aten::eq",
+    "aten::ne",
+    "aten::str",
+    "aten::format",
+    "aten::append",
+    "aten::__is__",
+    "aten::__isnot__",
+)
+
+
+@Replaceable
+def helper_source() -> str:
+    """TorchScript functions that take the place of the nodes which ask or name a device."""
+    return _HELPERS.format(kind=state.bound().device_type)
+
+
+@Replaceable
+def lower_transfer(node: Any, device: Any, insert: Callable[..., Any]) -> None:
+    """Whatever an `aten::to` node needs besides its device translated."""
+
+
+@functools.cache
+def _helpers(source: str, kind: str) -> Any:
+    return torch.jit.CompilationUnit(source + _SHARED_HELPERS.format(kind=kind))
+
+
+def _nodes(block: Any) -> Iterator[Any]:
+    for node in list(block.nodes()):
+        yield node
+        for inner in node.blocks():
+            yield from _nodes(inner)
+
+
+def _device_inputs(node: Any) -> list[int]:
+    if node.kind().startswith("prim::") or node.kind() in _ABOUT_DEVICES:
+        return []
+    return [
+        n
+        for n, value in enumerate(node.inputs())
+        if str(value.type()) in ("Device", "Optional[Device]")
+    ]
+
+
+def _insert_casts(graph: Any) -> None:
+    """torch's own pass, after those that it needs. Its casts apply to CUDA's tensors only."""
+    if torch.is_autocast_enabled("cuda") or graph.findNode("prim::Enter"):
+        torch._C._jit_pass_peephole(graph, True)
+        torch._C._jit_pass_constant_propagation_immutable_types(graph)
+        torch._C._jit_pass_autocast(graph)
+
+
+def lower(graph: Any) -> bool:
+    """Rewrite a graph in place. False if it has nothing to do with devices."""
+    _insert_casts(graph)
+    return _replace_nodes(graph)
+
+
+def _replace_nodes(graph: Any) -> bool:
+    changed = False
+
+    def insert(before: Any, helper: str, *inputs: Any) -> Any:
+        helpers = _helpers(helper_source(), state.bound().device_type)
+        graph.setInsertPoint(before)
+        return graph.insertGraph(getattr(helpers, helper).inlined_graph, list(inputs))[0]
+
+    for node in list(_nodes(graph)):
+        if node.hasAttribute("Subgraph"):
+            changed |= _replace_nodes(node.g("Subgraph"))
+        if node.kind() in _REPLACED:
+            node.output().replaceAllUsesWith(insert(node, _REPLACED[node.kind()], *node.inputs()))
+            node.destroy()
+            changed = True
+            continue
+        for position in _device_inputs(node):
+            device = node.inputsAt(position)
+            if node.kind() == "aten::to":
+                lower_transfer(node, device, insert)
+            node.replaceInput(
+                position,
+                insert(
+                    node,
+                    "to_real" if str(device.type()) == "Device" else "optional_to_real",
+                    device,
+                ),
+            )
+            changed = True
+    return changed
