@@ -1,5 +1,8 @@
+from datetime import timedelta
+
 import pytest
 import torch
+import torch.distributed as dist
 from harness import ROOT, environment, free_port, program, python, results, warnings_in
 
 
@@ -45,3 +48,32 @@ def test_data_parallel_sums_sparse_gradients():
     torch.nn.DataParallel(table)(torch.tensor([0, 2, 2, 3]).cuda()).sum().backward()
     assert table.weight.grad.is_sparse
     assert table.weight.grad.to_dense().flatten().tolist() == [1, 0, 2, 1]
+
+
+@program("sim", "cpu")
+def test_a_wait_takes_a_timeout_and_fsdp_offloads():
+    from torch.distributed.fsdp import CPUOffload, FullyShardedDataParallel
+
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    x = torch.ones(1, 2, device="cuda")
+    assert dist.all_reduce(x, async_op=True).wait(timedelta(seconds=30))
+    model = FullyShardedDataParallel(
+        torch.nn.Linear(2, 1), device_id=0, cpu_offload=CPUOffload(offload_params=True)
+    )
+    model(x).sum().backward()
+    assert next(model.parameters()).grad.tolist() == [1, 1, 1]
+    dist.destroy_process_group()
+
+
+@program()
+def test_comm_refuses_outputs_that_a_copy_would_broadcast_into():
+    from torch.cuda import comm
+
+    x, wide = torch.ones(2, 1, device="cuda"), torch.empty(2, 3, device="cuda:1")
+    with pytest.raises(RuntimeError, match="same shape as the source"):
+        comm.broadcast(x, out=[wide])
+    with pytest.raises(RuntimeError, match="index 0 has incorrect shape"):
+        comm.scatter(x, out=[wide])
+    with pytest.raises(RuntimeError, match="of same length"):
+        comm.scatter(x, [0], [1, 1])
+    assert comm.broadcast_coalesced([x], [0, 1])[0][0] is x

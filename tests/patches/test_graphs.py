@@ -85,3 +85,17 @@ def test_graphed_callables_train_as_eager_ones_do():
     torch.testing.assert_close(graphed[0].weight.grad, eager[0].weight.grad)
     with torch.autocast("cuda"), pytest.raises(RuntimeError, match="cache_enabled=False"):
         torch.cuda.make_graphed_callables(eager, (sample,))
+
+
+@program("sim", "cpu", "npu")
+def test_a_capture_begun_by_hand_needs_a_side_stream():
+    x, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph(keep_graph=True)
+    with pytest.raises(RuntimeError, match="non-default stream"):
+        graph.capture_begin()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        x += 1
+        graph.capture_end()
+    graph.instantiate()
+    graph.replay()
+    assert x.item() == 1

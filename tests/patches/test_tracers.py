@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 import torch
-from harness import REPORTS_CPU, program, run
+from harness import program
 
 import cudashim
 
@@ -40,16 +40,45 @@ def test_tracers_take_the_branch_that_eager_code_does():
         assert graph(x).tolist() == net(x).tolist() == [3] * 7, name
 
 
+@program("cpu")
 def test_on_cpu_a_tracer_that_takes_the_other_branch_says_so():
-    source = """
-        import torch
-        class Net(torch.nn.Module):
-            def forward(self, x):
-                return x * 2 if x.device.type == "cuda" else x
-        torch.export.export(Net(), (torch.ones(2).cuda(),), strict=False)
-    """
-    done = run(source, "--strict", backend="cpu", check=False)
-    assert "StrictError" in done.stderr and REPORTS_CPU in done.stderr
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return x * 2 if x.device.type == "cuda" else x
+
+    cudashim.install(strict=True)
+    x = torch.ones(2).cuda()
+    with pytest.raises(RuntimeError, match="tensors report cpu"):
+        torch.export.export(Net(), (x,), strict=False)
+    if hasattr(torch.jit, "script"):
+        with pytest.raises(RuntimeError, match="tensors report cpu"):
+            torch.jit.script(Net())(x)
+
+
+@program()
+def test_an_interpreted_symbolic_trace_reads_what_the_program_does():
+    traced = torch.fx.symbolic_trace(lambda x: (x.is_cuda, x.device))
+    assert torch.fx.Interpreter(traced).run(torch.ones(1).cuda()) == (True, torch.device("cuda:0"))
+
+
+@needs_torchscript
+@program()
+def test_forks_are_lowered_and_freezing_says_when_it_changes_a_branch():
+    def double(x):
+        return x.cuda() * (2 if x.cuda().is_cuda else 3)
+
+    class Forks(torch.nn.Linear):
+        def forward(self, x):
+            return torch.jit.wait(torch.jit.fork(double, x)) * (1 if x.is_cpu else 0)
+
+    class AsksOfAWeight(torch.nn.Linear):
+        def forward(self, x):
+            return x * (2 if self.weight.t().is_cuda else 3)
+
+    frozen = torch.jit.freeze(torch.jit.script(Forks(1, 1).cuda().eval()))
+    assert frozen(torch.ones(1)).item() == 2
+    with pytest.warns(cudashim.CudaShimWarning, match="freezing"):
+        torch.jit.freeze(torch.jit.script(AsksOfAWeight(1, 1).cuda().eval()))
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("onnxscript"), reason="needs onnxscript")
@@ -90,6 +119,18 @@ def test_exported_programs_move_and_their_files_are_portable():
 
 
 @program()
+def test_an_exported_autocast_region_names_cuda():
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            with torch.autocast("cuda", torch.bfloat16):
+                return x @ x
+
+    x = torch.ones(2, 2, device="cuda")
+    exported = torch.export.export(Net(), (x,), strict=False)
+    assert "'cuda'" in exported.graph_module.code and exported.module()(x).dtype is torch.bfloat16
+
+
+@program()
 def test_isinstance_compiles_with_several_types():
     def ask(x, other):
         half, single = torch.cuda.HalfTensor, torch.cuda.FloatTensor
@@ -120,8 +161,9 @@ def test_a_compiled_checkpoint_replays_its_dropout_mask():
 
 
 @needs_torchscript
-@program("npu", flags=["--strict"])
+@program("npu")
 def test_checking_a_trace_needs_no_float64():
+    cudashim.install(strict=True)
     net, x = torch.nn.Linear(2, 2).cuda(), torch.ones(2, device="cuda")
     assert torch.equal(torch.jit.trace(net, x)(x), net(x))
     with pytest.raises(RuntimeError, match="no float64"):

@@ -58,7 +58,33 @@ def _loaded_device(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> A
     return devices.translate(wrapped(*args, **kwargs))
 
 
+def _record_region(wrapped: Any, mode: Any, args: Args, kwargs: Kwargs) -> Any:
+    """An autocast region is written into the graph by its device type."""
+    if state.backend is not None and args[0] is torch.amp._enter_autocast:
+        device_type, *rest = args[2]
+        args = (*args[:2], (devices.show_type(device_type), *rest), *args[3:])
+    return wrapped(*args, **kwargs)
+
+
+def _interpret_call(wrapped: Any, interpreter: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A symbolic trace keeps a program's reads, which torch's interpreter then makes for it."""
+    result = wrapped(*args, **kwargs)
+    if argument(args, kwargs, 0, "target") is not getattr:
+        return result
+    owner, name = argument(args, kwargs, 1, "args")[:2]
+    if isinstance(owner, torch.Tensor) and name == "device":
+        return devices.show(result)
+    if isinstance(owner, torch.Tensor) and name == "is_cuda":
+        return devices.is_on_backend(owner.device)
+    return result
+
+
 PATCHES: list[Record] = [
+    Patch(
+        "torch.fx.experimental.proxy_tensor:PreDispatchTorchFunctionMode.__torch_function__",
+        wrap_unless_native(_record_region),
+    ),
+    Patch("torch.fx.interpreter:Interpreter.call_function", wrap_unless_native(_interpret_call)),
     Patch("torch._subclasses.fake_tensor:FakeTensor.device", _fake_device),
     Patch("torch.export.passes:move_to_device_pass", wrap_unless_native(_move_to_device)),
     Patch("torch._export.serde.schema:Device.__init__", wrap_unless_native(_saved_device)),

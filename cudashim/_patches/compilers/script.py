@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..._core import devices, state, usage
-from ..._core.registry import Patch, Record, emulated
+from ..._core.registry import Patch, Record, degraded, emulated
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -103,6 +103,26 @@ def _check_trace(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any
         graph_class.set_global_print_source_ranges(printing)
 
 
+def _asks_about_constants(graph: Any) -> bool:
+    """Whether it asks where a tensor is that does not come from the method's arguments."""
+    varying = {value.unique() for value in list(graph.inputs())[1:]}
+    for node in script_lowering.nodes_in(graph):
+        if list(node.blocks()) or any(value.unique() in varying for value in node.inputs()):
+            values = (*node.outputs(), *(v for block in node.blocks() for v in block.inputs()))
+            varying.update(value.unique() for value in values)
+        elif script_lowering.is_a_question(node) and node.kind() != "aten::get_device":
+            return True
+    return False
+
+
+def _freeze(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    module = argument(args, kwargs, 0, "mod")
+    if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "forward"):
+        if not _tags_are_right() and _asks_about_constants(module.inlined_graph):
+            usage.note("torch.jit.freeze", _FOLDED)
+    return wrapped(*args, **kwargs)
+
+
 def _to_cuda(location: str) -> str:
     return str(devices.show(torch.device(location)))
 
@@ -146,6 +166,10 @@ def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
+_FOLDED = degraded(
+    "freezing works out where a weight is from its real device, so a test for CUDA takes its other "
+    "branch. Test one of the inputs instead"
+)
 _SCRIPT = Patch(
     "torch.jit:script", support=emulated("runs a copy of the graph with its devices translated")
 )
@@ -153,6 +177,7 @@ PATCHES: list[Record] = [
     _SCRIPT,
     Patch("torch.jit._builtins:_find_builtin", wrap_always(_find_builtin)),
     Patch("torch.jit._trace:_check_trace", wrap_unless_native(_check_trace)),
+    Patch("torch.jit._freeze:freeze", wrap_unless_native(_freeze), aliases=("torch.jit",)),
     Patch("torch.jit._serialization:load", wrap_unless_native(_load), aliases=("torch.jit",)),
     Patch("torch._C:ScriptFunction.__call__", wrap_unless_native(_call)),
     Patch("torch._C:ScriptMethod.__call__", wrap_unless_native(_call)),

@@ -81,16 +81,29 @@ def lower_transfer(node: Any, device: Any, insert: Callable[..., Any]) -> None:
     """Whatever an `aten::to` node needs besides its device translated."""
 
 
+@Replaceable
+def on_question(node: Any) -> None:
+    """Scripted code asks where a tensor is."""
+
+
 @functools.cache
 def _helpers(source: str, kind: str) -> Any:
     return torch.jit.CompilationUnit(source + _SHARED_HELPERS.format(kind=kind))
 
 
-def _nodes(block: Any) -> Iterator[Any]:
+def nodes_in(block: Any) -> Iterator[Any]:
     for node in list(block.nodes()):
         yield node
         for inner in node.blocks():
-            yield from _nodes(inner)
+            yield from nodes_in(inner)
+
+
+def is_a_question(node: Any) -> bool:
+    """Whether a node reads where a tensor is, other than to hand the device on."""
+    if node.kind() == "prim::device":
+        uses = {use.user.kind() for use in node.output().uses()}
+        return bool(uses.intersection(("prim::type", "aten::eq", "aten::ne", "aten::str")))
+    return node.kind() in ("prim::is_cuda", "aten::get_device")
 
 
 def _device_inputs(node: Any) -> list[int]:
@@ -103,18 +116,44 @@ def _device_inputs(node: Any) -> list[int]:
     ]
 
 
-def _insert_casts(graph: Any) -> None:
+def _settings_of(region: Any) -> dict[str, Any]:
+    setters = (use.user for use in region.uses() if use.user.kind() == "prim::SetAttr")
+    return {node.s("name"): node.inputsAt(1).toIValue() for node in setters}
+
+
+def _answer_autocast_questions(graph: Any) -> bool:
+    """torch's pass does this too, but goes on to use the node that it has freed, and may crash."""
+    callers = torch.is_autocast_enabled("cuda")
+    enabled, changed = [callers], False
+    for node in list(nodes_in(graph)):
+        if node.kind() == "prim::Enter":
+            region = _settings_of(node.input())
+            enabled.append(region["_enabled"] if region.get("device") == "cuda" else enabled[-1])
+        elif node.kind() == "prim::Exit":
+            enabled.pop()
+        elif node.kind() == "aten::is_autocast_enabled":
+            with graph.insert_point_guard(node):
+                answer = graph.insertConstant(bool(callers or enabled[-1]))
+            node.output().replaceAllUsesWith(answer)
+            node.destroy()
+            changed = True
+    return changed
+
+
+def _insert_casts(graph: Any) -> bool:
     """torch's own pass, after those that it needs. Its casts apply to CUDA's tensors only."""
-    if torch.is_autocast_enabled("cuda") or graph.findNode("prim::Enter"):
-        torch._C._jit_pass_peephole(graph, True)
-        torch._C._jit_pass_constant_propagation_immutable_types(graph)
-        torch._C._jit_pass_autocast(graph)
+    if not torch.is_autocast_enabled("cuda") and not graph.findNode("prim::Enter"):
+        return False
+    torch._C._jit_pass_peephole(graph, True)
+    torch._C._jit_pass_constant_propagation_immutable_types(graph)
+    changed = _answer_autocast_questions(graph)
+    torch._C._jit_pass_autocast(graph)
+    return changed
 
 
 def lower(graph: Any) -> bool:
     """Rewrite a graph in place. False if it has nothing to do with devices."""
-    _insert_casts(graph)
-    return _replace_nodes(graph)
+    return _insert_casts(graph) | _replace_nodes(graph)
 
 
 def _replace_nodes(graph: Any) -> bool:
@@ -125,9 +164,12 @@ def _replace_nodes(graph: Any) -> bool:
         graph.setInsertPoint(before)
         return graph.insertGraph(getattr(helpers, helper).inlined_graph, list(inputs))[0]
 
-    for node in list(_nodes(graph)):
+    for node in list(nodes_in(graph)):
         if node.hasAttribute("Subgraph"):
+            torch._C._jit_pass_inline(node.g("Subgraph"))
             changed |= _replace_nodes(node.g("Subgraph"))
+        if is_a_question(node):
+            on_question(node)
         if node.kind() in _REPLACED:
             node.output().replaceAllUsesWith(insert(node, _REPLACED[node.kind()], *node.inputs()))
             node.destroy()

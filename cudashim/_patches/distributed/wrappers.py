@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,14 @@ def _check_comm_hook(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> No
         hook = functools.wraps(hook)(functools.partial(hook))
         hook.__name__ = "compress_hook"
     wrapped(hook)
+
+
+def _wait(wrapped: Any, work: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A collective that went through the host has finished, and its handle refuses a timeout."""
+    over_gloo = "cudashim._core.staged_collectives" in sys.modules
+    if over_gloo and (args or kwargs) and work.is_completed():
+        return wrapped()
+    return wrapped(*args, **kwargs)
 
 
 def _with_device_type(attributes: Kwargs, convert: Callable[[str], str]) -> Kwargs:
@@ -86,6 +95,7 @@ PATCHES: list[Record] = [
     Patch(f"{_MESH}:DeviceMesh.device_type", shown_property(devices.show_type)),
     Patch(f"{_MESH}:DeviceMesh.__getstate__", _mesh_getstate),
     Patch(f"{_MESH}:DeviceMesh.__setstate__", _mesh_setstate),
+    Patch("torch.distributed:Work.wait", wrap_unless_native(_wait)),
     Patch(f"{DDP}._check_comm_hook", wrap_unless_native(_check_comm_hook)),
     Patch(f"{DDP}.device", shown_property(devices.show)),
     Patch(f"{DDP}.__init__", wrap_unless_native(_ddp_init), only_if=hides_indices),

@@ -1,4 +1,4 @@
-"""Where gloo's collectives behave otherwise than NCCL's."""
+"""Where gloo and torch.cpu behave otherwise than NCCL and torch.cuda."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_map_only
 
+from ..._core import ledger
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Replace, wrap_unless_native
 from . import on_host
@@ -35,8 +36,16 @@ def _reduce(wrapped: Any, group: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
+def _synchronize(original: Any, patch: Patch) -> Any:
+    """FSDP waits for its stream when it offloads. On the CPU the work is done already."""
+    return (lambda stream: None) if original is ledger.MISSING else original
+
+
+_synchronize.adds_attribute = True  # type: ignore[attr-defined]
+
 _GROUP = "torch.distributed:ProcessGroup"
 PATCHES: list[Record] = [
+    Patch("torch.cpu:Stream.synchronize", _synchronize, only_if=on_host),
     Patch(f"{_GROUP}.send", _in_background(is_send=True), only_if=on_host),
     Patch(f"{_GROUP}.recv", _in_background(is_send=False), only_if=on_host),
     Patch(f"{_GROUP}.reduce", wrap_unless_native(_reduce), only_if=on_host),

@@ -45,6 +45,11 @@ def _copy_to_gpu(node: Any, device: Any, insert: Callable[..., Any]) -> None:
     node.replaceInput(copy, insert(node, "must_copy", device, node.inputsAt(copy)))
 
 
+def _on_question(node: Any) -> None:
+    if not usage.is_library_file(node.sourceRange().strip().removeprefix('File "')):
+        usage.note("torch.jit.script", REPORTS_CPU)
+
+
 def _reading(name: str) -> Replace:
     """Dynamo answers these itself, so the warning that eager code gets is given here."""
 
@@ -73,5 +78,6 @@ PATCHES: list[Record] = [
     Patch(f"{_TENSOR}.call_method", wrap_unless_native(_method), only_if=on_host),
     variant(dynamo.pins_devices, lambda: False),
     variant(script_lowering.helper_source, lambda: _SCRIPT_HELPERS),
+    variant(script_lowering.on_question, _on_question),
     variant(script_lowering.lower_transfer, _copy_to_gpu),
 ]
