@@ -41,7 +41,7 @@ def _lowered(callee: Any) -> Any:
     graph, function = callee.inlined_graph, None
     if script_lowering.lower(graph):
         function = torch._C._create_function_from_graph(callee.name, graph)
-        function._lowered_for = None
+        vars(function)["_lowered_for"] = None
     known[_circumstances()] = function  # lowering may have bound the backend
     return function
 
@@ -77,7 +77,7 @@ def _record_the_original(graph: Any, callee: Any, result: Any) -> None:
             output = graph.insertGraph(callee.inlined_graph, inputs)[0]
     call.output().replaceAllUsesWith(output)
     if isinstance(result, torch.Tensor):
-        torch._C._set_value_trace(result, output)
+        torch._C._set_value_trace(result, output)  # type: ignore[attr-defined]
     call.destroy()
     lowered.node().destroy()
 

@@ -144,10 +144,11 @@ def _insert_casts(graph: Any) -> bool:
     """torch's own pass, after those that it needs. Its casts apply to CUDA's tensors only."""
     if not torch.is_autocast_enabled("cuda") and not graph.findNode("prim::Enter"):
         return False
-    torch._C._jit_pass_peephole(graph, True)
-    torch._C._jit_pass_constant_propagation_immutable_types(graph)
+    passes: Any = torch._C
+    passes._jit_pass_peephole(graph, True)
+    passes._jit_pass_constant_propagation_immutable_types(graph)
     changed = _answer_autocast_questions(graph)
-    torch._C._jit_pass_autocast(graph)
+    passes._jit_pass_autocast(graph)
     return changed
 
 

@@ -162,7 +162,7 @@ class _Recorder(TorchDispatchMode):
             self.own_memory.update(
                 tensor.untyped_storage().data_ptr() for tensor in fresh if tensor is not None
             )
-            self.steps.append(_Step(op, *_frozen(op, (args, kwargs)), fresh, rewinders))
+            self.steps.append(_Step(op, _frozen(op, args), _frozen(op, kwargs), fresh, rewinders))
         return result
 
 

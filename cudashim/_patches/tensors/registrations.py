@@ -40,7 +40,7 @@ def has_kernel(operator: str, key: str) -> bool:
 
 def without_autocast(rule: Callable[..., Any], key: str) -> Callable[..., Any]:
     """An autocast rule calls its operator again, having switched off only CUDA's key."""
-    keys = torch._C.DispatchKeySet(torch._C._parse_dispatch_key(key))
+    keys = torch._C.DispatchKeySet(torch._C._dispatch_key_parse(key))
 
     def run(*args: Any, **kwargs: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(keys):
