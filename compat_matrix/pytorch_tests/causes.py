@@ -45,7 +45,7 @@ CAUSES = [
         internal=True,
     ),
     Cause(
-        "They expect an error from a CUDA kernel that uses atomics. Ours is deterministic, and runs",
+        "They expect an error from a CUDA kernel that uses atomics. Ours is deterministic",
         "test_nondeterministic_alert",
         internal=True,
     ),
@@ -73,7 +73,7 @@ CAUSES = [
     ),
     Cause(
         "The error is raised, in other words than CUDA's",
-        "test_stream_compatibility test_advancedindex_mixed_devices test_data_parallel_model_device",
+        "test_stream_compatibility advancedindex_mixed_devices test_data_parallel_model_device",
     ),
     Cause("torch cannot hand a boxed kernel a scalar above 2**63", "empty_cuda_uint64"),
     Cause("A half-precision `exponential_` can round to 0", "test_exponential_no_zero"),

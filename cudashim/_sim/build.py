@@ -84,7 +84,8 @@ def _build_once(folder: Path) -> Path:
             return _cached(folder) or _build(folder)
     except OSError as error:
         raise BuildError(
-            f"cannot build the simulator in {folder}: {error}. Set CUDASHIM_CACHE_DIR to a writable folder."
+            f"cannot build the simulator in {folder}: {error}. "
+            "Set CUDASHIM_CACHE_DIR to a writable folder."
         ) from None
 
 
@@ -95,7 +96,8 @@ def _compiler() -> list[str]:
             return command
     missing = f"CXX={chosen[0]} was not found" if chosen else "none was found"
     raise BuildError(
-        f"the sim backend needs a C++ compiler and {missing}. Install g++ or clang++, or use --backend cpu."
+        f"the sim backend needs a C++ compiler and {missing}. "
+        "Install g++ or clang++, or use --backend cpu."
     )
 
 

@@ -54,11 +54,6 @@ for _module, _probe in (
 PublicNames(PATCHES, "torch.cuda.gds").add(
     "GdsFile gds_register_buffer gds_deregister_buffer", refuse, _FEATURE
 )
-PublicNames(PATCHES, "torch.cuda.nccl").add(
-    "all_gather all_reduce broadcast reduce reduce_scatter",
-    refuse,
-    unsupported("it calls NCCL directly", "Use torch.distributed or torch.cuda.comm."),
-)
 tunable = PublicNames(PATCHES, "torch.cuda.tunable")
 _TUNING = ignored("TunableOp tunes CUDA's matrix kernels")
 tunable.add(
