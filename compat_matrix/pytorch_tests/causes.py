@@ -46,7 +46,7 @@ CAUSES = [
     ),
     Cause(
         "They expect an error from a CUDA kernel that uses atomics. Ours is deterministic",
-        "test_nondeterministic_alert",
+        "nondeterministic_alert",
         internal=True,
     ),
     Cause(
@@ -75,6 +75,17 @@ CAUSES = [
         "The error is raised, in other words than CUDA's",
         "test_stream_compatibility advancedindex_mixed_devices test_data_parallel_model_device",
     ),
+    Cause(
+        "No verdict: it ran out of time, or was left unrun, on a machine that was short of CPU",
+        r"""loop_overflow$ multiple_threads_same_device test_multiple_dataloaders
+        test_multiprocessing_ nested_tensor_multiprocessing""",
+    ),
+    Cause("sim could not check a coalesced sparse tensor in that run", "sparse_tensor_multiproc"),
+    Cause("The shim's own refusal has other words", "keep_graph_false test_preferred_blas"),
+    Cause("Emulated graphs lack `register_generator_state`", "test_graphsafe_set_get_rng_state"),
+    Cause("It is expected to fail on CUDA, and passes", "without_amp_not_allow_unused_input"),
+    Cause("DataParallel's output for complex parameters has another shape", "parallel_complex"),
+    Cause("sim fixes its visible devices when they are first counted", "not_cached_pre_init"),
     Cause("torch cannot hand a boxed kernel a scalar above 2**63", "empty_cuda_uint64"),
     Cause("A half-precision `exponential_` can round to 0", "test_exponential_no_zero"),
     Cause("torch's private list of tensor classes holds the originals", r"TestTorch\.test_print"),

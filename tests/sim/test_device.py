@@ -34,6 +34,11 @@ def test_sparse_and_nested_tensors():
     for sparse in (dense.to_sparse().cuda(), dense.cuda().to_sparse_csr()):
         assert sparse.is_cuda and (sparse @ torch.ones(3, 1).cuda()).tolist() == [[1]] * 3
         assert sparse.cpu().to_dense().equal(dense)
+    backwards = torch.tensor([[1, 0], [1, 0]]).cuda(), torch.ones(2).cuda(), (2, 2)
+    with pytest.raises(RuntimeError, match="uncoalesced"):
+        torch._validate_sparse_coo_tensor_args(*backwards, True)
+    shape = torch.tensor([[1], [2]]), torch.tensor([[1], [1]]), torch.tensor([0, 1])
+    assert torch._nested_view_from_buffer_copy(dense[1].cuda(), *shape)[1].tolist() == [1, 0]
     encoder = torch.nn.TransformerEncoder(
         torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1
     ).eval()

@@ -55,8 +55,10 @@ struct Plan {
           optional && optional->getElementType()->kind() == c10::TypeKind::GeneratorType;
       const bool is_index_list =
           argument.name() == "indices" && argument.type()->kind() == c10::TypeKind::ListType;
-      arguments.push_back(
-          {is_written(argument), is_index_list || metadata.count(argument.name()), is_generator});
+      const bool is_metadata =
+          metadata.count(argument.name()) ||
+          (argument.name() == "offsets" && name.starts_with("aten::_nested_view_from_buffer"));
+      arguments.push_back({is_written(argument), is_index_list || is_metadata, is_generator});
       is_random |= is_generator;
     }
     const bool reads_nested_shape = name.starts_with("aten::_nested_tensor_s");
