@@ -38,7 +38,7 @@ TABLE = (
     *_each("te tbe", native=True),
     # These load device kernels of their own, and must not look for CUDA ones.
     *_each("triton bitsandbytes flash_attn xformers", native=True, cuda_only=True),
-    *_each("torchao kernels deepspeed.accelerator", native=True),
+    *_each("torchao kernels", native=True),
     *_each(
         "torchvision.extension torchvision.ops torchaudio._extension", native=True, reserved=True
     ),
@@ -53,6 +53,7 @@ TABLE = (
     ),
     Package("transformers", native_on=_VENDORS, versions=("4.40", "6")),
     Package("accelerate", native_on=_VENDORS, versions=("1.0", "2")),
+    Package("deepspeed", native_on=("cpu", "xpu", "npu", "mlu", "hpu", "mps")),
     Package("diffusers", native_on=_VENDORS, versions=("0.30", "1")),
 )
 BY_MODULE = {package.module: package for package in TABLE}

@@ -26,6 +26,7 @@ class Builds:
         self._imported_torch = os.path.join(job.folder(), "build-imported-torch")
         self._unshimmed: set[str | None] = set()  # source folders that build only without it
         self.needed_cuda = False  # the last one failed for want of it
+        self.projects: list[Any] = []  # pip's requirements, which know their source folders
 
     def run(self, call: Callable[..., Any], args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
         """Stands for pip's `call_subprocess`."""
@@ -55,5 +56,7 @@ class Builds:
         result = attempt(CUDASHIM_BACKEND="cuda")  # this backend patches nothing
         self._unshimmed.add(source)
         self.needed_cuda = False
-        self._tell(f"{source}: built as on a machine without CUDA, since its CUDA build failed")
+        owners = [req for req in self.projects if req.source_dir and req.source_dir in str(source)]
+        name = (owners[-1].name if owners else None) or source
+        self._tell(f"{name}: built as on a machine without CUDA, since its CUDA build failed")
         return result

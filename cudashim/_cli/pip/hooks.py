@@ -231,6 +231,7 @@ class _Hooks:
 
     def _prepare(self, prepare: Any, preparer: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
         self._builds.needed_cuda = False
+        self._builds.projects.append(req)
         known_as = packages.canonical(req.name) if req.name else req.link.url
         try:
             return prepare(preparer, req, *args, **kwargs)

@@ -170,6 +170,13 @@ def nvmlDeviceGetClockInfo(handle: c_nvmlDevice_t, type: int) -> int:
     return _known(_live(handle).clock_rate if type == NVML_CLOCK_SM else None)
 
 
+def _nvmlGetFunctionPointer(name: str) -> Any:
+    """gpustat asks through this which functions the driver has."""
+    if name.removesuffix("_v2") not in __all__:
+        raise _error("FUNCTION_NOT_FOUND")
+    return globals()[name.removesuffix("_v2")]
+
+
 def _not_supported(name: str) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         _initialized()
