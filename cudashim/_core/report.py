@@ -109,7 +109,15 @@ def _merge(parts: list[dict[str, Any]]) -> dict[str, Any]:
             merged.values(),
             key=lambda row: (_ORDER.index(row["fidelity"]), -row["count"], row["call"]),
         ),
+        "provided": [
+            _stand_in(row) for row in merged.values() if row["call"].startswith(usage.PROVIDED)
+        ],
     }
+
+
+def _stand_in(row: dict[str, Any]) -> dict[str, str | None]:
+    name, _, version = row["call"].removeprefix(usage.PROVIDED).partition(" ")
+    return {"name": name, "version": version or None, "route": row["reason"]}
 
 
 @contextlib.contextmanager

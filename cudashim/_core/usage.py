@@ -15,6 +15,7 @@ from .errors import CudaShimWarning, StrictError, UnsupportedError
 if TYPE_CHECKING:
     from .registry import Patch, Support
 
+PROVIDED = "provided "  # with a name and a version, the call in a stand-in's row
 rows: dict[tuple[str, str], dict[str, Any]] = {}  # (call, reason): a row of the report
 on_new_row: Callable[[], None] | None = None
 _warned: set[str] = set()

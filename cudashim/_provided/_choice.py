@@ -89,4 +89,4 @@ def overview() -> list[Status]:
 
 def record_use(stand_in: StandIn) -> None:
     label = f"{stand_in.name} {version_of(stand_in.name)}".strip()
-    usage.note(f"provided {label}", emulated(stand_in.route))
+    usage.note(usage.PROVIDED + label, emulated(stand_in.route))
