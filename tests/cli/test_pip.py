@@ -54,6 +54,7 @@ class Environment:
         env = {name: value for name, value in environment().items() if not name.startswith("PIP_")}
         env.update(PIP_CONFIG_FILE=os.devnull, PIP_DISABLE_PIP_VERSION_CHECK="1")
         env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=str(self.wheels), PIP_NO_CACHE_DIR="1")
+        env.update(CUDASHIM_BACKEND="cpu")
         command = [self.folder / "venv/bin/python", *arguments]
         done = subprocess.run(command, env=env, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
@@ -119,12 +120,12 @@ def test_a_repository_s_requirements(env):
 
     probe = """if True:
         from importlib import metadata, util
-        print(bool(util.find_spec("flash_attn")), metadata.packages_distributions().get("flash_attn"))
+        print(bool(util.find_spec("pynvml")), metadata.packages_distributions().get("pynvml"))
     """
-    shimmed = ("-m", "cudashim.run", "--backend", "cpu", "-c", probe)
-    assert env.python(*shimmed).stdout == "True ['flash_attn']\n"
+    shimmed = ("-m", "cudashim.run", "-c", probe)
+    assert env.python(*shimmed).stdout == "True ['nvidia-ml-py']\n"
     assert env.python("-c", probe).stdout.startswith("False")
-    env.python("-m", "cudashim", "pip", "uninstall", "-y", "flash-attn")
+    env.python("-m", "cudashim", "pip", "uninstall", "-y", "nvidia-ml-py")
     assert env.python(*shimmed).stdout == "False None\n"
 
 
@@ -216,7 +217,7 @@ def project(env, name, check):
 
 def test_an_isolated_build_sees_the_installed_torch_with_cuda(env):
     project(env, "asks", "assert torch.cuda.is_available()")
-    env.install("-e", "./asks", "--backend", "cpu")
+    env.install("-e", "./asks")
     assert env.installed().keys() == {"asks", "xformers"}
     assert (env.site / "asks.txt").read_text() == f"{TORCH} True"
 
@@ -228,7 +229,7 @@ def test_a_build_with_a_path_for_no_cuda_takes_it(env):
     project(env, "either", f"if torch.cuda.is_available(): {CUDA_EXTENSION}")
     done = env.install("./either")
     assert (env.site / "either.txt").read_text() == f"{TORCH} False"
-    assert "built as on a machine without CUDA" in done.stderr.splitlines()[-2]
+    assert "either: built as on a machine without CUDA" in done.stderr
     assert "can be provided" not in done.stderr
 
 
