@@ -71,9 +71,7 @@ def _advise() -> None:
         for stand_in in _lacking(error)
         if stand_in and stand_in.name not in _choice.asked()
     }
-    # torch cannot be imported this late, and without it nothing says that this is NVIDIA's machine.
-    can_tell = "torch" in sys.modules or state.settings.backend
-    if missing and can_tell and _choice.on_nvidia():
+    if missing and _choice.on_nvidia():
         return
     if not job.is_root():
         for name in missing:

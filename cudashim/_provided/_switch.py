@@ -58,7 +58,6 @@ def _activate(stand_in: StandIn) -> None:
     _activated.add(stand_in.name)
     ledger.on_undo(lambda: _activated.discard(stand_in.name))
     _choice.record_use(stand_in)
-    if os.path.isfile(os.path.join(_choice.HOME, stand_in.folder, "__init__.py")):
-        module = importlib.import_module(f"{__package__}.{stand_in.folder}")
-        if hasattr(module, "activate"):
-            module.activate()
+    module = importlib.import_module(f"{__package__}.{stand_in.folder}")
+    if hasattr(module, "activate"):
+        module.activate()

@@ -54,7 +54,6 @@ class Environment:
         env = {name: value for name, value in environment().items() if not name.startswith("PIP_")}
         env.update(PIP_CONFIG_FILE=os.devnull, PIP_DISABLE_PIP_VERSION_CHECK="1")
         env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=str(self.wheels), PIP_NO_CACHE_DIR="1")
-        env.update(CUDASHIM_BACKEND="cpu")
         command = [self.folder / "venv/bin/python", *arguments]
         done = subprocess.run(command, env=env, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
@@ -234,13 +233,21 @@ def test_a_build_with_a_path_for_no_cuda_takes_it(env):
 
 
 def test_a_build_that_needs_cuda_is_left_out(env):
-    project(env, "kernels", CUDA_EXTENSION + "; raise OSError('no toolkit')")
+    project(env, "kernels", "raise NotImplementedError('no toolkit')")
+    env.write("kernels/src/k.cu", "")
     wheel(env.wheels, "model", "1.0")
     done = env.install("./kernels", "model", status=1)
     assert env.installed() == {"model": "1.0"}
     *_, named, advice = done.stderr.splitlines()
     assert named.endswith("/kernels")
     assert advice.endswith("-m cudashim pip --provide nvcc install ./kernels model")
+
+
+def test_provide_reaches_the_build(env):
+    project(env, "kernels", CUDA_EXTENSION)
+    done = env.install("--provide", "nvcc", "./kernels")
+    assert (env.site / "kernels.txt").read_text() == f"{TORCH} True"
+    assert "without" not in done.stderr
 
 
 def test_on_nvidia_it_is_plain_pip(env):

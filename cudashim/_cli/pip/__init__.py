@@ -77,7 +77,7 @@ def _install(arguments: list[str], folder: Path) -> int:
         _say("that requirement needs CUDA to build. Trying again without it.")
     if status == 0:
         status = _replace_nvidia_builds(outcome.in_the_way, folder)
-    if outcome.unbuildable:
+    if outcome.unbuildable and "nvcc" not in _choice.asked():
         Path(_advice.note_for("nvcc")).touch()
     for change in outcome.changes:
         _say(change)

@@ -6,10 +6,11 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from ..._core import job
-from ..._provided import _advice
+from ..._provided import _advice, _choice
 from ..._startup import other_environments
 
 
@@ -51,6 +52,9 @@ class Builds:
             self.needed_cuda = _take(_advice.note_for("nvcc"))
             if not _take(self._imported_torch):
                 raise
+        # A setup.py may refuse in words of its own, having found no toolkit.
+        if source and "nvcc" not in _choice.asked() and any(Path(source).rglob("*.cu")):
+            self.needed_cuda = True
         # Many a setup.py has a path for machines without CUDA, which plain pip would have taken.
         sys.stderr.write("cudashim: that build was told that CUDA is here. Trying without.\n")
         result = attempt(CUDASHIM_BACKEND="cuda")  # this backend patches nothing

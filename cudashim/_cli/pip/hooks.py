@@ -24,6 +24,7 @@ from .builds import Builds
 from .outcome import Outcome
 from .rules import Change, Rules
 
+_NOT_FOR_BUILDS = "left out, since builds use this environment's torch"
 _PYPI = "https://pypi.org/simple"
 
 
@@ -258,7 +259,7 @@ class _Hooks:
             if not change or change.missing:
                 wanted.append(text)
             elif not change.met:
-                self._tell(f"{text} (to build {req.name or req.link.url}): not installed for that")
+                self._tell(f"{text} (to build {req.name or req.link.url}): {_NOT_FOR_BUILDS}")
         return wanted
 
     def _subprocess(self, call: Any, *args: Any, **kwargs: Any) -> Any:
