@@ -34,8 +34,8 @@ def install(
 ) -> None:
     """Show legacy code an NVIDIA machine, in this process and its children.
 
-    Works before or after `import torch`, and is harmless twice. A setting left at its default is read from
-    its `CUDASHIM_*` variable.
+    Works before or after `import torch`, and is harmless twice. A setting left at its default is
+    read from its `CUDASHIM_*` variable.
 
     Args:
         backend: where CUDA work goes. By default: real CUDA, else an accelerator, else `cpu`.
@@ -79,7 +79,10 @@ class ActiveBackend:
 
     @property
     def capabilities(self) -> frozenset[str]:
-        """Which of `autocast`, `events`, `float64`, `graphs`, `pinned_memory` and `streams` are the backend's own."""
+        """Those of these that are the backend's own.
+
+        `autocast`, `events`, `float64`, `graphs`, `pinned_memory` and `streams`.
+        """
         backend = self._backend
         answers = {
             "autocast": bool(backend.autocast_dtypes()),
@@ -131,11 +134,8 @@ def supports_dtype(dtype: torch.dtype, device: torch.device | str | int | None =
 
 
 def _unshimmed_backend(device: torch.device | str | int | None) -> Backend:
-    choice = (
-        discovery.automatic(final=True)
-        if device is None
-        else discovery.named(torch.device(device).type)
-    )
+    kind = None if device is None else torch.device(device).type
+    choice = discovery.named(kind) if kind else discovery.automatic(final=True)
     assert choice is not None
     backend = choice()
     backend.load()
@@ -163,11 +163,8 @@ def set_visible_devices(devices: Devices, backend: str | None = None) -> None:
     With `backend="cuda"`, only CUDA_VISIBLE_DEVICES is written.
     """
     in_use = state.backend.name if state.backend else settings.resolve().backend
-    names = (
-        [backend or in_use]
-        if backend or in_use
-        else [found.name for found in discovery.possible(None)]
-    )
+    named = backend or in_use
+    names = [named] if named else [found.name for found in discovery.possible(None)]
     chosen = discovery.named(str(names[0])) if names else discovery.known["cuda"]
     rule, spellings = chosen.visibility, ("cuda", chosen.name)
     follows_cuda = backend is None or (backend == in_use and backend != "cuda")
@@ -199,12 +196,13 @@ def register_backend(
     collectives: str | None = None,
     native: Iterable[str] = (),
 ) -> None:
-    """Describe a backend that cudashim does not know. Everything else is read from `torch.<device_type>`.
+    """Describe a backend that cudashim does not know. The rest is read from `torch.<device_type>`.
 
     Args:
         name: what `--backend` calls it.
         device_type: what torch calls it, if that is not `name`.
-        plugin: the package whose import registers the device. If installed, the backend is chosen automatically.
+        plugin: the package whose import registers the device. If installed, the backend is chosen
+            automatically.
         visible_devices_variable: the vendor's counterpart of CUDA_VISIBLE_DEVICES.
         collectives: the torch.distributed backend that stands in for nccl.
         native: more packages that must see the real device.

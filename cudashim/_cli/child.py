@@ -1,4 +1,4 @@
-"""Run a command as if it had replaced this process, which stays only to have the job's last word."""
+"""Run a command as if it had replaced this process, which stays only to end the job."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The settings as flags. Parsed by hand, because they end where the program's own arguments begin."""
+"""The settings as flags. Parsed by hand, because they end where the program's own begin."""
 
 from __future__ import annotations
 
@@ -40,9 +40,8 @@ def parse(arguments: list[str], usage: str) -> tuple[dict[str, Any], list[str]]:
         if flag in ("-h", "--help"):
             print(f"{usage}\n{HELP}", end="")
             raise SystemExit(0)
-        if (
-            name == "local_rank"
-        ):  # torch.distributed.launch puts it first, and means it for the program
+        # torch.distributed.launch puts this first, and means it for the program.
+        if name == "local_rank":
             given["local_rank"] = f"{flag}={value}"
             continue
         if name not in Settings._fields:

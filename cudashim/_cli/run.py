@@ -75,7 +75,8 @@ def _prepare(
                 top.isidentifier() and importlib.util.find_spec(top)
             ) and not PathFinder.find_spec(top, [folder or ""]):
                 fail(
-                    f"no module named {top!r}. Check its spelling, and that it is installed in this environment."
+                    f"no module named {top!r}. Check its spelling, and that it is installed "
+                    "in this environment."
                 )
             return lambda namespace: _run_module_as_main(value), folder
         return lambda namespace: _run_command(value, namespace), None if safe_path else ""
@@ -83,18 +84,16 @@ def _prepare(
     if target in ("", "-"):
         if not target and (sys.stdin is None or sys.stdin.isatty()):
             fail("nothing to run. Give a script, -m MODULE or -c CODE.")
-        return lambda namespace: _run_file(
-            "<stdin>", sys.stdin.buffer.read(), namespace
-        ), None if safe_path else ""
+        folder = None if safe_path else ""
+        return lambda namespace: _run_file("<stdin>", sys.stdin.buffer.read(), namespace), folder
     if target.startswith("-") and not os.path.exists(target):
         fail(
-            f"unknown flag {target}. Python's own flags go first: python {target} -m cudashim.run ..."
+            f"unknown flag {target}. Python's own flags go first: "
+            f"python {target} -m cudashim.run ..."
         )
-    path = (
-        os.getcwd()
-        if target == "." and sys.version_info >= (3, 11)
-        else os.path.join(os.getcwd(), target)
-    )
+    path = os.path.join(os.getcwd(), target)
+    if target == "." and sys.version_info >= (3, 11):
+        path = os.getcwd()
     if _is_importable_container(path):
         if PathFinder.find_spec("__main__", [path]) is None:
             fail(f"{target!r} has no __main__.py. Give the path of a Python script.")
@@ -160,7 +159,7 @@ def _run_file(path: str, source: bytes, namespace: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _plain_traceback() -> Iterator[None]:
-    """Let python end the process, for its exit code and signal, but print the traceback without our frames."""
+    """Let python end the process, for its exit code and signal, but print none of our frames."""
     try:
         yield
     except SystemExit:

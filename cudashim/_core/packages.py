@@ -1,4 +1,4 @@
-"""The one table of other people's packages. The views, the library records and the scanner all read it."""
+"""The one table of other people's packages. The runtime, pip and the scanner all read it."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ class Package(NamedTuple):
     native: bool = False  # it sees the real device on every backend
     native_on: tuple[str, ...] = ()  # the backends that it has tested paths of its own for
     cuda_only: bool = False  # as published, it works only on an NVIDIA machine
-    versions: tuple[str, str] | None = (
-        None  # our records for it hold from the first, and before the second
-    )
+    # Our records for it hold from the first, and before the second.
+    versions: tuple[str, str] | None = None
     reserved: bool = False  # no program would give a module of its own this name
 
 
@@ -184,7 +183,7 @@ def find(module: str) -> Package | None:
 
 
 def is_the_published_one(package: Package) -> bool:
-    """False where a program has a module of its own with the package's name, such as `kernels.py`."""
+    """False where a program has a module of its own with that name, such as `kernels.py`."""
     name = package.module.partition(".")[0]
     namespace = getattr(sys.modules.get(name), "__dict__", {})
     path = namespace.get("__file__") or next(iter(namespace.get("__path__", ())), None)

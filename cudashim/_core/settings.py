@@ -43,9 +43,8 @@ def _switch(value: Any) -> bool:
 
 
 def _output_file(value: Any) -> str:
-    path = (
-        os.path.abspath(os.fsdecode(value)) if isinstance(value, (str, bytes, os.PathLike)) else ""
-    )
+    is_path = isinstance(value, (str, bytes, os.PathLike))
+    path = os.path.abspath(os.fsdecode(value)) if is_path else ""
     if not path or os.path.isdir(path) or not os.access(os.path.dirname(path), os.W_OK):
         raise ValueError("a file in a folder that exists and can be written")
     return path
@@ -128,7 +127,7 @@ def variable_for(name: str) -> str:
 
 
 def resolve(**given: Any) -> Settings:
-    """Combine what was given with the environment, which fills in whatever was left at its default."""
+    """Combine what was given with the environment, which fills in whatever was left out."""
     values = {}
     for name, parse in _PARSERS.items():
         source, value = name, given.get(name)

@@ -1,4 +1,4 @@
-"""Reaching a Python that does not have cudashim: another virtual environment, or pip's for a build."""
+"""Reaching a Python without cudashim: another virtual environment, or pip's for a build."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`cudashim pip install`: pip does the work, in a process of its own, with some requirements changed."""
+"""`cudashim pip install`: pip does the work, with some requirements changed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""pip's own process, and every use of pip's private names. Checked on pip 22.3, 23.2, 24.2 and 26.3.
+"""pip's own process, and every use of its private names. Checked on 22.3, 23.2, 24.2 and 26.3.
 
 pip offers no way to overrule a package's pin, so each requirement is changed on its way to the
 resolver. Options, files, markers, extras, hashes and the install itself remain pip's work.

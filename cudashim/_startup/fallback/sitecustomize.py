@@ -1,4 +1,4 @@
-"""Does the .pth file's work when cudashim runs from a bare checkout, then gives way to the real sitecustomize."""
+"""Does the .pth file's work where there is none, then gives way to the real sitecustomize."""
 
 import contextlib
 import importlib
