@@ -63,6 +63,19 @@ def test_only_the_backend_s_own_figures_are_given():
     assert name == torch.cuda.get_device_name(0).encode()
 
 
+@program("cpu", flags=FLAGS)
+def test_on_the_cpu_an_allocation_stands_out_from_the_host_s_noise():
+    import pynvml
+    import torch
+
+    torch.cuda.init()
+    pynvml.nvmlInit()
+    handle = pynvml.nvmlDeviceGetHandleByIndex(1)
+    before = pynvml.nvmlDeviceGetMemoryInfo(handle)
+    held = torch.empty(1 << 20, dtype=torch.uint8, device="cuda:1"), torch.ones(1 << 23)
+    assert before.free - pynvml.nvmlDeviceGetMemoryInfo(handle).free == held[0].nbytes
+
+
 def test_ray_s_own_copy_of_pynvml_is_stood_in_for(tmp_path):
     copy = tmp_path / "ray/_private/thirdparty/pynvml/__init__.py"
     copy.parent.mkdir(parents=True)
