@@ -15,7 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import cudashim
 
-HEADS, DIM, WINDOW = 4, 64, 256
+HEADS, DIM, WINDOW = 2, 64, 256
 LENGTHS = (1024, 4096, 16384)
 
 
@@ -98,7 +98,7 @@ def time_table():
     }
     print(f"| {n} tokens, {HEADS} heads of {DIM} | Forward | With backward |\n|---|---|---|")
     for name, (ours, theirs, inputs) in rows.items():
-        rounds = 21 if inputs[0].shape[1] == n else 301
+        rounds = 11 if inputs[0].shape[1] == n else 101
         cells = [ratio(ours, theirs, inputs, backward, rounds) for backward in (False, True)]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from .._core import state, usage
 from .._core.errors import UnsupportedError
 from .._core.registry import emulated, unsupported
+from .._patches.cuda import graphs
 
 
 def note(call: str, route: str = "torch's own operators, unfused") -> None:
@@ -27,14 +28,12 @@ def refuse(call: str, reason: str, advice: str) -> NoReturn:
 
 def is_off_device(tensor: Tensor) -> bool:
     """Whether an NVIDIA machine would have this tensor on the host."""
-    if torch.compiler.is_compiling() or not state.patched:
+    if not tensor.is_cpu or torch.compiler.is_compiling() or not state.patched:
         return False
-    return tensor.is_cpu and state.bound().device_type != "cpu"
+    return state.bound().device_type != "cpu"
 
 
 def is_capturing() -> bool:
-    from .._patches.cuda import graphs
-
     return state.backend is not None and graphs.is_current_stream_capturing()
 
 

@@ -1,4 +1,4 @@
-"""apex's C++ extension, which wraps these two of torch's (private; checked on 2.6 to 2.13)."""
+"""apex's C++ extension, which wraps these two of torch's."""
 
 from torch._utils import _flatten_dense_tensors as flatten
 from torch._utils import _unflatten_dense_tensors as unflatten

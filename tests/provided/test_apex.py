@@ -87,7 +87,7 @@ def test_layerwise_optimizers():
         (lambda groups, lr: LARC(torch.optim.SGD(groups, lr)), larc),
     ):
         wanted, states, decays = list(torch.randn(2, 9).double()), [{}, {}], (0.1, 0.0)
-        params = [nn.Parameter(t.float().cuda()) for t in wanted]
+        params = [nn.Parameter(t.float().cuda(1)) for t in wanted]
         optimizer = make(
             [{"params": [p], "weight_decay": d} for p, d in zip(params, decays, strict=True)],
             lr=0.1,
@@ -95,7 +95,7 @@ def test_layerwise_optimizers():
         for step, size in enumerate((2, 0.05, 1), 1):
             grads = torch.randn(2, 9) * size
             for i in range(2):
-                params[i].grad = grads[i].cuda()
+                params[i].grad = grads[i].cuda(1)
                 wanted[i] = wanted[i] - 0.1 * move(
                     wanted[i], grads[i].double(), states[i], step, grads.norm(), decays[i]
                 )
@@ -222,6 +222,13 @@ def test_an_overflow_skips_the_step_and_halves_the_scale():
     with amp.scale_loss(model(torch.ones(1, 2).cuda()).sum(), optimizer) as scaled:
         scaled.backward()
     assert amp._amp_state.loss_scalers[0].loss_scale() == 16
+
+    with pytest.raises(MemoryError), amp.scale_loss(model.bias.sum(), optimizer):
+        raise MemoryError
+    optimizer.zero_grad()
+    with amp.scale_loss(model.bias.sum(), optimizer) as scaled:
+        scaled.backward()
+    assert list(amp.master_params(optimizer))[1].grad.item() == 1
 
 
 def test_two_ranks():

@@ -331,6 +331,12 @@ def test_one_graph_under_torch_compile():
         [*torch.randn(3, 1, 10, 2, 8).half(), torch.randn(1, 2, 10, 10).half()],
     )
 
+    any_length = compiled(partial(flash_attn_func, causal=True), dynamic=True)
+    for n in (5, 9):
+        ref.agree(
+            any_length, partial(ref.attention, causal=True), list(torch.randn(3, 2, n, 2, 8).half())
+        )
+
     # The result is linear in the values, so this holds only if both passes drop the same weights.
     q, v = torch.rand(2, 1, 10, 2, 8, device="cuda").half()
     v.requires_grad_()

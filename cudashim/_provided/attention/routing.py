@@ -55,7 +55,8 @@ def _by_kernel(
 def _batch(q: Tensor, k: Tensor, v: Tensor, rule: Rule, taken: set[str]) -> Tensor:
     queries, keys = q.shape[1], k.shape[1]
     before = after = 0
-    if rule.left is not None or rule.right is not None:
+    is_usual = rule.left is None and (rule.right is None or (rule.right == 0 and queries == keys))
+    if not is_usual:
         # Kernels disagree on a query that sees no key, so none is given one. The cuts fall on the
         # side away from the corner where queries and keys are aligned, so the rule still holds.
         band = rule.band(queries, keys)
@@ -81,7 +82,8 @@ def _packed(
         return chunked.compute(q, k, v, rule, runs)[0]
     q_sizes = [run.size * run.queries for run in runs]
     k_sizes = [run.size * run.keys for run in runs]
-    gapless = _fills([run.k_start for run in runs], k_sizes, k.shape[1])
+    k_starts = [run.k_start for run in runs]
+    gapless = not any(_gaps(k_starts, k_sizes, k.shape[1]))
     whole = gapless and sum(q_sizes) == q.shape[1]
     if whole and len(runs) > 1 and all(0 < run.queries <= run.keys for run in runs):
         if (out := _by_kernel(q, k, v, rule, runs, taken)) is not None:
@@ -89,13 +91,14 @@ def _packed(
     before = runs[0].q_start
     after = q.shape[1] - before - sum(q_sizes)
     q_parts = _cut(q, [run.q_start for run in runs], q_sizes)
-    k_parts, v_parts = (_cut(t, [run.k_start for run in runs], k_sizes) for t in (k, v))
+    k_parts, v_parts = (_cut(t, k_starts, k_sizes) for t in (k, v))
     results = []
     for run, a, b, c in zip(runs, q_parts, k_parts, v_parts, strict=True):
-        a = a.view(run.size, run.queries, *a.shape[2:])
-        b, c = (t.view(run.size, run.keys, *t.shape[2:]) for t in (b, c))
+        if run.size > 1:
+            a = a.view(run.size, run.queries, *a.shape[2:])
+            b, c = (t.view(run.size, run.keys, *t.shape[2:]) for t in (b, c))
         out = _batch(a, b, c, rule.for_sequences(run.sequences), taken)
-        results.append(out.reshape(1, run.size * run.queries, *out.shape[2:]))
+        results.append(out.flatten(0, 1)[None] if run.size > 1 else out)
     out = results[0] if len(results) == 1 else torch.cat(results, 1)
     return F.pad(out, (0, 0, 0, 0, before, after)) if before or after else out
 
@@ -106,15 +109,11 @@ def _gaps(starts: list[int], sizes: list[int], length: int) -> list[int]:
     return [start - end for start, end in zip([*starts, length], ends, strict=True)]
 
 
-def _fills(starts: list[int], sizes: list[int], length: int) -> bool:
-    return not any(_gaps(starts, sizes, length))
-
-
 def _cut(packed: Tensor, starts: list[int], sizes: list[int]) -> list[Tensor]:
     """By one split where spans do not overlap: each slice would get a full-size gradient."""
     gaps = _gaps(starts, sizes, packed.shape[1])
     if not any(gaps):
-        return [packed] if len(sizes) == 1 else list(packed.split(sizes, 1))
+        return [packed] if len(sizes) == 1 else list(packed.split_with_sizes(sizes, 1))
     if min(gaps) < 0:
         return [packed.narrow(1, *span) for span in zip(starts, sizes, strict=True)]
     pieces = [size for pair in zip(gaps, sizes, strict=False) for size in pair]

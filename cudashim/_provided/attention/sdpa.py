@@ -36,7 +36,7 @@ def _is_fused(q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> bool:
     if mask is None and _needs_mask(q, k, rule):
         mask = q.new_empty(k.shape[1]).expand(q.shape[1], -1)  # only its shape is read
     heads_first = (q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2))
-    try:  # private; checked on torch 2.6 to 2.13
+    try:
         choice = torch._fused_sdp_choice(
             *heads_first,
             mask,

@@ -52,13 +52,15 @@ def is_sound(route: Route, q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Ru
 
 @contextlib.contextmanager
 def _apart_from_the_program() -> Iterator[None]:
-    """Activation checkpointing would count the check's tensors, and then miss them."""
+    """Activation checkpointing would count the check's tensors, and then miss them.
+
+    Leaving inference mode also turns autograd back on inside the compiled operator.
+    """
     keep = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
         keep,
-        # These three are private; checked on torch 2.6 to 2.13.
         _disable_current_modes(),
         torch._C._DisableAutocast(),
         torch._C.DisableTorchFunction(),

@@ -1,5 +1,6 @@
 """Mixed precision as apex had it: O1 is torch's autocast, and O2 and O3 convert the model."""
 
+from ._amp_state import _amp_state
 from ._casts import (
     disable_casts,
     float_function,
@@ -10,7 +11,6 @@ from ._casts import (
     register_promote_function,
 )
 from ._scaling import load_state_dict, master_params, scale_loss, state_dict
-from ._state import _amp_state
 from .frontend import initialize
 
 __all__ = [

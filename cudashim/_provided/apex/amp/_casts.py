@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from cudashim._core import ledger, state, usage
 from cudashim._core.registry import degraded
 
-from ._state import _amp_state
+from ._amp_state import _amp_state
 
 _region = contextlib.ExitStack()
 _ON_HOST = degraded("its casts also reach host tensors, which this backend cannot tell apart")

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._amp_state import _amp_state, say
 from ._casts import disable_casts
-from ._state import _amp_state, say
 
 _STEPS_BEFORE_GROWTH = 2000
 
@@ -149,8 +149,13 @@ def scale_loss(
     stashes = [optimizer._amp_stash for optimizer in listed]
     for stash in stashes:
         stash.set_aside()
-    with disable_casts():  # torch's backward pass is not meant to run under autocast
-        yield loss.float() * scale
+    try:
+        with disable_casts():  # torch's backward pass is not meant to run under autocast
+            yield loss.float() * scale
+    except BaseException:  # programs catch a lack of memory, clear their gradients and go on
+        for stash in stashes:
+            stash.unscale(scale)
+        raise
     if delay_unscale:
         return
     checks = [check.to(loss.device) for stash in stashes for check in stash.unscale(scale)]

@@ -13,8 +13,8 @@ from cudashim._provided._operators import note
 
 from ..parallel import LARC, DistributedDataParallel
 from . import _casts
+from ._amp_state import _amp_state, say
 from ._scaling import LossScaler, Stash
-from ._state import _amp_state, say
 
 _OPTIONS = (
     "cast_model_type patch_torch_functions keep_batchnorm_fp32 master_weights loss_scale".split()
@@ -118,8 +118,8 @@ def _check(models: list[nn.Module], optimizers: list[Any]) -> None:
     for model in models:
         if isinstance(model, _WRAPPERS):
             raise RuntimeError(
-                f"Incoming model is an instance of {type(model).__name__}. Parallel wrappers should "
-                "only be applied to the model(s) AFTER they have been returned from amp.initialize."
+                f"Incoming model is an instance of {type(model).__name__}. Parallel wrappers "
+                "should only be applied AFTER the model has been returned from amp.initialize."
             )
         for name, param in (
             () if _amp_state.allow_incoming_model_not_fp32 else model.named_parameters()

@@ -20,7 +20,8 @@ class Fused(torch.optim.Optimizer):
             raise RuntimeError(f"{type(self).__name__} does not support the AMSGrad variant.")
         super().__init__(params, defaults)
         self.set_grad_none = set_grad_none
-        self._dummy_overflow_buf = torch.zeros(1, dtype=torch.int32, device="cuda")
+        devices = (param.device for group in self.param_groups for param in group["params"])
+        self._dummy_overflow_buf = torch.zeros(1, dtype=torch.int32, device=next(devices, "cuda"))
 
     def __getstate__(self) -> dict[str, Any]:
         """With the options that apex keeps outside the groups."""

@@ -110,7 +110,6 @@ class DistributedDataParallel(nn.Module):
                 param.register_post_accumulate_grad_hook(hook)
 
     def _on_gradient(self) -> None:
-        # Both names are private, and torch's own FSDP uses them; checked on 2.6 to 2.13.
         this_pass: Any = torch._C._current_graph_task_id()
         if not self._disable_allreduce and self._pass != this_pass:
             self._pass = this_pass

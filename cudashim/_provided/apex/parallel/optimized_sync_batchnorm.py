@@ -30,7 +30,7 @@ class SyncBatchNorm(nn.SyncBatchNorm):
         self.channel_last = channel_last
 
     def forward(self, input: Tensor, z: Tensor | None = None) -> Tensor:
-        """`z` is added before the ReLU. With `channel_last`, the channels are the last dimension."""
+        """`z` is added before the ReLU. `channel_last` is about dimensions, not strides."""
         channels = -1 if self.channel_last else 1
         out = super().forward(input.movedim(channels, 1)).movedim(1, channels)
         if z is not None:

@@ -1,6 +1,6 @@
 """torch's packed flash operator, for which the MLU and MUSA plugins register a kernel.
 
-It is never given a window or ALiBi: MLU's ignores them, and MUSA's raises. XPU's raises when packed.
+It is never given a window or ALiBi: MLU's ignores them, and MUSA's raises. XPU's cannot pack.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ _MAX_DIM = 256
 
 
 def is_offered(device_type: str) -> bool:
-    # Private; checked on torch 2.6 to 2.13.
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     is_plugin = device_type == torch._C._get_privateuse1_backend_name()
     return is_plugin and has_kernel("aten::_flash_attention_forward", "PrivateUse1")

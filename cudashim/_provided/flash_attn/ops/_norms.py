@@ -1,4 +1,4 @@
-"""Dropout, a residual connection and a norm: the one computation under all of flash_attn's norms."""
+"""Dropout, a residual connection and a norm: the computation under all of flash_attn's norms."""
 
 from __future__ import annotations
 

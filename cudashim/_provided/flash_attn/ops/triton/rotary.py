@@ -41,7 +41,7 @@ def apply_rotary(
     inplace: bool = False,
     conjugate: bool = False,
 ) -> Tensor:
-    """With no gradient, as a kernel has none: programs call it from their own autograd functions."""
+    """Like the kernel it has no gradient: programs call it from their own autograd functions."""
     with torch.no_grad():
         sin = -sin if conjugate else sin
         out = with_gradient(x, cos, sin, seqlen_offsets, cu_seqlens, max_seqlen, interleaved)

@@ -336,7 +336,9 @@ class PagedBlockDiagonalPaddedKeysMask(_Packed):
         queries, keys = _padded(q_seqlen, block_tables.shape[1] * page_size, kv_seqlen, device)
         return cls(queries, keys, block_tables, page_size)
 
-    def materialize(self, *args: Any, **kwargs: Any) -> Tensor:
+    def materialize(
+        self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Any = "cpu"
+    ) -> Tensor:
         raise NotImplementedError("cudashim does not materialize a paged mask")
 
 
