@@ -32,6 +32,7 @@ def test_the_language():
         "votes": [0xAAA] * 12 + [6, 36] * 6 + [0xF] * 4 + [0xF0] * 4 + [0xF00] * 4 + [2] * 12,
         "early_exit": early[0] + early[1],
         "lockstep": [sum(lanes)],
+        "missing_barrier": [611] * 64,
         "functor": list(reversed(lanes)),
         "groups": [28] * 8 + [1092] * 8 + [156] * 8 + [1220] * 8,
         "atomics": [256, 256, -256, 128, 6, 255, 255],

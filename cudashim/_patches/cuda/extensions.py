@@ -1,4 +1,4 @@
-"""A program's own CUDA and Triton kernels fail with errors that it already catches, unless provided."""
+"""Unless provided, a program's CUDA and Triton kernels fail with errors that it already catches."""
 
 from __future__ import annotations
 

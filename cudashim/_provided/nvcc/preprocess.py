@@ -1,4 +1,4 @@
-"""Preprocess one source, behind the headers that stand in for CUDA's and as little of torch as it needs.
+"""Preprocess one source, behind our CUDA headers and as little of torch as it needs.
 
 `torch/extension.h` costs each file several times what tensors alone do, even when precompiled, and
 most files that include it use only tensors.

@@ -55,7 +55,7 @@ def unavailable_in(text: str) -> list[tuple[int, str]]:
 
 
 def suspects(source: Source) -> list[str]:
-    """The first use of each feature that has no host version. It matters only if the build fails."""
+    """The first use of each feature with no host version. It matters only if the build fails."""
     names = set(source.words)
     found = []
     for feature, pattern in _PATTERNS.items():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from .tokens import Declaration, Source, is_name
+from . import rewrite_timing
+from .tokens import Declaration, Source
 
 _MARKS = ("__global__", "__device__", "__host__", "__constant__")
 # With one of these a thread may wait for others, or needs its index outside the kernel's own body.
@@ -13,14 +14,13 @@ _NEEDS_SCHEDULER = re.compile(
     r"|__activemask|__nanosleep|this_thread_block|thread_block|this_grid|coalesced_threads"
 )
 _INDICES = "uint3 threadIdx, uint3 blockIdx, dim3 blockDim, dim3 gridDim"
-_ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", "|=", "&=", "^=")
 
 
 def rewrite(source: Source, linked_device_code: bool) -> None:
     declarations = list(source.declarations())
-    in_step = {at for each in declarations for at in _keep_warps_in_step(source, each)}
+    waits = {at for each in declarations for at in rewrite_timing.rewrite(source, each)}
     kernels = dict(filter(None, (_kernel_at(source, at) for at in source.find("__global__"))))
-    scheduled = _scheduled_kernels(source, declarations, kernels, in_step)
+    scheduled = _scheduled_kernels(source, declarations, kernels, waits)
     for body, name in kernels.items():
         if source.words[body] == "{":
             _wrap_body(source, body, name, linked_device_code or body in scheduled)
@@ -71,14 +71,14 @@ def _kernel_at(source: Source, mark: int) -> tuple[int, str] | None:
 
 
 def _scheduled_kernels(
-    source: Source, declarations: list[Declaration], kernels: dict[int, str], in_step: set[int]
+    source: Source, declarations: list[Declaration], kernels: dict[int, str], waits: set[int]
 ) -> set[int]:
     """The kernels that cannot be a plain loop. When in doubt, all of them."""
     words = source.words
     needy = {word for word in set(words) if _NEEDS_SCHEDULER.fullmatch(word)}
 
     def needs_scheduler(start: int, end: int) -> bool:
-        return not needy.isdisjoint(words[start:end]) or any(start <= at < end for at in in_step)
+        return not needy.isdisjoint(words[start:end]) or any(start <= at < end for at in waits)
 
     others = [each for each in declarations if each.body not in kernels and each.body != each.end]
     helpers: set[str] = set()
@@ -126,7 +126,7 @@ def _captures_all(source: Source, bracket: int) -> bool:
 
 
 def _keep_to_this_file(source: Source, declaration: Declaration) -> None:
-    """Device code is not linked across files, so two files may use one name for different things."""
+    """Device code is not linked across files, so two of them may use one name differently."""
     start, body, _ = declaration
     head = {source.words[at]: at for at in source.same_level(start, body)}
     mark = head.get("__device__", head.get("__constant__"))
@@ -141,15 +141,9 @@ def _keep_to_this_file(source: Source, declaration: Declaration) -> None:
         source.output[mark] = "static"
 
 
-def _statement_start(source: Source, at: int) -> int:
-    while at > 0 and source.words[at - 1] not in (";", "{", "}"):
-        at -= 1
-    return at
-
-
 def _shared(source: Source, mark: int) -> None:
     """A block stays on one host thread, so that thread's memory is the block's."""
-    words, start, end = source.words, _statement_start(source, mark), source.next_of(mark, ";")
+    words, start, end = source.words, source.statement_start(mark), source.next_of(mark, ";")
     level = list(source.same_level(start, end))
     source.output[mark] = "thread_local"
     externs = [at for at in level if words[at] == "extern"]
@@ -165,58 +159,6 @@ def _shared(source: Source, mark: int) -> None:
             source.next_of(name, ",", ";"),
             f" = ::cudashim::dynamic_shared<::std::remove_reference_t<decltype({words[name]})>>()",
         )
-
-
-def _declared_with(source: Source, qualifier: int) -> tuple[list[str], int]:
-    """The names that a declaration gives a qualifier to, and where it ends."""
-    words, names, expecting = source.words, [], True
-    end = source.next_of(qualifier, ";", ")", "{")
-    for at in source.same_level(qualifier, end):
-        if expecting and is_name(words[at]) and words[at + 1] in ("[", "=", ",", ";", ")"):
-            names.append(words[at])
-            expecting = False
-        expecting |= words[at] == "," and words[end] == ";"
-    return names, end
-
-
-def _keep_warps_in_step(source: Source, declaration: Declaration) -> list[int]:
-    """Find subscripts that count on a warp's lanes moving as one, and make the lanes meet there."""
-    words, span = source.words, range(declaration.start, declaration.end)
-    present = set(words[span.start : span.stop])
-    if present.isdisjoint(("__global__", "__device__")):
-        return []
-    has_barrier = any(word.startswith(("__sync", "sync")) for word in present)
-    brackets = set()
-    for qualifier in (at for at in span if words[at] in ("volatile", "__shared__")):
-        names, end = _declared_with(source, qualifier)
-        if source.reads(end, ")") and not names:  # ((volatile T*)pointer)[index]
-            closer = source.next_of(end + 1, ")", ";")
-            brackets |= {closer + 1} if source.reads(closer, ") [") else set()
-        uses = [
-            at
-            for at in range(end, span.stop)
-            if words[at] in names and words[at + 1] == "[" and not is_name(words[at - 1])
-        ]
-        if words[qualifier] == "__shared__" and has_barrier:
-            uses = _combining_neighbours(source, uses)
-        brackets |= {at + 1 for at in uses}
-    for at in brackets:
-        source.append(at, f"::cudashim::in_step({_statement_start(source, at)}, (")
-        source.prepend(source.partner[at], "))")
-    return list(brackets)
-
-
-def _combining_neighbours(source: Source, uses: list[int]) -> list[int]:
-    """The uses in statements such as `s[i] += s[i + 16]`."""
-    words, found = source.words, []
-    for target in uses:
-        after = next(at for at in source.same_level(target + 1) if words[at] != "[")
-        if words[after] in _ASSIGNMENTS:
-            end, written = source.next_of(after, ";"), words[target:after]
-            reads = [at for at in uses if after < at < end and words[at] == words[target]]
-            if any(words[at : at + len(written)] != written for at in reads):
-                found += [target, *reads]
-    return found
 
 
 def _inline_assembly(source: Source, keyword: int) -> None:

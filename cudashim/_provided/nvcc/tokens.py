@@ -111,6 +111,11 @@ class Source:
     def next_of(self, start: int, *wanted: str) -> int:
         return next(at for at in self.same_level(start) if self.words[at] in (*wanted, ""))
 
+    def statement_start(self, at: int) -> int:
+        while at > 0 and self.words[at - 1] not in (";", "{", "}"):
+            at -= 1
+        return at
+
     def declarations(self) -> Iterator[Declaration]:
         start = 0
         while start < len(self.words) - 1:

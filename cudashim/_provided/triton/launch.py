@@ -54,7 +54,7 @@ def _prepare() -> None:
 
 
 class _Compiled:
-    """What a launch or a warm-up returns. Programs read its resource use in order to size a grid."""
+    """What a launch or a warm-up returns. Programs read its resource use to size a grid."""
 
     n_regs, n_spills = 32, 0
 
@@ -173,7 +173,7 @@ def _on_host(value: Any, copies: HostCopies) -> Any:
 
 
 def _as_value(value: Any, parameter: Any, copies: HostCopies) -> Any:
-    """Scalars get the types that the compiler gives them. The interpreter would leave floats alone."""
+    """Scalars get the compiler's types. The interpreter would leave floats as Python's."""
     if parameter.is_constexpr or isinstance(value, tl.constexpr):
         return value.value if isinstance(value, tl.constexpr) else value
     if isinstance(value, tuple):

@@ -74,6 +74,27 @@ __global__ void lockstep(T* out) {
   if (threadIdx.x == 0) out[0] = s[0];
 }
 
+// Neither has a barrier between its last read and its next write, and both work on a GPU.
+__device__ float from_first_thread(float value) {
+  __shared__ float passed;
+  if (threadIdx.x == 0) passed = value;
+  __syncthreads();
+  return passed;
+}
+
+__global__ void missing_barrier(float* out) {
+  extern __shared__ int memory[];
+  float* s = (float*)memory;
+  float total = from_first_thread(1);
+  total += from_first_thread(10);
+  for (int round = 1; round < 4; ++round) {
+    s[threadIdx.x] = 100 * round;
+    __syncthreads();
+    total += s[0];
+  }
+  out[threadIdx.x] = total;
+}
+
 extern __shared__ float everywhere[];
 struct Reverse {
   __device__ float operator()(float value) const {
@@ -141,6 +162,7 @@ void run_case(const std::string& name, float* out) {
   else if (name == "votes") LAUNCH(votes, 32, out);
   else if (name == "early_exit") early_exit<<<2, 128>>>(out, 100);
   else if (name == "lockstep") LAUNCH(lockstep, 64, out);
+  else if (name == "missing_barrier") LAUNCH(missing_barrier, 64, out);
   else if (name == "functor") LAUNCH(apply, 64, out, Reverse());
   else if (name == "groups") groups<<<2, 16>>>(out);
   else if (name == "intrinsics") LAUNCH((*&intrinsics), 1, out);

@@ -1,4 +1,5 @@
-// Spreads a grid over the host's threads, and keeps what Python asks about. Each extension has a copy.
+// Spreads a grid over the host's threads, and keeps what Python asks about. Each extension has a
+// copy.
 #include <algorithm>
 #include <atomic>
 #include <map>
@@ -36,7 +37,7 @@ Shared& shared() {
   return state;
 }
 
-std::atomic<int> capability{0};  // zero until Python has adopted the library
+std::atomic<int> capability{0};                  // zero until Python has adopted the library
 Call outside_any_call = {0, 1, 1, true, false};  // for a backward pass that is written in C++
 thread_local std::vector<Frame> frames;
 thread_local Launch* pending;
@@ -77,7 +78,8 @@ void run_grid(const Work& work, dim3 grid, dim3 block) {
     try {
       for (uint64_t first; (first = next.fetch_add(batch)) < blocks;) {
         uint3& at = blockIdx;
-        at = {unsigned(first % grid.x), unsigned(first / grid.x % grid.y), unsigned(first / grid.x / grid.y)};
+        at = {unsigned(first % grid.x), unsigned(first / grid.x % grid.y),
+              unsigned(first / grid.x / grid.y)};
         for (uint64_t left = std::min(batch, blocks - first); left; --left) {
           run_block(work);
           if (++at.x < grid.x) continue;
@@ -116,7 +118,8 @@ Launch::~Launch() { pending = outer; }
 void run(const Work& work) {
   require_adopted();
   if (!pending || in_kernel) {
-    throw std::runtime_error(std::string("cudashim: ") + work.name + " was not launched by host code");
+    throw std::runtime_error(std::string("cudashim: ") + work.name +
+                             " was not launched by host code");
   }
   if (const cudaError_t status = check(*pending)) {
     launch_was_refused |= !is_empty(pending->grid) && !is_empty(pending->block);
@@ -137,7 +140,8 @@ void remember(const void* kernel, Unpack unpack) {
   shared().signatures[kernel] = unpack;
 }
 
-cudaError_t launch_by_address(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes) {
+cudaError_t launch_by_address(const void* kernel, dim3 grid, dim3 block, void** arguments,
+                              size_t bytes) {
   const Unpack unpack = [&] {
     std::lock_guard<std::mutex> guard(shared().lock);
     return shared().signatures[kernel];
@@ -153,8 +157,9 @@ cudaError_t launch_by_address(const void* kernel, dim3 grid, dim3 block, void** 
 }
 
 void fail_assertion(const char* condition, const char* file, unsigned line, const char*) {
-  throw std::runtime_error(std::string(in_kernel ? "CUDA error: device-side assert triggered: " : "") +
-                           file + ":" + std::to_string(line) + ": Assertion `" + condition + "` failed.");
+  throw std::runtime_error(
+      std::string(in_kernel ? "CUDA error: device-side assert triggered: " : "") + file + ":" +
+      std::to_string(line) + ": Assertion `" + condition + "` failed.");
 }
 
 cudaError_t& last_error() {
@@ -179,21 +184,23 @@ bool is_on_device(const void* storage) {
 
 }  // namespace cudashim
 
-#define CUDASHIM_ERRORS(X)                                     \
-  X(cudaSuccess, "no error")                                   \
-  X(cudaErrorInvalidValue, "invalid argument")                 \
-  X(cudaErrorMemoryAllocation, "out of memory")                \
+#define CUDASHIM_ERRORS(X)                      \
+  X(cudaSuccess, "no error")                    \
+  X(cudaErrorInvalidValue, "invalid argument")  \
+  X(cudaErrorMemoryAllocation, "out of memory") \
   X(cudaErrorInvalidConfiguration, "invalid configuration argument")
 
 const char* cudaGetErrorString(cudaError_t error) {
-#define X(name, text) if (error == name) return text;
+#define X(name, text) \
+  if (error == name) return text;
   CUDASHIM_ERRORS(X)
 #undef X
   return "unknown error";
 }
 
 const char* cudaGetErrorName(cudaError_t error) {
-#define X(name, text) if (error == name) return #name;
+#define X(name, text) \
+  if (error == name) return #name;
   CUDASHIM_ERRORS(X)
 #undef X
   return "cudaErrorUnknown";

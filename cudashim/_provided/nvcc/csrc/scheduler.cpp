@@ -36,7 +36,8 @@ struct Fiber {
   Fiber() {
     stack = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (stack == MAP_FAILED) throw std::runtime_error("cudashim: no memory for a kernel thread's stack");
+    if (stack == MAP_FAILED)
+      throw std::runtime_error("cudashim: no memory for a kernel thread's stack");
 #ifdef MADV_NOHUGEPAGE
     madvise(stack, kStackBytes, MADV_NOHUGEPAGE);
 #endif
@@ -57,7 +58,7 @@ struct Thread {
 
 // Each is a set of lanes. A lane in none of them has returned.
 struct Warp {
-  unsigned ready, meeting, at_barrier;
+  unsigned ready, meeting, paused, at_barrier;
   uint64_t values[32];
 };
 
@@ -75,13 +76,17 @@ class Block {
     }
     for (unsigned w = 0; w < warps; ++w) {
       warps_[w].ready = ~0u >> (32 - std::min(32u, count - 32 * w));
-      warps_[w].meeting = warps_[w].at_barrier = 0;
+      warps_[w].meeting = warps_[w].paused = warps_[w].at_barrier = 0;
     }
     arriving_ = {};
     do {
       for (bool busy = true; busy;) {
         busy = false;
         for (unsigned w = 0; w < warps; ++w) busy |= take_turn(w);
+        for (unsigned w = 0; w < warps; ++w) {
+          busy |= warps_[w].paused != 0;
+          warps_[w].ready |= std::exchange(warps_[w].paused, 0);
+        }
       }
       for (unsigned w = 0; w < warps; ++w) warps_[w].ready = std::exchange(warps_[w].at_barrier, 0);
       passed_ = std::exchange(arriving_, {});
@@ -94,6 +99,11 @@ class Block {
     warp_->at_barrier |= 1u << lane_;
     suspend();
     return passed_;
+  }
+
+  void pause() {
+    warp_->paused |= 1u << lane_;
+    suspend();
   }
 
   Lanes wait_for_lanes(Meeting kind, unsigned key, uint64_t value) {
@@ -111,8 +121,9 @@ class Block {
     lanes_ = &threads_[32 * index];
     for (int meetings = 0; meetings < kMeetingsPerTurn; ++meetings) {
       while (warp_->ready) run_lanes();
-      if (!warp_->meeting) return false;
-      release(next_to_meet());
+      const unsigned group = next_to_meet();
+      if (!group) return false;
+      release(group);
     }
     return true;
   }
@@ -185,7 +196,7 @@ class Block {
   // in the source, which lets them catch up. Last, a meeting whose mask names lanes that will
   // never come: CUDA leaves that undefined, but programs do it and GPUs carry on.
   unsigned next_to_meet() const {
-    const unsigned alive = warp_->meeting | warp_->at_barrier;
+    const unsigned alive = warp_->meeting | warp_->paused | warp_->at_barrier;
     unsigned earliest = 0, earliest_place = 0, incomplete = 0;
     for (unsigned left = warp_->meeting; left;) {
       const Thread& first = lanes_[__builtin_ctz(left)];
@@ -203,6 +214,7 @@ class Block {
         incomplete = group;  // lanes that skipped a branch wait at a __syncwarp for those inside it
       }
     }
+    if (warp_->paused) return 0;  // those lanes may yet come
     return earliest ? earliest : incomplete;
   }
 
@@ -235,7 +247,9 @@ __thread Block* running;
 void Block::fiber_main() { running->serve(); }
 
 Block& running_block() {
-  if (!running) throw std::runtime_error("cudashim: a barrier or warp function was called where none was expected");
+  if (!running)
+    throw std::runtime_error(
+        "cudashim: a barrier or warp function was called where none was expected");
   return *running;
 }
 
@@ -252,6 +266,10 @@ void run_block(const Work& work) {
 }
 
 Tally barrier(bool vote) { return running_block().wait_at_barrier(vote); }
+
+void let_others_catch_up() {
+  if (running) running->pause();
+}
 
 Lanes meet(Meeting kind, unsigned key, uint64_t value) {
   static const uint64_t nothing = 0;

@@ -8,9 +8,9 @@ namespace cudashim {
 // Returns the old value. Compares bytes, so a NaN does not make it loop.
 template <class T, class Change>
 T update(T* address, Change change) {
-  using Bits = std::conditional_t<
-      sizeof(T) <= 2, std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>,
-      std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+  using Bits =
+      std::conditional_t<sizeof(T) <= 2, std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>,
+                         std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
   Bits* word = reinterpret_cast<Bits*>(address);
   Bits old = __atomic_load_n(word, __ATOMIC_RELAXED);
   while (!__atomic_compare_exchange_n(word, &old, Bits(bits_of(T(change(from_bits<T>(old))))), true,
@@ -21,33 +21,33 @@ T update(T* address, Change change) {
 
 }  // namespace cudashim
 
-#define CUDASHIM_ATOMIC(name, T, result)                                                   \
-  inline T name(T* address, T value) {                                                     \
-    return cudashim::update(address, [=](T old) { return result; });                       \
-  }                                                                                        \
-  inline T name##_block(T* address, T value) { return name(address, value); }              \
+#define CUDASHIM_ATOMIC(name, T, result)                                      \
+  inline T name(T* address, T value) {                                        \
+    return cudashim::update(address, [=](T old) { return result; });          \
+  }                                                                           \
+  inline T name##_block(T* address, T value) { return name(address, value); } \
   inline T name##_system(T* address, T value) { return name(address, value); }
 
-#define CUDASHIM_ATOMIC_CAS(T)                                                             \
-  inline T atomicCAS(T* address, T expected, T value) {                                    \
-    __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_ACQ_REL,        \
-                                __ATOMIC_ACQUIRE);                                         \
-    return expected;                                                                       \
-  }                                                                                        \
+#define CUDASHIM_ATOMIC_CAS(T)                                                                    \
+  inline T atomicCAS(T* address, T expected, T value) {                                           \
+    __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_ACQ_REL,               \
+                                __ATOMIC_ACQUIRE);                                                \
+    return expected;                                                                              \
+  }                                                                                               \
   inline T atomicCAS_block(T* at, T expected, T value) { return atomicCAS(at, expected, value); } \
   inline T atomicCAS_system(T* at, T expected, T value) { return atomicCAS(at, expected, value); }
 
 #define CUDASHIM_INTEGER_ATOMICS(T)                        \
   CUDASHIM_ATOMIC(atomicMin, T, old < value ? old : value) \
   CUDASHIM_ATOMIC(atomicMax, T, old < value ? value : old) \
-  CUDASHIM_ATOMIC(atomicAnd, T, old & value)               \
+  CUDASHIM_ATOMIC(atomicAnd, T, old& value)                \
   CUDASHIM_ATOMIC(atomicOr, T, old | value)                \
   CUDASHIM_ATOMIC(atomicXor, T, old ^ value)
 
-#define CUDASHIM_WORD_ATOMICS(T)                           \
-  CUDASHIM_INTEGER_ATOMICS(T)                              \
-  CUDASHIM_ATOMIC(atomicAdd, T, uint64_t(old) + value)     \
-  CUDASHIM_ATOMIC(atomicExch, T, value)                    \
+#define CUDASHIM_WORD_ATOMICS(T)                       \
+  CUDASHIM_INTEGER_ATOMICS(T)                          \
+  CUDASHIM_ATOMIC(atomicAdd, T, uint64_t(old) + value) \
+  CUDASHIM_ATOMIC(atomicExch, T, value)                \
   CUDASHIM_ATOMIC_CAS(T)
 
 CUDASHIM_WORD_ATOMICS(int)

@@ -1,4 +1,4 @@
-// What the runtime knows of the call from Python that is under way. See "Tensors" in docs/kernels.md.
+// What the runtime knows of the call from Python that is under way.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,5 @@
-// Cooperative groups within one block. A grid has no sync(), since its blocks do not all run at once.
+// Cooperative groups within one block. A grid has no sync(), since its blocks do not all run at
+// once.
 #pragma once
 
 #include "intrinsics.h"
@@ -24,7 +25,9 @@ struct grid_group {
   static dim3 block_index() { return blockIdx; }
   static dim3 group_dim() { return gridDim; }
   static dim3 dim_blocks() { return group_dim(); }
-  static unsigned long long num_blocks() { return 1ull * group_dim().x * group_dim().y * group_dim().z; }
+  static unsigned long long num_blocks() {
+    return 1ull * group_dim().x * group_dim().y * group_dim().z;
+  }
   static unsigned long long size() { return num_blocks() * thread_block::size(); }
   static unsigned long long num_threads() { return size(); }
   static unsigned long long block_rank() {
@@ -41,7 +44,9 @@ struct coalesced_group {
   void sync() const { __syncwarp(mask); }
   unsigned size() const { return __popc(mask); }
   unsigned num_threads() const { return size(); }
-  unsigned thread_rank() const { return __popc(mask & ((1u << thread_block::thread_rank() % 32) - 1)); }
+  unsigned thread_rank() const {
+    return __popc(mask & ((1u << thread_block::thread_rank() % 32) - 1));
+  }
   unsigned meta_group_rank() const { return rank_in_parent; }
   unsigned meta_group_size() const { return groups_in_parent; }
 
@@ -61,12 +66,18 @@ struct coalesced_group {
     return shfl(value, thread_rank() + (thread_rank() + by < size() ? by : 0));
   }
   template <class T>
-  T shfl_up(T value, unsigned by) const { return shfl(value, thread_rank() - (thread_rank() >= by ? by : 0)); }
+  T shfl_up(T value, unsigned by) const {
+    return shfl(value, thread_rank() - (thread_rank() >= by ? by : 0));
+  }
   template <class T>
-  T shfl_xor(T value, unsigned flip) const { return shfl(value, thread_rank() ^ flip); }
+  T shfl_xor(T value, unsigned flip) const {
+    return shfl(value, thread_rank() ^ flip);
+  }
   int any(int vote) const { return __any_sync(mask, vote); }
   int all(int vote) const { return __all_sync(mask, vote); }
-  unsigned ballot(int vote) const { return __reduce_or_sync(mask, unsigned(vote != 0) << thread_rank()); }
+  unsigned ballot(int vote) const {
+    return __reduce_or_sync(mask, unsigned(vote != 0) << thread_rank());
+  }
 
   unsigned mask, rank_in_parent = 0, groups_in_parent = 1;
 };
@@ -85,7 +96,9 @@ struct thread_group {
   void sync() const { lanes.mask ? lanes.sync() : thread_block::sync(); }
   unsigned size() const { return lanes.mask ? lanes.size() : thread_block::size(); }
   unsigned num_threads() const { return size(); }
-  unsigned thread_rank() const { return lanes.mask ? lanes.thread_rank() : thread_block::thread_rank(); }
+  unsigned thread_rank() const {
+    return lanes.mask ? lanes.thread_rank() : thread_block::thread_rank();
+  }
   coalesced_group lanes;  // none for a whole block
 };
 
@@ -96,23 +109,28 @@ inline coalesced_group coalesced_threads(unsigned place = 0) { return {__activem
 inline coalesced_group tiled_partition(const thread_group& parent, unsigned size) {
   if (size > 32) cudashim::fail_assertion("a tile has at most 32 threads", __FILE__, __LINE__, "");
   const unsigned first = thread_block::thread_rank() % 32 / size * size;
-  return {~0u >> (32 - size) << first, parent.thread_rank() / size, (parent.size() + size - 1) / size};
+  return {~0u >> (32 - size) << first, parent.thread_rank() / size,
+          (parent.size() + size - 1) / size};
 }
 template <unsigned Size, class Parent>
-thread_block_tile<Size> tiled_partition(const Parent& parent) { return tiled_partition(parent, Size); }
+thread_block_tile<Size> tiled_partition(const Parent& parent) {
+  return tiled_partition(parent, Size);
+}
 
 template <class Group>
-void sync(const Group& group) { group.sync(); }
+void sync(const Group& group) {
+  group.sync();
+}
 
-#define CUDASHIM_COMBINER(name, result) \
-  template <class T>                    \
-  struct name {                         \
+#define CUDASHIM_COMBINER(name, result)             \
+  template <class T>                                \
+  struct name {                                     \
     T operator()(T a, T b) const { return result; } \
   };
 CUDASHIM_COMBINER(plus, a + b)
 CUDASHIM_COMBINER(less, b < a ? b : a)
 CUDASHIM_COMBINER(greater, a < b ? b : a)
-CUDASHIM_COMBINER(bit_and, a & b)
+CUDASHIM_COMBINER(bit_and, a& b)
 CUDASHIM_COMBINER(bit_or, a | b)
 CUDASHIM_COMBINER(bit_xor, a ^ b)
 

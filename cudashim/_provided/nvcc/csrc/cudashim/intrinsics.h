@@ -23,16 +23,21 @@ auto rounded(int mode, Compute compute) {
 template <class Integer, class Real>
 Integer saturated(Real whole) {
   using Limits = std::numeric_limits<Integer>;
-  if (whole != whole) return sizeof(Integer) == 8 || sizeof(Real) == 8 ? 1ull << (8 * sizeof(Integer) - 1) : 0;
+  if (whole != whole)
+    return sizeof(Integer) == 8 || sizeof(Real) == 8 ? 1ull << (8 * sizeof(Integer) - 1) : 0;
   if (whole <= Real(Limits::min())) return Limits::min();
   return whole >= Real(Limits::max()) ? Limits::max() : Integer(whole);
 }
 
 // As fmin and fmax, which the compiler would not inline.
 template <class T>
-T least(T a, T b) { return a < b || b != b ? a : b; }
+T least(T a, T b) {
+  return a < b || b != b ? a : b;
+}
 template <class T>
-T greatest(T a, T b) { return a > b || b != b ? a : b; }
+T greatest(T a, T b) {
+  return a > b || b != b ? a : b;
+}
 
 template <class T>
 using Real = std::conditional_t<std::is_same_v<T, double> || std::is_integral_v<T>, double, float>;
@@ -64,8 +69,8 @@ inline double cos_pi(double x) { return sin_pi(0.5 - std::fabs(std::remainder(x,
 
 }  // namespace cudashim
 
-#define CUDASHIM_MIN_MAX(Result, A, B)                                            \
-  inline Result min(A a, B b) { return cudashim::least<Result>(a, b); }           \
+#define CUDASHIM_MIN_MAX(Result, A, B)                                  \
+  inline Result min(A a, B b) { return cudashim::least<Result>(a, b); } \
   inline Result max(A a, B b) { return cudashim::greatest<Result>(a, b); }
 #define CUDASHIM_MIN_MAX_PAIR(Narrow, Wide) \
   CUDASHIM_MIN_MAX(Narrow, Narrow, Narrow)  \
@@ -89,14 +94,16 @@ CUDASHIM_IN_PLACE_OF_LIBM float fmaxf(float a, float b) noexcept { return max(a,
 #endif
 
 // Templates, because newer C libraries declare some of these names themselves.
-#define CUDASHIM_UNARY(name, result)                                          \
-  template <class T, class = decltype(float(std::declval<T>()))>              \
-  cudashim::Real<T> name(T given) {                                           \
-    const cudashim::Real<T> x = given;                                        \
-    return result;                                                            \
-  }                                                                           \
-  template <class = void>                                                     \
-  float name##f(float x) { return result; }
+#define CUDASHIM_UNARY(name, result)                             \
+  template <class T, class = decltype(float(std::declval<T>()))> \
+  cudashim::Real<T> name(T given) {                              \
+    const cudashim::Real<T> x = given;                           \
+    return result;                                               \
+  }                                                              \
+  template <class = void>                                        \
+  float name##f(float x) {                                       \
+    return result;                                               \
+  }
 CUDASHIM_UNARY(rsqrt, 1 / std::sqrt(x))
 CUDASHIM_UNARY(rcbrt, 1 / std::cbrt(x))
 CUDASHIM_UNARY(sinpi, cudashim::sin_pi(x))
@@ -104,19 +111,25 @@ CUDASHIM_UNARY(cospi, cudashim::cos_pi(x))
 CUDASHIM_UNARY(erfinv, cudashim::inverse_erf(x))
 CUDASHIM_UNARY(erfcinv, cudashim::inverse_erfc(x))
 CUDASHIM_UNARY(normcdf, 0.5 * std::erfc(-M_SQRT1_2 * x))
-CUDASHIM_UNARY(normcdfinv, -M_SQRT2 * cudashim::inverse_erfc(2.0 * x))
+CUDASHIM_UNARY(normcdfinv, -M_SQRT2* cudashim::inverse_erfc(2.0 * x))
 
 inline float pow(float x, int n) { return std::pow(x, float(n)); }
 inline void sincos(float x, float* sine, float* cosine) { *sine = sinf(x), *cosine = cosf(x); }
-inline void sincospi(double x, double* sine, double* cosine) { *sine = sinpi(x), *cosine = cospi(x); }
-inline void sincospif(float x, float* sine, float* cosine) { *sine = sinpif(x), *cosine = cospif(x); }
+inline void sincospi(double x, double* sine, double* cosine) {
+  *sine = sinpi(x), *cosine = cospi(x);
+}
+inline void sincospif(float x, float* sine, float* cosine) {
+  *sine = sinpif(x), *cosine = cospif(x);
+}
 inline double rhypot(double x, double y) { return 1 / std::hypot(x, y); }
 inline float rhypotf(float x, float y) { return rhypot(x, y); }
 inline double norm3d(double x, double y, double z) { return std::hypot(x, y, z); }
 inline float norm3df(float x, float y, float z) { return norm3d(x, y, z); }
 inline double rnorm3d(double x, double y, double z) { return 1 / norm3d(x, y, z); }
 inline float rnorm3df(float x, float y, float z) { return rnorm3d(x, y, z); }
-inline double norm4d(double x, double y, double z, double w) { return std::hypot(norm3d(x, y, z), w); }
+inline double norm4d(double x, double y, double z, double w) {
+  return std::hypot(norm3d(x, y, z), w);
+}
 inline float norm4df(float x, float y, float z, float w) { return norm4d(x, y, z, w); }
 inline float rnorm4df(float x, float y, float z, float w) { return 1 / norm4d(x, y, z, w); }
 inline float fdividef(float x, float y) { return x / y; }
@@ -138,35 +151,35 @@ inline float __frsqrt_rn(float x) { return 1 / std::sqrt(double(x)); }
 #define __sincosf sincosf
 
 // The volatile copy keeps the arithmetic from moving ahead of the change of mode.
-#define CUDASHIM_DIRECTED(name, mode, Result, First, result, ...)                       \
-  inline Result name(First first, ##__VA_ARGS__) {                                      \
-    volatile First a = first;                                                           \
-    return cudashim::rounded(mode, [&]() -> Result { return result; });                 \
+#define CUDASHIM_DIRECTED(name, mode, Result, First, result, ...)       \
+  inline Result name(First first, ##__VA_ARGS__) {                      \
+    volatile First a = first;                                           \
+    return cudashim::rounded(mode, [&]() -> Result { return result; }); \
   }
-#define CUDASHIM_ROUNDED(name, Result, First, result, ...)                              \
-  inline Result name##_rn(First a, ##__VA_ARGS__) { return result; }                    \
-  CUDASHIM_DIRECTED(name##_rz, FE_TOWARDZERO, Result, First, result, ##__VA_ARGS__)     \
-  CUDASHIM_DIRECTED(name##_ru, FE_UPWARD, Result, First, result, ##__VA_ARGS__)         \
+#define CUDASHIM_ROUNDED(name, Result, First, result, ...)                          \
+  inline Result name##_rn(First a, ##__VA_ARGS__) { return result; }                \
+  CUDASHIM_DIRECTED(name##_rz, FE_TOWARDZERO, Result, First, result, ##__VA_ARGS__) \
+  CUDASHIM_DIRECTED(name##_ru, FE_UPWARD, Result, First, result, ##__VA_ARGS__)     \
   CUDASHIM_DIRECTED(name##_rd, FE_DOWNWARD, Result, First, result, ##__VA_ARGS__)
-#define CUDASHIM_TO_INTEGER(name, Integer, T)                                                  \
+#define CUDASHIM_TO_INTEGER(name, Integer, T)                                            \
   inline Integer name##_rn(T x) { return cudashim::saturated<Integer>(std::rint(+x)); }  \
   inline Integer name##_rz(T x) { return cudashim::saturated<Integer>(std::trunc(+x)); } \
   inline Integer name##_ru(T x) { return cudashim::saturated<Integer>(std::ceil(+x)); }  \
   inline Integer name##_rd(T x) { return cudashim::saturated<Integer>(std::floor(+x)); }
-#define CUDASHIM_ARITHMETIC(prefix, T)                       \
-  CUDASHIM_ROUNDED(prefix##add, T, T, a + b, T b)            \
-  CUDASHIM_ROUNDED(prefix##sub, T, T, a - b, T b)            \
-  CUDASHIM_ROUNDED(prefix##mul, T, T, a * b, T b)            \
-  CUDASHIM_ROUNDED(prefix##div, T, T, a / b, T b)            \
-  CUDASHIM_ROUNDED(prefix##rcp, T, T, 1 / a)                 \
-  CUDASHIM_ROUNDED(prefix##sqrt, T, T, std::sqrt(a))         \
-  CUDASHIM_ROUNDED(__int2##T, T, int, a)                     \
-  CUDASHIM_ROUNDED(__uint2##T, T, unsigned, a)               \
-  CUDASHIM_ROUNDED(__ll2##T, T, long long, a)                \
-  CUDASHIM_ROUNDED(__ull2##T, T, unsigned long long, a)      \
-  CUDASHIM_TO_INTEGER(__##T##2int, int, T)                   \
-  CUDASHIM_TO_INTEGER(__##T##2uint, unsigned, T)             \
-  CUDASHIM_TO_INTEGER(__##T##2ll, long long, T)              \
+#define CUDASHIM_ARITHMETIC(prefix, T)                  \
+  CUDASHIM_ROUNDED(prefix##add, T, T, a + b, T b)       \
+  CUDASHIM_ROUNDED(prefix##sub, T, T, a - b, T b)       \
+  CUDASHIM_ROUNDED(prefix##mul, T, T, a* b, T b)        \
+  CUDASHIM_ROUNDED(prefix##div, T, T, a / b, T b)       \
+  CUDASHIM_ROUNDED(prefix##rcp, T, T, 1 / a)            \
+  CUDASHIM_ROUNDED(prefix##sqrt, T, T, std::sqrt(a))    \
+  CUDASHIM_ROUNDED(__int2##T, T, int, a)                \
+  CUDASHIM_ROUNDED(__uint2##T, T, unsigned, a)          \
+  CUDASHIM_ROUNDED(__ll2##T, T, long long, a)           \
+  CUDASHIM_ROUNDED(__ull2##T, T, unsigned long long, a) \
+  CUDASHIM_TO_INTEGER(__##T##2int, int, T)              \
+  CUDASHIM_TO_INTEGER(__##T##2uint, unsigned, T)        \
+  CUDASHIM_TO_INTEGER(__##T##2ll, long long, T)         \
   CUDASHIM_TO_INTEGER(__##T##2ull, unsigned long long, T)
 CUDASHIM_ARITHMETIC(__f, float)
 CUDASHIM_ARITHMETIC(__d, double)
@@ -230,26 +243,35 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
   return result;
 }
 
-#define CUDASHIM_DOT4(T, Bytes)                                                              \
-  inline T __dp4a(Bytes a, Bytes b, T c) { return c + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; } \
-  inline T __dp4a(T a, T b, T c) {                                                           \
-    return __dp4a(cudashim::from_bits<Bytes>(unsigned(a)), cudashim::from_bits<Bytes>(unsigned(b)), c); \
+#define CUDASHIM_DOT4(T, Bytes)                                \
+  inline T __dp4a(Bytes a, Bytes b, T c) {                     \
+    return c + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;  \
+  }                                                            \
+  inline T __dp4a(T a, T b, T c) {                             \
+    return __dp4a(cudashim::from_bits<Bytes>(unsigned(a)),     \
+                  cudashim::from_bits<Bytes>(unsigned(b)), c); \
   }
 CUDASHIM_DOT4(int, char4)
 CUDASHIM_DOT4(unsigned, uchar4)
 
 // Cache hints.
-#define CUDASHIM_LOAD(name) \
-  template <class T>        \
-  T name(const T* address) { return *address; }
-#define CUDASHIM_STORE(name) \
+#define CUDASHIM_LOAD(name)  \
   template <class T>         \
-  void name(T* address, std::common_type_t<T> value) { *address = value; }
-CUDASHIM_LOAD(__ldg) CUDASHIM_LOAD(__ldca) CUDASHIM_LOAD(__ldcg)
-CUDASHIM_LOAD(__ldcs) CUDASHIM_LOAD(__ldcv) CUDASHIM_LOAD(__ldlu)
-CUDASHIM_STORE(__stcg) CUDASHIM_STORE(__stcs) CUDASHIM_STORE(__stwb) CUDASHIM_STORE(__stwt)
+  T name(const T* address) { \
+    return *address;         \
+  }
+#define CUDASHIM_STORE(name)                           \
+  template <class T>                                   \
+  void name(T* address, std::common_type_t<T> value) { \
+    *address = value;                                  \
+  }
+CUDASHIM_LOAD(__ldg)
+CUDASHIM_LOAD(__ldca) CUDASHIM_LOAD(__ldcg) CUDASHIM_LOAD(__ldcs) CUDASHIM_LOAD(__ldcv)
+    CUDASHIM_LOAD(__ldlu) CUDASHIM_STORE(__stcg) CUDASHIM_STORE(__stcs) CUDASHIM_STORE(__stwb)
+        CUDASHIM_STORE(__stwt)
 
-inline void __pipeline_memcpy_async(void* to, const void* from, size_t bytes, size_t zeros = 0) {
+            inline void __pipeline_memcpy_async(void* to, const void* from, size_t bytes,
+                                                size_t zeros = 0) {
   std::memcpy(to, from, bytes - zeros);
   std::memset(static_cast<char*>(to) + bytes - zeros, 0, zeros);
 }

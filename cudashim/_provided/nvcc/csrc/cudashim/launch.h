@@ -53,12 +53,13 @@ template <class Body>
 void run_general(const char* name, const Body& body) {
   run({name, &body, nullptr, [](const void* shared) {
          const Position at = position();
-         Body(*static_cast<const Body*>(shared))(at.thread, at.block, at.block_size, at.grid_size);
+         Body (*static_cast<const Body*>(shared))(at.thread, at.block, at.block_size, at.grid_size);
        }});
 }
 
 template <class Body>
-__attribute__((always_inline)) inline void loop_over_threads(const void* shared, const Position at) {
+__attribute__((always_inline)) inline void loop_over_threads(const void* shared,
+                                                             const Position at) {
   const Body body = *static_cast<const Body*>(shared);
   const unsigned base = at.block.x * at.block_size.x;
   for (unsigned z = 0; z < at.block_size.z; ++z) {
@@ -82,7 +83,8 @@ __attribute__((always_inline)) inline void loop_over_threads(const void* shared,
 
 #ifdef __x86_64__
 template <class Body>
-__attribute__((flatten, target("avx2,fma,f16c"))) void wide_block(const void* body, const Position& at) {
+__attribute__((flatten, target("avx2,fma,f16c"))) void wide_block(const void* body,
+                                                                  const Position& at) {
   loop_over_threads<Body>(body, at);
 }
 #else
@@ -114,7 +116,8 @@ Array& dynamic_shared() {
   return *static_cast<Array*>(shared_memory());
 }
 
-[[noreturn]] void fail_assertion(const char* condition, const char* file, unsigned line, const char*);
+[[noreturn]] void fail_assertion(const char* condition, const char* file, unsigned line,
+                                 const char*);
 
 // Inline PTX becomes a call of this, so that only code which is really used is refused.
 __attribute__((error("cudashim: inline PTX"))) void inline_ptx();
@@ -132,7 +135,8 @@ struct Erased {
   template <class... Parameters>
   Erased(void (*kernel)(Parameters...)) : address((void*)kernel) {
     remember(address, [](const void* erased, void** arguments) {
-      call_with((void (*)(Parameters...))erased, arguments, std::index_sequence_for<Parameters...>());
+      call_with((void (*)(Parameters...))erased, arguments,
+                std::index_sequence_for<Parameters...>());
     });
   }
   Erased(const void* address) : address(const_cast<void*>(address)) {}

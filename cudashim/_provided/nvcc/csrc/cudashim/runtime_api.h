@@ -44,31 +44,58 @@ typedef enum cudaError {
 } cudaError_t;
 
 enum cudaMemcpyKind {
-  cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice,
+  cudaMemcpyHostToHost,
+  cudaMemcpyHostToDevice,
+  cudaMemcpyDeviceToHost,
+  cudaMemcpyDeviceToDevice,
   cudaMemcpyDefault,
 };
 enum cudaFuncAttribute {
-  cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout,
+  cudaFuncAttributeMaxDynamicSharedMemorySize = 8,
+  cudaFuncAttributePreferredSharedMemoryCarveout,
 };
 enum cudaFuncCache {
-  cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual,
+  cudaFuncCachePreferNone,
+  cudaFuncCachePreferShared,
+  cudaFuncCachePreferL1,
+  cudaFuncCachePreferEqual,
 };
 enum cudaSharedMemConfig {
-  cudaSharedMemBankSizeDefault, cudaSharedMemBankSizeFourByte, cudaSharedMemBankSizeEightByte,
+  cudaSharedMemBankSizeDefault,
+  cudaSharedMemBankSizeFourByte,
+  cudaSharedMemBankSizeEightByte,
 };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum cudaDeviceAttr {
-  cudaDevAttrMaxThreadsPerBlock, cudaDevAttrMaxBlockDimX, cudaDevAttrMaxBlockDimY,
-  cudaDevAttrMaxBlockDimZ, cudaDevAttrMaxGridDimX, cudaDevAttrMaxGridDimY, cudaDevAttrMaxGridDimZ,
-  cudaDevAttrMaxSharedMemoryPerBlock, cudaDevAttrMaxSharedMemoryPerBlockOptin,
-  cudaDevAttrMaxSharedMemoryPerMultiprocessor, cudaDevAttrWarpSize, cudaDevAttrMultiProcessorCount,
-  cudaDevAttrMaxThreadsPerMultiProcessor, cudaDevAttrMaxRegistersPerBlock,
-  cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor, cudaDevAttrCooperativeLaunch,
+  cudaDevAttrMaxThreadsPerBlock,
+  cudaDevAttrMaxBlockDimX,
+  cudaDevAttrMaxBlockDimY,
+  cudaDevAttrMaxBlockDimZ,
+  cudaDevAttrMaxGridDimX,
+  cudaDevAttrMaxGridDimY,
+  cudaDevAttrMaxGridDimZ,
+  cudaDevAttrMaxSharedMemoryPerBlock,
+  cudaDevAttrMaxSharedMemoryPerBlockOptin,
+  cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+  cudaDevAttrWarpSize,
+  cudaDevAttrMultiProcessorCount,
+  cudaDevAttrMaxThreadsPerMultiProcessor,
+  cudaDevAttrMaxRegistersPerBlock,
+  cudaDevAttrComputeCapabilityMajor,
+  cudaDevAttrComputeCapabilityMinor,
+  cudaDevAttrCooperativeLaunch,
 };
 enum {
-  cudaStreamDefault = 0, cudaStreamNonBlocking = 1, cudaEventDefault = 0, cudaEventBlockingSync = 1,
-  cudaEventDisableTiming = 2, cudaHostAllocDefault = 0, cudaHostAllocPortable = 1,
-  cudaHostAllocMapped = 2, cudaMemAttachGlobal = 1, cudaSharedmemCarveoutMaxShared = 100,
+  cudaStreamDefault = 0,
+  cudaStreamNonBlocking = 1,
+  cudaEventDefault = 0,
+  cudaEventBlockingSync = 1,
+  cudaEventDisableTiming = 2,
+  cudaHostAllocDefault = 0,
+  cudaHostAllocPortable = 1,
+  cudaHostAllocMapped = 2,
+  cudaMemAttachGlobal = 1,
+  cudaSharedmemCarveoutMaxShared = 100,
 };
 #define cudaStreamLegacy ((cudaStream_t)1)
 #define cudaStreamPerThread ((cudaStream_t)2)
@@ -82,7 +109,8 @@ typedef cudaStream_t CUstream;
 #pragma GCC visibility push(hidden)
 namespace cudashim {
 cudaError_t& last_error();
-cudaError_t launch_by_address(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared);
+cudaError_t launch_by_address(const void* kernel, dim3 grid, dim3 block, void** arguments,
+                              size_t shared);
 }  // namespace cudashim
 #pragma GCC visibility pop
 
@@ -113,7 +141,9 @@ const char* cudaGetErrorName(cudaError_t);
 
 #define CUDASHIM_NOTHING_TO_DO(name) \
   template <class... Arguments>      \
-  cudaError_t name(Arguments&&...) { return cudaSuccess; }
+  cudaError_t name(Arguments&&...) { \
+    return cudaSuccess;              \
+  }
 CUDASHIM_NOTHING_TO_DO(cudaDeviceSynchronize)
 CUDASHIM_NOTHING_TO_DO(cudaThreadSynchronize)
 CUDASHIM_NOTHING_TO_DO(cudaStreamSynchronize)
@@ -143,20 +173,36 @@ cudaError_t answer(T* to, const Value& value) {
 }
 }  // namespace cudashim
 
-inline cudaError_t cudaGetDevice(int* to) { return cudashim::answer(to, cudashim::current_call().device); }
-inline cudaError_t cudaGetDeviceCount(int* to) { return cudashim::answer(to, cudashim::current_call().devices); }
-inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* to, int) { return cudashim::answer(to, cudaDeviceProp()); }
+inline cudaError_t cudaGetDevice(int* to) {
+  return cudashim::answer(to, cudashim::current_call().device);
+}
+inline cudaError_t cudaGetDeviceCount(int* to) {
+  return cudashim::answer(to, cudashim::current_call().devices);
+}
+inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* to, int) {
+  return cudashim::answer(to, cudaDeviceProp());
+}
 inline cudaError_t cudaRuntimeGetVersion(int* to) { return cudashim::answer(to, CUDART_VERSION); }
 inline cudaError_t cudaDriverGetVersion(int* to) { return cudaRuntimeGetVersion(to); }
 inline cudaError_t cudaDeviceGetAttribute(int* to, cudaDeviceAttr attribute, int) {
   const cudaDeviceProp p;
-  const size_t in_order[] = {
-      size_t(p.maxThreadsPerBlock), size_t(p.maxThreadsDim[0]), size_t(p.maxThreadsDim[1]),
-      size_t(p.maxThreadsDim[2]), size_t(p.maxGridSize[0]), size_t(p.maxGridSize[1]),
-      size_t(p.maxGridSize[2]), p.sharedMemPerBlock, p.sharedMemPerBlockOptin,
-      p.sharedMemPerMultiprocessor, size_t(p.warpSize), size_t(p.multiProcessorCount),
-      size_t(p.maxThreadsPerMultiProcessor), size_t(p.regsPerBlock), size_t(p.major),
-      size_t(p.minor), size_t(p.cooperativeLaunch)};
+  const size_t in_order[] = {size_t(p.maxThreadsPerBlock),
+                             size_t(p.maxThreadsDim[0]),
+                             size_t(p.maxThreadsDim[1]),
+                             size_t(p.maxThreadsDim[2]),
+                             size_t(p.maxGridSize[0]),
+                             size_t(p.maxGridSize[1]),
+                             size_t(p.maxGridSize[2]),
+                             p.sharedMemPerBlock,
+                             p.sharedMemPerBlockOptin,
+                             p.sharedMemPerMultiprocessor,
+                             size_t(p.warpSize),
+                             size_t(p.multiProcessorCount),
+                             size_t(p.maxThreadsPerMultiProcessor),
+                             size_t(p.regsPerBlock),
+                             size_t(p.major),
+                             size_t(p.minor),
+                             size_t(p.cooperativeLaunch)};
   return cudashim::answer(to, in_order[attribute]);
 }
 
@@ -169,12 +215,14 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, i
   return cudashim::answer(blocks, 1);
 }
 template <class Kernel>
-cudaError_t cudaOccupancyMaxPotentialBlockSize(int* grid, int* block, Kernel, size_t = 0, int limit = 0) {
+cudaError_t cudaOccupancyMaxPotentialBlockSize(int* grid, int* block, Kernel, size_t = 0,
+                                               int limit = 0) {
   *grid = cudashim::current_call().threads;
   return cudashim::answer(block, limit > 0 && limit < 256 ? limit : 256);
 }
-inline cudaError_t cudaLaunchKernel(cudashim::Erased kernel, dim3 grid, dim3 block, void** arguments,
-                                    size_t shared_bytes = 0, cudaStream_t = nullptr) {
+inline cudaError_t cudaLaunchKernel(cudashim::Erased kernel, dim3 grid, dim3 block,
+                                    void** arguments, size_t shared_bytes = 0,
+                                    cudaStream_t = nullptr) {
   return cudashim::launch_by_address(kernel, grid, block, arguments, shared_bytes);
 }
 
@@ -188,13 +236,21 @@ inline cudaError_t cudaFree(void* memory) {
   return cudaSuccess;
 }
 template <class T>
-cudaError_t cudaMallocManaged(T** to, size_t bytes, unsigned = 0) { return cudaMalloc(to, bytes); }
+cudaError_t cudaMallocManaged(T** to, size_t bytes, unsigned = 0) {
+  return cudaMalloc(to, bytes);
+}
 template <class T>
-cudaError_t cudaMallocHost(T** to, size_t bytes, unsigned = 0) { return cudaMalloc(to, bytes); }
+cudaError_t cudaMallocHost(T** to, size_t bytes, unsigned = 0) {
+  return cudaMalloc(to, bytes);
+}
 template <class T>
-cudaError_t cudaHostAlloc(T** to, size_t bytes, unsigned) { return cudaMalloc(to, bytes); }
+cudaError_t cudaHostAlloc(T** to, size_t bytes, unsigned) {
+  return cudaMalloc(to, bytes);
+}
 template <class T>
-cudaError_t cudaMallocAsync(T** to, size_t bytes, cudaStream_t) { return cudaMalloc(to, bytes); }
+cudaError_t cudaMallocAsync(T** to, size_t bytes, cudaStream_t) {
+  return cudaMalloc(to, bytes);
+}
 inline cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }
 inline cudaError_t cudaFreeAsync(void* memory, cudaStream_t) { return cudaFree(memory); }
 
@@ -203,7 +259,8 @@ inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemc
   return cudaSuccess;
 }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes,
-                                   cudaMemcpyKind kind = cudaMemcpyDefault, cudaStream_t = nullptr) {
+                                   cudaMemcpyKind kind = cudaMemcpyDefault,
+                                   cudaStream_t = nullptr) {
   return cudaMemcpy(to, from, bytes, kind);
 }
 inline cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch,
@@ -236,16 +293,28 @@ cudaError_t cudaMemcpyFromSymbol(void* to, T& symbol, size_t bytes, size_t offse
 #define cudaMemcpyToSymbolAsync cudaMemcpyToSymbol
 #define cudaMemcpyFromSymbolAsync cudaMemcpyFromSymbol
 template <class T>
-cudaError_t cudaGetSymbolAddress(void** to, T& symbol) { return cudashim::answer(to, (void*)&symbol); }
+cudaError_t cudaGetSymbolAddress(void** to, T& symbol) {
+  return cudashim::answer(to, (void*)&symbol);
+}
 
-inline cudaError_t cudaStreamCreate(cudaStream_t* to) { return cudashim::answer(to, cudaStreamPerThread); }
-inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* to, unsigned) { return cudaStreamCreate(to); }
-inline cudaError_t cudaStreamCreateWithPriority(cudaStream_t* to, unsigned, int) { return cudaStreamCreate(to); }
+inline cudaError_t cudaStreamCreate(cudaStream_t* to) {
+  return cudashim::answer(to, cudaStreamPerThread);
+}
+inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* to, unsigned) {
+  return cudaStreamCreate(to);
+}
+inline cudaError_t cudaStreamCreateWithPriority(cudaStream_t* to, unsigned, int) {
+  return cudaStreamCreate(to);
+}
 inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* to) {
   return cudashim::answer(to, cudaStreamCaptureStatusNone);
 }
-inline cudaError_t cudaEventCreate(cudaEvent_t* to, unsigned = 0) { return cudashim::answer(to, new CUevent_st); }
-inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* to, unsigned) { return cudaEventCreate(to); }
+inline cudaError_t cudaEventCreate(cudaEvent_t* to, unsigned = 0) {
+  return cudashim::answer(to, new CUevent_st);
+}
+inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* to, unsigned) {
+  return cudaEventCreate(to);
+}
 inline cudaError_t cudaEventDestroy(cudaEvent_t event) {
   delete event;
   return cudaSuccess;
@@ -254,5 +323,6 @@ inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t = nullptr) {
   return cudashim::answer(&event->recorded, std::chrono::steady_clock::now());
 }
 inline cudaError_t cudaEventElapsedTime(float* to, cudaEvent_t start, cudaEvent_t end) {
-  return cudashim::answer(to, std::chrono::duration<float, std::milli>(end->recorded - start->recorded).count());
+  return cudashim::answer(
+      to, std::chrono::duration<float, std::milli>(end->recorded - start->recorded).count());
 }

@@ -12,9 +12,13 @@
 #define THError(...) TORCH_CHECK(false, __VA_ARGS__)
 
 template <class T>
-T THCCeilDiv(T a, T b) { return (a + b - 1) / b; }
+T THCCeilDiv(T a, T b) {
+  return (a + b - 1) / b;
+}
 template <class T>
-T THCRoundUp(T a, T b) { return THCCeilDiv(a, b) * b; }
+T THCRoundUp(T a, T b) {
+  return THCCeilDiv(a, b) * b;
+}
 
 // Functions would need `state`, which many sources declare extern and nothing defines any more.
 #define THCState_getCurrentStream(state) cudaStream_t(nullptr)

@@ -5,11 +5,12 @@
 
 #include "half_names.h"
 
-#define C10_CUDA_CHECK(call)                                                                \
-  do {                                                                                      \
-    const cudaError_t cudashim_status = (call);                                             \
-    if (cudashim_status != cudaSuccess) cudaGetLastError();                                 \
-    TORCH_CHECK(cudashim_status == cudaSuccess, "CUDA error: ", cudaGetErrorString(cudashim_status)); \
+#define C10_CUDA_CHECK(call)                                          \
+  do {                                                                \
+    const cudaError_t cudashim_status = (call);                       \
+    if (cudashim_status != cudaSuccess) cudaGetLastError();           \
+    TORCH_CHECK(cudashim_status == cudaSuccess,                       \
+                "CUDA error: ", cudaGetErrorString(cudashim_status)); \
   } while (0)
 #define C10_CUDA_CHECK_WARN(call) ((void)(call))
 #define C10_CUDA_KERNEL_LAUNCH_CHECK() C10_CUDA_CHECK(cudaGetLastError())

@@ -10,7 +10,9 @@
 namespace at::cuda {
 
 template <class T>
-T ATenCeilDiv(T a, T b) { return (a + b - 1) / b; }
+T ATenCeilDiv(T a, T b) {
+  return (a + b - 1) / b;
+}
 inline dim3 getApplyBlock(int threads = 512) { return threads; }
 
 namespace detail {
@@ -22,7 +24,8 @@ TensorInfo<T, Index> getTensorInfo(const TensorBase& tensor) {
   TORCH_CHECK(tensor.dim() <= MAX_TENSORINFO_DIMS, "the tensor has too many dimensions");
   std::copy(tensor.sizes().begin(), tensor.sizes().end(), sizes);
   std::copy(tensor.strides().begin(), tensor.strides().end(), strides);
-  return TensorInfo<T, Index>(tensor.data_ptr<std::remove_const_t<T>>(), tensor.dim(), sizes, strides);
+  return TensorInfo<T, Index>(tensor.data_ptr<std::remove_const_t<T>>(), tensor.dim(), sizes,
+                              strides);
 }
 }  // namespace detail
 

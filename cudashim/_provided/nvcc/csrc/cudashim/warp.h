@@ -23,6 +23,9 @@ struct Tally {
 };
 Tally barrier(bool vote);
 
+// Returns when every other thread of the block is waiting for something, or has returned.
+void let_others_catch_up();
+
 template <class T>
 uint64_t bits_of(const T& value) {
   static_assert(sizeof(T) <= 8 && std::is_trivially_copyable_v<T>, "a lane holds 8 plain bytes");
@@ -95,9 +98,8 @@ inline void __nanosleep(unsigned) { __activemask(~0u); }
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
-  return cudashim::shuffle(mask, value, [=](unsigned lane) {
-    return (lane & -width) | (source & (width - 1));
-  });
+  return cudashim::shuffle(mask, value,
+                           [=](unsigned lane) { return (lane & -width) | (source & (width - 1)); });
 }
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
@@ -143,8 +145,8 @@ inline int __uni_sync(unsigned mask, int vote) {
   return agreed;
 }
 
-#define CUDASHIM_REDUCTION(name, T, result)                                      \
-  inline T __reduce_##name##_sync(unsigned mask, T value) {                      \
+#define CUDASHIM_REDUCTION(name, T, result)                                           \
+  inline T __reduce_##name##_sync(unsigned mask, T value) {                           \
     return cudashim::reduce_lanes(mask, value, [](T a, T b) -> T { return result; }); \
   }
 CUDASHIM_REDUCTION(add, int, unsigned(a) + unsigned(b))
@@ -153,16 +155,16 @@ CUDASHIM_REDUCTION(max, int, a < b ? b : a)
 CUDASHIM_REDUCTION(add, unsigned, a + b)
 CUDASHIM_REDUCTION(min, unsigned, a < b ? a : b)
 CUDASHIM_REDUCTION(max, unsigned, a < b ? b : a)
-CUDASHIM_REDUCTION(and, unsigned, a & b)
+CUDASHIM_REDUCTION(and, unsigned, a& b)
 CUDASHIM_REDUCTION(or, unsigned, a | b)
 CUDASHIM_REDUCTION(xor, unsigned, a ^ b)
 #undef CUDASHIM_REDUCTION
 
 // The forms from before CUDA 9, which have no mask.
-#define CUDASHIM_UNMASKED(name)                                \
-  template <class... Arguments>                                \
-  auto name(Arguments... arguments) {                          \
-    return name##_sync(~0u, arguments...);                     \
+#define CUDASHIM_UNMASKED(name)            \
+  template <class... Arguments>            \
+  auto name(Arguments... arguments) {      \
+    return name##_sync(~0u, arguments...); \
   }
 CUDASHIM_UNMASKED(__shfl)
 CUDASHIM_UNMASKED(__shfl_up)
