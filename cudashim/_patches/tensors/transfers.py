@@ -11,7 +11,7 @@ from ..._core import devices, hot_paths, state, usage, views
 from ..._core.hot_paths import Path
 from ..._core.registry import Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, Wrapper, is_wrapper, wrap_unless_native
-from . import placement, reads
+from . import hints, placement, reads
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -49,12 +49,30 @@ def _carefully(patch: Patch, to: Any, tensor: torch.Tensor, args: Args, kwargs: 
     renamed = request.device is not asked.device
     if renamed or devices.is_cuda_alias(request.device):
         usage.account(patch)
-    result = move_specially(patch, to, tensor, request)
+    result = _move(patch, to, tensor, request)
     if result is not None:
         return result
     if renamed:
         return to(request.device, request.dtype, *request.flags, **request.options)
     return to(*args, **kwargs)
+
+
+def _move(patch: Patch, to: Any, tensor: torch.Tensor, request: Request) -> Any:
+    """As `move_specially`, but first puts right the hints that the backend cannot take."""
+    flags, options = hints.blocking(request.flags, request.options)
+    layout = None
+    if "memory_format" in options:
+        layout = hints.refused_layout(options, request.device, reads.real_device(tensor))
+    if layout is None and flags is request.flags and options is request.options:
+        return move_specially(patch, to, tensor, request)
+    options = hints.without_layout(options) if layout else options
+    result = move_specially(patch, to, tensor, Request(*request[:2], flags, options))
+    if result is None:
+        result = to(request.device, request.dtype, *flags, **options)
+    # The device would have to rearrange a parameter at every use.
+    if layout is None or isinstance(tensor, torch.nn.Parameter):
+        return result
+    return hints.with_strides(result, layout)
 
 
 @Replaceable
@@ -84,6 +102,8 @@ def fast_to(original: Any, carefully: Path) -> Path:
     """Renames a device that has been seen before, and leaves all else to the careful path."""
     open_blocks, doubtful = views.open_blocks, placement.doubtful_dtypes()
     routes: dict[type, dict[Any, Any]] = {**devices.routes, torch.dtype: plain_casts(doubtful)}
+    drops_layouts = not state.bound().has_channels_last
+    must_block = not state.bound().has_safe_async_copies
 
     def to(self: torch.Tensor, first: Any = NOTHING, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -95,6 +115,10 @@ def fast_to(original: Any, carefully: Path) -> Path:
         if not (args or kwargs):
             return original(self, target or first)
         if doubtful and (args[0] if args else kwargs.get("dtype")) in doubtful:
+            return carefully(self, first, *args, **kwargs)
+        if drops_layouts and "memory_format" in kwargs:
+            return carefully(self, first, *args, **kwargs)
+        if must_block and (True in args or kwargs.get("non_blocking")):
             return carefully(self, first, *args, **kwargs)
         return original(self, target or first, *args, **kwargs)
 
@@ -135,7 +159,7 @@ def _cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
     to = plain_to(tensor)
     request = Request(devices.translate(device), None, (), options)
     usage.account(_CUDA)
-    result = move_specially(_CUDA, to, tensor, request)
+    result = _move(_CUDA, to, tensor, request)
     return to(request.device, **options) if result is None else result
 
 
