@@ -17,7 +17,7 @@ PROVIDED = {
 }
 
 
-@program(**PROVIDED)
+@program("sim", "cpu", **PROVIDED)
 def test_the_language():
     built = runpy.run_path(os.environ["SAMPLE"])["load"]()
     torch.set_num_threads(3)

@@ -276,3 +276,17 @@ def test_a_vendors_triton_gets_the_launch(tmp_path):
         assert triton.runtime.driver.active.get_current_target() == GPUTarget("cuda", 80, 32)
     """
     run(source, "--provide", "triton", "--strict", cwd=tmp_path)
+
+
+@program("cpu", **PROVIDED)
+def test_a_masked_store_stops_at_the_end_on_cpu():
+    """The case that holds this elsewhere also asks `is_cuda`, which is false here."""
+
+    @triton.jit
+    def fill(x, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(x + at, at, at < n)
+
+    x = torch.zeros(8, device="cuda")
+    fill[(2,)](x, 5, 4)
+    assert x.tolist() == [0, 1, 2, 3, 4, 0, 0, 0]

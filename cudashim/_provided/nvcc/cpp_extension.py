@@ -1,6 +1,6 @@
 """Route torch.utils.cpp_extension's CUDA builds to ours.
 
-Private names used, all there from torch 2.6 to 2.13: `_jit_compile` and `_check_cuda_version`.
+Private names used, checked on torch 2.13: `_jit_compile` and `_check_cuda_version`.
 """
 
 from __future__ import annotations

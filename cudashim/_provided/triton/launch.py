@@ -1,4 +1,4 @@
-"""One launch in Triton's interpreter. Its private names were checked on Triton 3.2 to 3.9."""
+"""One launch in Triton's interpreter. Its private names were checked on 3.2, 3.5 and 3.9."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def run(kernel: Any, args: Args, kwargs: Kwargs) -> _Compiled:
         start = time.perf_counter()
         with _one_at_a_time, views.briefly_native(), torch._C.DisableTorchFunction():
             _prepare()
-            debug = bool(options.get("debug") or kernel.debug)
+            debug = bool(options.get("debug") or getattr(kernel, "debug", False))
             _builder.options = dataclasses.replace(
                 _builder.options, debug=debug, sanitize_overflow=debug
             )

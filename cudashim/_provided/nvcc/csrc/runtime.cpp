@@ -115,6 +115,10 @@ Launch::Launch(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t)
 
 Launch::~Launch() { pending = outer; }
 
+bool pending_indices_fit_an_int() {
+  return pending && uint64_t(pending->grid.x) * pending->block.x <= INT_MAX;
+}
+
 void run(const Work& work) {
   require_adopted();
   if (!pending || in_kernel) {

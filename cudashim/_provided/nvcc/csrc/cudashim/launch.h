@@ -57,57 +57,39 @@ void run_general(const char* name, const Body& body) {
        }});
 }
 
+// An installed extension may be used on another machine, so the processor is asked at run time.
+#ifdef __x86_64__
+#define CUDASHIM_WIDE __attribute__((flatten, target("avx2,fma,f16c")))
+inline bool has_wide() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#else
+#define CUDASHIM_WIDE __attribute__((flatten))
+inline bool has_wide() { return true; }
+#endif
+
 template <class Body>
-__attribute__((always_inline)) inline void loop_over_threads(const void* shared,
-                                                             const Position at) {
+CUDASHIM_WIDE void loop_over_threads(const void* shared, const Position& given) {
   const Body body = *static_cast<const Body*>(shared);
+  const Position at = given;
   const unsigned base = at.block.x * at.block_size.x;
+  const int end = base + at.block_size.x;
   for (unsigned z = 0; z < at.block_size.z; ++z) {
     for (unsigned y = 0; y < at.block_size.y; ++y) {
-      // The compiler folds `base + (i - base)`, and so sees the kernel's usual index as a signed
-      // counter, which it can vectorise. The outer loop keeps that counter from overflowing.
-      for (unsigned done = 0; done < at.block_size.x;) {
-        const int first = base + done;
-        const int64_t room = int64_t(INT_MAX) - first + 1, left = at.block_size.x - done;
-        const int count = left < room ? left : room;
-        for (int step = 0; step < count; ++step) {
-          const uint3 thread = {unsigned(first + step) - base, y, z};
-          Body own = body;  // a thread may change its parameters
-          own(thread, at.block, at.block_size, at.grid_size);
-        }
-        done += count;
+      // The compiler folds `base + (i - base)`, and so sees the kernel's usual index as this signed
+      // counter. It can then split the loop at the kernel's bounds check, and vectorise it.
+      for (int i = base; i < end; ++i) {
+        Body own = body;  // a thread may change its parameters
+        own(uint3{i - base, y, z}, at.block, at.block_size, at.grid_size);
       }
     }
   }
 }
 
-#ifdef __x86_64__
-template <class Body>
-__attribute__((flatten, target("avx2,fma,f16c"))) void wide_block(const void* body,
-                                                                  const Position& at) {
-  loop_over_threads<Body>(body, at);
-}
-#else
-#define CUDASHIM_ONE_BLOCK_LOOP
-#endif
-
-template <class Body>
-#ifdef CUDASHIM_ONE_BLOCK_LOOP
-__attribute__((flatten))
-#endif
-void plain_block(const void* body, const Position& at) {
-  loop_over_threads<Body>(body, at);
-}
+bool pending_indices_fit_an_int();
 
 template <class Body>
 void run_plain(const char* name, const Body& body) {
-#ifdef __x86_64__
-  // Chosen at run time, since an installed extension may be used on another machine.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return run({name, &body, wide_block<Body>, nullptr});
-  }
-#endif
-  run({name, &body, plain_block<Body>, nullptr});
+  if (!has_wide() || !pending_indices_fit_an_int()) return run_general(name, body);
+  run({name, &body, loop_over_threads<Body>, nullptr});
 }
 
 void* shared_memory();
