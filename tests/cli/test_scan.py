@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import pytest
 from harness import ROOT, python
@@ -166,3 +167,90 @@ def test_the_verdict_depends_on_the_backend(scan, tmp_path):
 def test_a_wrong_call(arguments):
     done = python("-m", "cudashim", "scan", *arguments, cwd=ROOT, check=False)
     assert (done.returncode, done.stdout) == (2, "") and "Traceback" not in done.stderr
+
+
+def scanned(scan, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    return scan(tmp_path, "--json")[1]["findings"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "lines"),
+    [
+        ("a.sh", "pip install torch \\\n  flash-attn \\\n  apex", [2, 3]),
+        ("a.sh", "python -m pip -q install \"flash-attn>=2\" 'xformers'; echo apex", [1, 1]),
+        ("a.sh", "pip install git+https://example.org/NVIDIA/apex.git\nconda install cupy=13", [1, 2]),
+        ("a.sh", "echo \"pip install apex; nvidia-smi\"\necho \"$(nvidia-smi)\"", [2]),
+        ("requirements.txt", "torch\n# apex\nflash_attn \\\n ==2.5\ncupy-cuda12x", [3, 5]),
+    ],
+)  # fmt: skip
+def test_installs_however_they_are_spelt(scan, tmp_path, name, text, lines):
+    found = scanned(scan, tmp_path, name, text)
+    assert [(each["line"], each["severity"]) for each in found] == [(n, "blocker") for n in lines]
+
+
+TRY = "import sys\ntry:\n    import apex\nexcept ImportError:\n    "
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "promise"),
+    [
+        ("a.py", TRY + "sys.exit()", None),
+        ("a.py", TRY + "print('no')\n    exit(1)", None),
+        ("a.py", TRY + "if strict:\n        raise", "cannot tell"),
+        ("a.py", TRY + "die('no')", "cannot tell"),
+        ("a.py", TRY + "print('slow')", "fallback will run"),
+        ("a.py", "if args.conversion:\n    import apex", None),
+        ("a.py", "if cudaVersion > 11:\n    import apex", "cannot tell"),
+        ("a.sh", "nvidia-smi || exit 1", None),
+        ("a.sh", "command -v nvcc >/dev/null || { echo no; exit 1; }", None),
+        ("a.sh", "true || false; nvidia-smi", None),
+        ("a.sh", "nvidia-smi || give_up", "cannot tell"),
+        ("a.sh", "if which nvidia-smi; then nvidia-smi -L; fi", "cannot tell"),
+        ("a.sh", "nvidia-smi | head || true", "fallback will run"),
+        ("a.sh", "N=$(nvidia-smi -L || echo 0)", "fallback will run"),
+    ],
+)
+def test_a_fallback_is_promised_only_where_there_is_one(scan, tmp_path, name, text, promise):
+    (finding,) = scanned(scan, tmp_path, name, text)
+    assert finding["severity"] == ("difference" if promise else "blocker")
+    assert (promise or "") in finding["advice"]
+
+
+def test_linked_folders_are_read_once_and_resource_forks_never(scan, tmp_path):
+    for name in ("outside/a.py", "root/real/b.py", "beside.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("import apex")
+    for link, target in {"linked": "../outside", "again": "real", "up": ".."}.items():
+        (tmp_path / "root" / link).symlink_to(target)
+    (tmp_path / "root/._b.py").write_bytes(b"\0\5\26\7Mac OS X")
+    found = scan(tmp_path / "root", "--json")[1]["findings"]
+    assert [each["file"] for each in found] == ["real/b.py", "linked/a.py"]
+
+
+def test_cells_that_only_ipython_accepts(scan, tmp_path):
+    sources = [
+        "cd /content/repo",
+        "  import torch\n  torch.cuda.temperature()",
+        "pip install -q \\\n  apex",
+        "run train.py --fast\nls = 1\nfor cat in ls:\n    mkdir out 2",
+        ">>> if True:\n...     x = 1",
+    ]
+    cells = [{"cell_type": "code", "source": source} for source in sources]
+    found = scanned(scan, tmp_path, "a.ipynb", json.dumps({"cells": cells}))
+    assert [(each["cell"], each["line"]) for each in found] == [(2, 2), (3, 2)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_file_that_exhausts_memory_is_skipped(tmp_path):
+    (tmp_path / "a.ipynb").write_text('{"cells": [], "x": [' + "[]," * 12_000_000 + "0]}")
+    (tmp_path / "b.py").write_text("import torch\ntorch.ones(1).double()")
+    program = """if True:
+        import resource, sys, torch
+        from cudashim._cli import scan
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20), -1))
+        scan.main([sys.argv[1], "--backend", "npu"])
+    """
+    done = python("-c", program, tmp_path)
+    assert "not enough memory" in done.stdout and "b.py:2" in done.stdout and not done.stderr

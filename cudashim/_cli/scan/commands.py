@@ -68,7 +68,7 @@ class Plan:
         for folder in self.builds:
             editable_flag = ["-e"] if folder == package else []
             build = ["--no-build-isolation", *editable_flag, self._relative(folder, as_path=True)]
-            lines.append(_line(["cudashim", "pip", "install", *build], CUDASHIM_PROVIDE="nvcc"))
+            lines.append(_line(["cudashim", "pip", "install", "--provide", "nvcc", *build]))
         return lines
 
     def _run(self, backend: str | None) -> str:

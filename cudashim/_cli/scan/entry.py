@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._backends.base import Backend
 from ..._core import packages
-from . import commands, environment, folder, kernels
+from . import commands, environment, folder, kernels, reading
 from .findings import SIMULATOR, Finding
 from .guards import MAIN, Context, Risk
 from .launch import START, Launch, Target
@@ -58,9 +58,8 @@ class _Analysis:
     def elsewhere(self) -> list[Placed]:
         """The findings in the other files, as a scan of the folder gives them."""
         outlines = {path: self.program.outlines[path] for path in self.launch.repository}
-        found = folder.scan(outlines, self.launch.root, self.program.backend)
-        others = (each for each in found if each.file not in self.program.files)
-        return [Placed(each, "elsewhere", Risk.UNREACHED) for each in others]
+        found = folder.scan(outlines, self.launch.root, self.program.backend, self.program.files)
+        return [Placed(each, "elsewhere", Risk.UNREACHED) for each in found]
 
     def loaded_late(self, elsewhere: list[Placed]) -> list[Placed]:
         """The lines that may import the rest of the repository, if there is a blocker in that."""
@@ -106,7 +105,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     plan = commands.Plan(launch, provide, extensions)
     installed = launch.project.files_installed(plan.installs_package)
     for path in installed:
-        found = program.outline(path).requirements
+        found = reading.outline(path, backend, "declared").requirements
         placed += [Placed(each._replace(file=path), "install", Risk.POSSIBLE) for each in found]
     placed += [each for each in elsewhere if each.finding.file not in installed]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ..._backends.base import Backend
 from . import files, project
@@ -15,7 +15,9 @@ from .outline import Outline
 from .program import Program, Site
 
 
-def scan(outlines: dict[str, Outline], root: str, backend: Backend) -> list[Finding]:
+def scan(
+    outlines: dict[str, Outline], root: str, backend: Backend, leave_out: Container[str] = ()
+) -> list[Finding]:
     """In the order of the files."""
     top, finder = project.root_of(root), Finder()
 
@@ -25,16 +27,17 @@ def scan(outlines: dict[str, Outline], root: str, backend: Backend) -> list[Find
         return [*enclosing, top, os.path.join(top, "src")]
 
     program = Program(outlines, backend, lambda path: roots(os.path.dirname(path)))
-    program.link(list(outlines), follow=False)
-    program.start_everywhere()
     builds_cuda = any(outline.cuda_sources for outline in outlines.values())
-    rated = {
-        path: [(site.finding, _risk(program, site)) for site in program.sites(path, builds_cuda)]
-        for path in outlines
-    }
+    sites = {path: list(program.sites(path, builds_cuda)) for path in outlines}
+    wanted = [path for path in outlines if path not in leave_out]
+    if any(site.finding.severity == "blocker" for path in wanted for site in sites[path]):
+        program.link(list(outlines), follow=False)
+        program.start_everywhere()
+    rated = {path: [(each.finding, _risk(program, each)) for each in sites[path]] for path in sites}
     kernels = _risk_of_kernels(rated)
     found = []
-    for path, in_file in rated.items():
+    for path in wanted:
+        in_file = rated[path]
         if path.lower().endswith(".cu") or outlines[path].extensions:
             in_file = [(each, _if_built(each, risk, kernels)) for each, risk in in_file]
         shown = {each.at(risk)._replace(remedy="") for each, risk in _honest(in_file)}

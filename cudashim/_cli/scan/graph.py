@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Iterable
+from typing import Any
 
 from .guards import ERRORS, Context, Error, Risk, fate
 
@@ -11,6 +13,13 @@ Node = tuple[str, str]  # a file, and a scope in it
 _Risks = tuple[Risk, ...]  # one for each of ERRORS, were it raised there
 _NONE = (Risk.UNREACHED,) * len(ERRORS)
 _INDEX = {error: index for index, error in enumerate(ERRORS)}
+
+
+@functools.cache
+def _through(outside: _Risks, branches: Risk, tries: Any) -> _Risks:
+    """The risks at a line, from those of its scope and from the branches and handlers around it."""
+    fates = (fate(error, tries) for error in ERRORS)
+    return tuple(min(risk, branches, outside[_INDEX[passed_on]]) for risk, passed_on in fates)
 
 
 class Graph:
@@ -32,22 +41,18 @@ class Graph:
             node = pending.popleft()
             for target, context in self.edges.get(node, ()):
                 before = self._risks.get(target, _NONE)
-                through = (self._through(node, context, error) for error in ERRORS)
+                through = self._risks[node]
+                if context.tries or context.risk < Risk.CERTAIN:
+                    through = _through(through, context.risk, context.tries)
                 after = tuple(map(max, before, through))
                 if after != before:
                     self._risks[target] = after
                     pending.append(target)
 
-    def _through(self, node: Node, context: Context, error: Error) -> Risk:
-        risk, passed_on = fate(error, context.tries)
-        return min(risk, context.risk, self._risks.get(node, _NONE)[_INDEX[passed_on]])
-
-    def reaches(self, node: Node) -> bool:
-        return node in self._risks
-
     def risk(self, file: str, context: Context, errors: tuple[Error, ...] = (SystemExit,)) -> Risk:
         """With no errors given, how surely the place is reached at all."""
-        return min(self._through((file, context.scope), context, error) for error in errors)
+        risks = _through(self._risks.get((file, context.scope), _NONE), context.risk, context.tries)
+        return min(risks[_INDEX[error]] for error in errors)
 
     def within(self, starts: Iterable[Node], scopes: tuple[str, ...]) -> set[Node]:
         """What is reached without entering any other scope than these."""

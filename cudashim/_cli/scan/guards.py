@@ -139,9 +139,8 @@ _FEATURE_TEST = re.compile(
 )
 
 
-def is_feature_test(test: ast.expr) -> bool:
-    """Whether it asks what is installed."""
-    words = (getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(test))
+def is_feature_test(words: Sequence[str]) -> bool:
+    """Whether a test with these names in it asks what is installed."""
     return bool(_FEATURE_TEST.search(" ".join(words)))
 
 

@@ -70,29 +70,32 @@ class _Reader:
         self.callees: set[int] = set()  # by id
 
     def read(self, tree: ast.AST, builds_extensions: bool) -> None:
-        nodes = list(self.walker.walk(tree))
+        nodes, outline = self.walker.walk(tree), self.outline
+        outline.variables |= nodes.variables
         # First, since a function may use a name that is imported further down.
-        for node, context in nodes:
+        for node, context in nodes.statements:
             self._learn(node, context)
-        self.callees.clear()
-        for node, context in nodes:
-            if type(node) is ast.Name or type(node) is ast.Attribute:
-                self._name(node, context)
-            elif type(node) is ast.Call:
-                self._call(node, context)
-                if builds_extensions:
-                    self.outline.extensions += idioms.extension_name(node)
-            elif type(node) is ast.Constant:
-                if type(node.value) is str:
-                    self._add(idioms.in_text(node.value, self.backend), node, context)
-                    if node.value.endswith(".cu"):
-                        self.outline.cuda_sources.add(node.value)
-            elif type(node) is ast.Import or type(node) is ast.ImportFrom:
+        for node, context in nodes.statements:
+            if type(node) is ast.Import or type(node) is ast.ImportFrom:
                 self._import(node, context)
-            elif type(node) is ast.Compare:
-                self._add(idioms.asks_for_cuda(node, self.backend), node, context)
             elif type(node) is ast.Assert or type(node) is ast.If:
                 self._insists(node, context)
+        self.callees = {id(call.func) for call, _ in nodes.calls}
+        known = {*outline.aliases, *outline.scopes, *self.walker.optional}
+        for call, context in nodes.calls:
+            self._call(call, context)
+            if builds_extensions:
+                outline.extensions += idioms.extension_name(call)
+        for node, first, context in nodes.names:
+            if first in known or outline.starred or (first == "self" and id(node) in self.callees):
+                self._name(node, context)
+        for node, context in nodes.texts:
+            self._add(idioms.in_text(node.value, self.backend), node, context)
+            if node.value.endswith(".cu"):
+                outline.cuda_sources.add(node.value)
+        if self.backend.on_host:
+            for node, *_, context in (*nodes.comparisons, *nodes.names):
+                self._add(idioms.asks_for_cuda(node, self.backend), node, context)
 
     def _add(self, finding: Finding | None, node: ast.expr | ast.stmt, context: Context) -> None:
         if finding:
@@ -101,12 +104,7 @@ class _Reader:
 
     def _learn(self, node: ast.AST, context: Context) -> None:
         outline = self.outline
-        if type(node) is ast.Name:
-            if type(node.ctx) is ast.Store:
-                outline.variables.add(node.id)
-        elif type(node) is ast.arg:
-            outline.variables.add(node.arg)
-        elif type(node) is ast.Import:
+        if type(node) is ast.Import:
             for alias in node.names:
                 top = alias.name.partition(".")[0]
                 outline.aliases[alias.asname or top] = alias.name if alias.asname else top
@@ -143,8 +141,6 @@ class _Reader:
 
     def _name(self, node: ast.Name | ast.Attribute, context: Context) -> None:
         parts = dotted(node)
-        if self.backend.on_host:
-            self._add(idioms.asks_for_cuda(node, self.backend), node, context)
         if not parts:
             return
         first, name, called = parts[0], self._resolve(parts), id(node) in self.callees
@@ -175,12 +171,12 @@ class _Reader:
         return (hidden and not name.startswith("torch.cuda.")) or isinstance(node.ctx, ast.Store)
 
     def _call(self, call: ast.Call, context: Context) -> None:
-        self.callees.add(id(call.func))
         if context.scope == guards.MAIN:  # as in `fire.Fire(main)` and `mp.spawn(worker)`
             self.callees.update(map(id, call.args[:1]))
         parts = dotted(call.func)
-        name = self._resolve(parts) or ".".join(parts)
-        self._add(idioms.in_call(name, call, self.backend), call, context)
+        name = self._resolve(parts) or "".join(parts[:1])
+        if finding := idioms.in_call(name, call, self.backend):
+            self._add(finding, call, context)
         if idioms.builds_unnamed_sources(name, call):
             self.outline.builds.append(Use(name, context, call.lineno, self.cell))
         elif name.startswith("sys.path."):

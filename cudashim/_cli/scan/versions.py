@@ -64,8 +64,6 @@ def _value(node: ast.AST | None) -> Any:
 
 def outcome(test: ast.expr) -> bool | None:
     """None if it is not such a test."""
-    if not any(getattr(node, "attr", "") == "__version__" for node in ast.walk(test)):
-        return None
     try:
         return bool(_value(test))
     except (LookupError, ValueError, TypeError, OverflowError, ImportError, RecursionError):

@@ -3,20 +3,42 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import guards, knowledge, versions
 from .guards import Context, Risk, dotted
 
 _Placed = tuple[Any, Context]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_OF_INTEREST = {
-    *(ast.Attribute, ast.Call, ast.Compare, ast.arg, ast.Assign, ast.Assert, ast.If),
-    *(ast.Import, ast.ImportFrom, ast.ClassDef, *_FUNCTIONS),
+_STATEMENTS = {
+    ast.Import,
+    ast.ImportFrom,
+    ast.Assign,
+    ast.Assert,
+    ast.If,
+    ast.ClassDef,
+    *_FUNCTIONS,
 }
-_LEAVES = ("ctx", "op", "ops", "type_comment", "attr", "arg", "names")
+_LEAVES = ("ctx", "op", "ops", "type_comment", "attr", "arg", "names", "name", "module", "level")
+
+
+class Nodes(NamedTuple):
+    """Those of a module that scan looks at, by kind. Docstrings are left out."""
+
+    statements: list[_Placed]  # in source order
+    names: list[tuple[Any, str, Context]]  # a dotted name is one node, given with its first part
+    calls: list[_Placed]
+    texts: list[_Placed]
+    comparisons: list[_Placed]
+    variables: set[str]
+
+
+@functools.cache
+def _fields(kind: type) -> tuple[str, ...]:
+    return tuple(field for field in getattr(kind, "_fields", ()) if field not in _LEAVES)
 
 
 class Walker:
@@ -31,27 +53,66 @@ class Walker:
             ast.Module: lambda node, context: self._block(node.body, context),
             ast.ClassDef: self._class,
             ast.Try: self._try,
-            ast.With: self._with,
+            getattr(ast, "TryStar", ast.Try): self._try,
+            **dict.fromkeys((ast.With, ast.AsyncWith), self._with),
+            ast.Match: _children,
             ast.BoolOp: self._short_circuit,
             ast.Lambda: lambda node, context: _children(node, context.at_most(Risk.POSSIBLE)),
             ast.match_case: lambda node, context: _children(node, context.at_most(Risk.POSSIBLE)),
         }
 
-    def walk(self, tree: ast.AST) -> Iterator[_Placed]:
-        """Without recursion. A dotted name is one node, and docstrings are left out."""
+    def walk(self, tree: ast.AST) -> Nodes:
+        """Without recursion, since a long sum or chain of `elif` is a deep tree."""
+        nodes = Nodes([], [], [], [], [], set())
         stack: list[_Placed] = [(tree, Context())]
         while stack:
             node, context = item = stack.pop()
             kind = type(node)
-            if kind is ast.Name or kind is ast.Constant:
-                yield item
-                continue
-            if kind is ast.Expr and type(node.value) is ast.Constant:
-                continue
-            if kind in _OF_INTEREST:
-                yield item
-            if kind is not ast.Attribute or not dotted(node):
-                stack += reversed(self.visitors.get(kind, _children)(node, context))
+            if kind in _STATEMENTS:
+                nodes.statements.append(item)
+            if kind in self.visitors:
+                stack += reversed(self.visitors[kind](node, context))
+            elif kind is not ast.Expr or type(node.value) is not ast.Constant:
+                stack += self._collect(node, context, nodes)
+        return nodes
+
+    def _collect(self, top: ast.AST, context: Context, nodes: Nodes) -> list[_Placed]:
+        """Take what shares one context, and return the rest. Most of scan's time is spent here."""
+        pending: list[Any] = [top]
+        branching = []
+        for node in pending:  # it grows
+            kind = type(node)
+            if kind is ast.Name:
+                if type(node.ctx) is ast.Store:
+                    nodes.variables.add(node.id)
+                nodes.names.append((node, node.id, context))
+            elif kind is ast.Attribute:
+                first = node.value
+                while type(first) is ast.Attribute:
+                    first = first.value
+                if type(first) is ast.Name:
+                    nodes.names.append((node, first.id, context))
+                else:
+                    nodes.names.append((node, "", context))
+                    pending.append(first)
+            elif kind is ast.Constant:
+                if type(node.value) is str:
+                    nodes.texts.append((node, context))
+            elif kind is ast.Call:
+                nodes.calls.append((node, context))
+                pending += (node.func, *node.args, *node.keywords)
+            elif kind is list:
+                pending += node
+            elif kind in self.visitors:
+                branching.append((node, context))
+            else:
+                if kind is ast.Compare:
+                    nodes.comparisons.append((node, context))
+                elif kind is ast.arg:
+                    nodes.variables.add(node.arg)
+                for field in _fields(kind):
+                    pending.append(getattr(node, field))
+        return branching
 
     def _block(self, body: Sequence[ast.stmt], context: Context) -> list[_Placed]:
         placed = []
@@ -106,21 +167,19 @@ class Walker:
         return placed
 
     def _having_asked(self, test: ast.expr, context: Context) -> Context:
-        if not self.optional:
-            return context
-        names = (getattr(node, "id", "") for node in ast.walk(test))
-        asked = {self.optional[name].partition(".")[0] for name in names if name in self.optional}
+        asked = {
+            self.optional[word].partition(".")[0] for word in self.optional.keys() & _words(test)
+        }
         return context._replace(tested=context.tested | asked) if asked else context
 
     def _taking(self, test: ast.expr, outcome: bool, context: Context) -> Context:
         context = self._having_asked(test, context)
-        if any(
-            truth and self._is_false_here(part) for part, truth in guards.implied(test, outcome)
-        ):
+        implied = guards.implied(test, outcome)
+        if any(truth and self._is_false_here(part) for part, truth in implied):
             return context.at_most(Risk.HANDLED)
-        if not guards.is_feature_test(test):
+        if not guards.is_feature_test(_words(test)):
             return context.at_most(Risk.POSSIBLE)
-        known = versions.outcome(test)
+        known = versions.outcome(test) if "__version__" in _words(test) else None
         if known is None:
             return context.at_most(Risk.UNCLEAR)
         return context if known == outcome else context.at_most(Risk.HANDLED)
@@ -167,15 +226,12 @@ class Walker:
 
 
 def _children(node: ast.AST, context: Context) -> list[_Placed]:
-    placed = []
-    for field in node._fields:
-        if field not in _LEAVES:
-            value = getattr(node, field, None)
-            if type(value) is list:
-                placed += [(item, context) for item in value if isinstance(item, ast.AST)]
-            elif isinstance(value, ast.AST):
-                placed.append((value, context))
-    return placed
+    return [(child, context) for child in ast.iter_child_nodes(node)]
+
+
+@functools.lru_cache(maxsize=8)  # each test is asked about several times in a row
+def _words(test: ast.expr) -> list[str]:
+    return [getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(test)]
 
 
 def _statements(parent: ast.AST) -> Iterator[ast.AST]:
