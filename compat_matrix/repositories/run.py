@@ -7,7 +7,9 @@ and installs nothing. It does run those repositories' code, so it insists on hav
 """
 
 import argparse
+import contextlib
 import datetime
+import io
 import json
 import os
 import platform
@@ -19,9 +21,10 @@ import sysconfig
 from importlib import metadata
 from pathlib import Path
 
+from cudashim._cli import scan as scan_command
+
 HERE = Path(__file__).parent
 VERSION = 1
-CUDASHIM = (sys.executable, "-m", "cudashim")
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled", "YOLO_AUTOINSTALL": "false"}
 
 
@@ -33,13 +36,18 @@ def read(path):
 
 
 def scan(repository, checkout):
-    command = [*CUDASHIM, "scan", "--entry", "--json", "--backend", "sim"]
-    done = subprocess.run(
-        [*command, *repository["entry"].split()], cwd=checkout, capture_output=True, text=True
-    )
-    if not done.stdout:
-        sys.exit(f"scan failed on {repository['name']}: {done.stderr}")
-    return json.loads(done.stdout)["entry"]
+    """In this process, which saves loading torch for each. Scan runs none of their code."""
+    arguments = ["--entry", "--json", "--backend", "sim", *repository["entry"].split()]
+    output, before = io.StringIO(), os.getcwd()
+    os.chdir(checkout)
+    try:
+        with contextlib.redirect_stdout(output), contextlib.suppress(SystemExit):
+            scan_command.main(arguments)
+    finally:
+        os.chdir(before)
+    if not output.getvalue():
+        sys.exit(f"scan gave no answer for {repository['name']}")
+    return json.loads(output.getvalue())["entry"]
 
 
 def _reason(stderr, checkout):
@@ -58,11 +66,12 @@ def start(repository, checkout, answer, timeout):
     variables = {**os.environ, **_OFFLINE, **repository.get("variables", {})}
     if re.search(r"PYTHONPATH=| -e \.", " ".join(answer["commands"])):
         variables["PYTHONPATH"] = os.pathsep.join([str(checkout), str(checkout / "src")])
-    flags = ["--provide", ",".join(answer["provide"])] if answer["provide"] else []
+    flags = ["--backend", "sim"]
+    flags += ["--provide", ",".join(answer["provide"])] if answer["provide"] else []
     entry = repository.get("imports", repository["entry"].removeprefix("-m "))
     try:
         done = subprocess.run(
-            [*CUDASHIM, "run", "--backend", "sim", *flags, HERE / "probe.py", entry],
+            [sys.executable, "-m", "cudashim.run", *flags, HERE / "probe.py", entry],
             cwd=answer["folder"],
             env=variables,
             stdin=subprocess.DEVNULL,

@@ -181,6 +181,7 @@ def scanned(scan, tmp_path, name, text):
         ("a.sh", "python -m pip -q install \"flash-attn>=2\" 'xformers'; echo apex", [1, 1]),
         ("a.sh", "pip install git+https://example.org/NVIDIA/apex.git\nconda install cupy=13", [1, 2]),
         ("a.sh", "echo \"pip install apex; nvidia-smi\"\necho \"$(nvidia-smi)\"", [2]),
+        ("a.sh", "cat <<EOF\npip install apex\nEOF\nx=\"" + "$(a) " * 99 + "\npip install apex", [5]),
         ("requirements.txt", "torch\n# apex\nflash_attn \\\n ==2.5\ncupy-cuda12x", [3, 5]),
     ],
 )  # fmt: skip

@@ -196,6 +196,22 @@ def test_an_extension_that_is_needed_is_built(answer, scan):
     assert severities(scan)["csrc/fill.cu:1"] == "blocker"
 
 
+def test_an_extension_that_cannot_be_built_for_the_host_blocks(answer):
+    source = "// cub is fast\n#if FAST\n{}\n#endif\n{}"
+    use = "__global__ void k() { cub::BlockScan<int, 8> scan; }"
+    files = {**EXTENSION, "train.py": "import masks\nmasks.fill()"}
+    found = answer({**files, "csrc/fill.cu": source.format("", use)})
+    assert place(found["blocked_by"]) == "csrc/fill.cu:5"
+    found = answer({"csrc/fill.cu": source.format(use, "")})
+    assert (found["blocked_by"], place(*found["unless"])) == (None, "csrc/fill.cu:3")
+
+
+def test_a_name_that_the_stand_in_lacks_blocks(answer):
+    assert answer({"train.py": "from flash_attn import flash_attn_func"})["verdict"] == "stand-ins"
+    found = answer({"train.py": "from flash_attn.ops import no_such_kernel"})
+    assert "has no flash_attn.ops.no_such_kernel" in found["blocked_by"]["what"]
+
+
 def test_an_optional_extension_does_not_block(answer, scan):
     setup = textwrap.indent(textwrap.dedent(EXTENSION["setup.py"]), "    ")
     files = {

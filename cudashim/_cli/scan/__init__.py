@@ -127,6 +127,8 @@ def main(arguments: list[str]) -> None:
             summary, texts = _scan(options)
     except MemoryError:
         fail("out of memory. Scan a smaller folder.")
+    except RecursionError:
+        fail("its shell scripts start one another too deeply. Scan the Python program itself.")
     finally:
         gc.enable()
     text = json.dumps(summary, indent=1) if options.json else "\n\n".join(texts)

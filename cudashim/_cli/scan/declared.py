@@ -97,6 +97,8 @@ def _conda_environment(text: str) -> Declared:
     lines, conda = [], []
     section, pip_indent = "", sys.maxsize
     for number, line in enumerate(text.split("\n"), 1):
+        if re.match(r"(dependencies|\s*-\s+pip)\s*:\s*\[", line):
+            raise Refused(f"line {number} has a list in brackets. Write one item on each line")
         if key := re.match(r"(\w+)\s*:", line):
             section = key[1]
         item = re.match(r"(\s*)-\s+(.*)", re.sub(r"\s#.*", "", line).rstrip())

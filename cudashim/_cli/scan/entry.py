@@ -82,6 +82,18 @@ class _Analysis:
         unclear = (site._replace(context=site.context.at_most(Risk.UNCLEAR)) for site in sites)
         return [each for each in map(self.place, unclear) if each.on_path]
 
+    def in_cuda_sources(self, builds: list[Placed]) -> list[Placed]:
+        by_source = {
+            path: build
+            for build in sorted(builds, key=lambda each: each.risk)
+            for path in kernels.sources_of(self.launch, build.finding)
+        }
+        return [
+            Placed(finding, build.reach, min(risk, build.risk))
+            for path, build in by_source.items()
+            for finding, risk in kernels.obstacles(path)
+        ]
+
     def _is_library(self, path: str) -> bool:
         in_package = self.program.finder.is_package(os.path.dirname(path))
         return in_package and bool(re.fullmatch(r"(?!test|setup).*\.py", os.path.basename(path)))
@@ -96,9 +108,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     placed += map(analysis.place, environment.failing_imports(program, remedies, has_build))
     placed += analysis.loaded_late(elsewhere)
     builds = [each for each in placed if each.needs_remedy and each.finding.remedy == "nvcc"]
-    for build in builds:
-        obstacles = kernels.obstacles(launch, build.finding)
-        placed += [Placed(finding, build.reach, build.risk) for finding in obstacles]
+    placed += analysis.in_cuda_sources(builds)
 
     provide = [name for name in packages.STAND_INS if name in remedies]
     extensions = sorted({each.finding.built_by for each in builds if each.finding.built_by})

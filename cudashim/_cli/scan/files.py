@@ -9,7 +9,10 @@ import re
 import tokenize
 from collections.abc import Iterator
 
-SIZE_LIMITS = {"python": 2 << 20, "shell": 2 << 20, "notebook": 50 << 20, "declared": 2 << 20}
+SIZE_LIMITS = {
+    **dict.fromkeys(("python", "shell", "declared", "cuda"), 2 << 20),
+    "notebook": 50 << 20,
+}
 MAX_DEPTH = 100
 _KINDS = {
     **dict.fromkeys((".py", ".pyw"), "python"),

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from .guards import Risk
 
-_SUBSTITUTION = r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`"
-_QUOTED = rf"""'[^'\n]*'|"(?:{_SUBSTITUTION}|\\[\s\S]|[^"\\\n]){{0,2000}}?\""""
+_SUBSTITUTION = r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`\n]*`"
+_QUOTED = rf"""'[^'\n]*'|"(?:{_SUBSTITUTION}|\\[\s\S]|\$(?!\()|[^"\\\n$`])*\""""
 _TOKEN = re.compile(
     r"(?P<blank>[^\S\n]+|\\\n|#.*)|(?P<operator>&&|\|\||;;|[;|&\n()])"
     rf"|(?:{_SUBSTITUTION}|{_QUOTED}|\\.|[<>]&|[^\s;&|()\\])+|."
 )
+_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*["']?([A-Za-z_]\w*)""")
 _OPENERS = ("if", "while", "until", "for", "case", "{")
 _CLOSERS = ("fi", "done", "esac", "}")
 _KEYWORDS = (*_OPENERS, *_CLOSERS, "elif", "then", "else", "do", "!")
@@ -41,6 +42,18 @@ def without_substitutions(word: str) -> str:
 
 def _unquote(word: str) -> str:
     return re.sub(r"""\\\n|["']|\\(?=\W)""", "", word)
+
+
+def _without_documents(text: str) -> str:
+    """A here-document is data, unless it is fed to a shell or written out as a script."""
+    lines, end = [], None
+    for line in text.split("\n"):
+        lines.append("" if end else line)
+        if end:
+            end = None if line.strip() == end else end
+        elif opened := _DOCUMENT.search(line.partition("#")[0]):
+            end = None if re.search(r"sh\b|sbatch|\(\(", line) else opened[1]
+    return "\n".join(lines)
 
 
 def _split(text: str, line: int) -> Iterator[tuple[list[Word], str]]:
@@ -72,7 +85,7 @@ def _rescue(rest: list[tuple[list[Word], str]]) -> Risk:
 
 
 def commands(text: str, first_line: int = 1, depth: int = 0) -> Iterator[Command]:
-    split = list(_split(text, first_line))
+    split = list(_split(_without_documents(text), first_line))
     rescues: list[Risk | None] = [None] * (len(split) + 1)
     for index in reversed(range(len(split))):
         if split[index][1] == "||":
