@@ -140,9 +140,9 @@ def test_an_optional_import_that_the_main_path_asserts(answer, scan):
                 TWO = True
             except ModuleNotFoundError:
                 TWO = False
-            def attend(q):
+            def attend(q, version=None):
                 assert q.device.type == "cuda" and q.size(-1) <= 256
-                if THREE:
+                if version != 2 and THREE:
                     return flash_attn_interface.flash_attn_func(q)
                 else:
                     assert TWO
@@ -169,6 +169,7 @@ def test_a_caller_in_another_file_handles_the_error_that_it_is_given(answer, sca
         "speech/timing.py": f"def align():\n    try:\n        from .ops import k\n    except {caught}:\n        pass",
         "speech/ops.py": "try:\n    import triton\nexcept ImportError:\n    raise RuntimeError('no')",
         "requirements.txt": "triton",
+        "tests/test_ops.py": "import speech.ops",
     }
     assert answer(files, "-m", "speech")["verdict"] == verdict
     assert scan(".")[0] == (verdict != "runs")

@@ -31,7 +31,9 @@ def scan(
     sites = {path: list(program.sites(path, builds_cuda)) for path in outlines}
     wanted = [path for path in outlines if path not in leave_out]
     if any(site.finding.severity == "blocker" for path in wanted for site in sites[path]):
-        program.link(list(outlines), follow=False)
+        # A test that calls a kernel directly does not take the program's fallback away.
+        linked = (path for path in outlines if not _is_test(os.path.relpath(path, root)))
+        program.link(list(linked), follow=False)
         program.start_everywhere()
     rated = {path: [(each.finding, _risk(program, each)) for each in sites[path]] for path in sites}
     kernels = _risk_of_kernels(rated)
@@ -43,6 +45,10 @@ def scan(
         shown = {each.at(risk)._replace(remedy="") for each, risk in _honest(in_file)}
         found += sorted(shown, key=Finding.place)
     return found
+
+
+def _is_test(name: str) -> bool:
+    return bool({"test", "tests"}.intersection(name.split(os.sep)))
 
 
 def _risk(program: Program, site: Site) -> Risk:

@@ -6,8 +6,6 @@ import os
 import re
 from collections.abc import Iterator
 
-from ..._provided.nvcc import refusals
-from ..._provided.nvcc.tokens import Source
 from . import files
 from .findings import Finding
 from .guards import Risk
@@ -41,6 +39,9 @@ def _unconditional_lines(text: str) -> set[int]:
 
 def obstacles(path: str) -> Iterator[tuple[Finding, Risk]]:
     """Each with how surely it fails the build, which scan can judge only without a compiler."""
+    from ..._provided.nvcc import refusals
+    from ..._provided.nvcc.tokens import Source
+
     try:
         text = files.read(path, "cuda")
     except files.Refused:

@@ -174,15 +174,18 @@ class Walker:
 
     def _taking(self, test: ast.expr, outcome: bool, context: Context) -> Context:
         context = self._having_asked(test, context)
-        implied = guards.implied(test, outcome)
-        if any(truth and self._is_false_here(part) for part, truth in implied):
+        if self._cannot_be(test, outcome):
             return context.at_most(Risk.HANDLED)
-        if not guards.is_feature_test(_words(test)):
+        if not guards.is_feature_test(_words(test)) or self._cannot_be(test, not outcome):
             return context.at_most(Risk.POSSIBLE)
         known = versions.outcome(test) if "__version__" in _words(test) else None
         if known is None:
             return context.at_most(Risk.UNCLEAR)
         return context if known == outcome else context.at_most(Risk.HANDLED)
+
+    def _cannot_be(self, test: ast.expr, outcome: bool) -> bool:
+        implied = guards.implied(test, outcome)
+        return any(truth and self._is_false_here(part) for part, truth in implied)
 
     def _is_false_here(self, test: ast.expr) -> bool:
         """Whether it asks for a package that is absent without NVIDIA, or for a type checker."""
