@@ -1,7 +1,7 @@
 """How scan's time grows with a repository: python benchmarks/scan.py
 
-The files are generated. Each has about 150 lines, and imports and calls two others, so that all of
-them are on the entry point's path. A row is the best of three whole commands, torch's import included.
+The files are generated. Each has about 150 lines, and imports and calls two others, so that all are
+on the entry point's path. A row is the best of three whole commands, with the import of torch.
 """
 
 import os

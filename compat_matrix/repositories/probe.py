@@ -1,4 +1,4 @@
-"""Import one entry point, without starting its work: `probe.py (SCRIPT | MODULE)`, under the shim."""
+"""Import one entry point under the shim, without starting its work: probe.py (SCRIPT | MODULE)"""
 
 import ast
 import importlib.util

@@ -1,4 +1,4 @@
-"""What a repository says that it needs: requirements files, pyproject.toml, setup.py and conda's."""
+"""What a repository says that it needs, in requirements, pyproject, setup and conda files."""
 
 from __future__ import annotations
 

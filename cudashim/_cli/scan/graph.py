@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import collections
-import functools
 from collections.abc import Iterable
-from typing import Any
 
 from .guards import ERRORS, Context, Error, Risk, fate
 
@@ -15,11 +13,12 @@ _NONE = (Risk.UNREACHED,) * len(ERRORS)
 _INDEX = {error: index for index, error in enumerate(ERRORS)}
 
 
-@functools.cache
-def _through(outside: _Risks, branches: Risk, tries: Any) -> _Risks:
+def _through(outside: _Risks, context: Context) -> _Risks:
     """The risks at a line, from those of its scope and from the branches and handlers around it."""
-    fates = (fate(error, tries) for error in ERRORS)
-    return tuple(min(risk, branches, outside[_INDEX[passed_on]]) for risk, passed_on in fates)
+    if not context.tries:
+        return tuple([risk if risk < context.risk else context.risk for risk in outside])
+    fates = (fate(error, context.tries) for error in ERRORS)
+    return tuple(min(risk, context.risk, outside[_INDEX[error]]) for risk, error in fates)
 
 
 class Graph:
@@ -41,17 +40,14 @@ class Graph:
             node = pending.popleft()
             for target, context in self.edges.get(node, ()):
                 before = self._risks.get(target, _NONE)
-                through = self._risks[node]
-                if context.tries or context.risk < Risk.CERTAIN:
-                    through = _through(through, context.risk, context.tries)
-                after = tuple(map(max, before, through))
+                after = tuple(map(max, before, _through(self._risks[node], context)))
                 if after != before:
                     self._risks[target] = after
                     pending.append(target)
 
     def risk(self, file: str, context: Context, errors: tuple[Error, ...] = (SystemExit,)) -> Risk:
         """With no errors given, how surely the place is reached at all."""
-        risks = _through(self._risks.get((file, context.scope), _NONE), context.risk, context.tries)
+        risks = _through(self._risks.get((file, context.scope), _NONE), context)
         return min(risks[_INDEX[error]] for error in errors)
 
     def within(self, starts: Iterable[Node], scopes: tuple[str, ...]) -> set[Node]:

@@ -1,4 +1,4 @@
-"""What the scanner knows about a dotted name: from the patch registry, the installed torch, and a list of packages."""
+"""What scan knows about a name: from the patch registry, torch, and the table of packages."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ def _parses(source: str) -> bool:
 
 
 def _without_prompt(source: str) -> str:
-    """IPython takes the first line's indent off every line, and the prompts off a pasted session."""
+    """IPython takes the first line's indent off every line, and prompts off a pasted session."""
     indent = re.match(r"(?:[ \t]*\n)*([ \t]*)", source)
     margin = indent[1] if indent else ""
     lines = [line.removeprefix(margin) for line in source.split("\n")]

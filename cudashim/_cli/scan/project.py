@@ -85,7 +85,8 @@ class Project:
 
     def conda_pip_arguments(self, relative: Callable[[str], str]) -> list[str]:
         """The `pip:` list of the conda file, whose paths count from that file's folder."""
-        path, arguments = self.conda_file() or "", []
+        path = self.conda_file() or ""
+        arguments: list[str] = []
         for line in self.declarations[path].lines:
             value = line.value if line.option else line.text
             if value and (value.startswith(".") or line.option in ("-r", "-c")):

@@ -94,7 +94,7 @@ class _Reader:
             if node.value.endswith(".cu"):
                 outline.cuda_sources.add(node.value)
         if self.backend.on_host:
-            for node, *_, context in (*nodes.comparisons, *nodes.names):
+            for node, context in (*nodes.comparisons, *(each[::2] for each in nodes.names)):
                 self._add(idioms.asks_for_cuda(node, self.backend), node, context)
 
     def _add(self, finding: Finding | None, node: ast.expr | ast.stmt, context: Context) -> None:

@@ -23,6 +23,11 @@ _STATEMENTS = {
     *_FUNCTIONS,
 }
 _LEAVES = ("ctx", "op", "ops", "type_comment", "attr", "arg", "names", "name", "module", "level")
+_FIELDS = {
+    kind: [field for field in kind._fields if field not in _LEAVES]
+    for kind in vars(ast).values()
+    if isinstance(kind, type) and issubclass(kind, ast.AST)
+}
 
 
 class Nodes(NamedTuple):
@@ -34,11 +39,6 @@ class Nodes(NamedTuple):
     texts: list[_Placed]
     comparisons: list[_Placed]
     variables: set[str]
-
-
-@functools.cache
-def _fields(kind: type) -> tuple[str, ...]:
-    return tuple(field for field in getattr(kind, "_fields", ()) if field not in _LEAVES)
 
 
 class Walker:
@@ -110,7 +110,7 @@ class Walker:
                     nodes.comparisons.append((node, context))
                 elif kind is ast.arg:
                     nodes.variables.add(node.arg)
-                for field in _fields(kind):
+                for field in _FIELDS.get(kind, ()):
                     pending.append(getattr(node, field))
         return branching
 
