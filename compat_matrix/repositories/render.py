@@ -14,7 +14,9 @@ def agrees(row):
 
 
 def is_false_runs(row):
-    return row["verdict"] not in ("blocked", "unknown") and not row["imported"]
+    """Not where it lacked a package that scan said to install: that decides nothing."""
+    as_warned = any(f"named '{name}'" in (row["failure"] or "") for name in row["not_installed"])
+    return row["verdict"] not in ("blocked", "unknown") and not (row["imported"] or as_warned)
 
 
 def _counts(name, rows):
@@ -29,8 +31,10 @@ def _line(row):
     verdict = _VERDICTS.get(row["verdict"], row["verdict"])
     if row["blocked_by"]:
         verdict += f" by {row['blocked_by']}"
+    elif row["not_installed"]:
+        verdict += f", once {', '.join(row['not_installed'])} is installed"
     elif row["unless"]:
-        verdict += f" ({row['unless']} unless)"
+        verdict += f" (lines that may stop it: {row['unless']})"
     return (
         f"[{as_text(row['name'])}]({link}) {row['commit'][:7]}",
         as_text(row["entry"]),
