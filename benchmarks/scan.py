@@ -1,7 +1,7 @@
 """How scan's time grows with a repository: python benchmarks/scan.py
 
 The files are generated. Each has about 150 lines, and imports and calls two others, so that all are
-on the entry point's path. A row is the best of three whole commands, with the import of torch.
+on the entry point's path. A row is one whole command, with the import of torch.
 """
 
 import os
@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-SIZES = (1, 1000, 2000, 4000)
+SIZES = (1, 500, 2000)
 HEAD = """\
 import torch
 import torch.nn.functional as F
@@ -74,11 +74,11 @@ def main():
     print("| Files | Scanned as | Seconds | CPU seconds | CPU ms for each further file |")
     print("|---|---|---|---|---|")
     start_up = {}
-    for count in [1, *map(int, sys.argv[1:])] if sys.argv[1:] else SIZES:
+    for count in SIZES:
         with tempfile.TemporaryDirectory() as folder:
             generate(Path(folder), count)
             for name, path in {"a folder": folder, "an entry point": f"{folder}/train.py"}.items():
-                elapsed, cpu = min(seconds(path) for _ in range(3))
+                elapsed, cpu = seconds(path)
                 each = (cpu - start_up.setdefault(name, cpu)) / count * 1000
                 print(
                     f"| {count:,} | {name} | {elapsed:.1f} | {cpu:.1f} | {each:.1f} |", flush=True

@@ -1,11 +1,12 @@
 """Write REPOSITORIES.md from the results: python -m compat_matrix.repositories.render"""
 
 from ..render import as_text, table
-from .run import HERE, read
+from .run import HERE, NEEDS_NETWORK, read
 
 PAGE = HERE.parent / "REPOSITORIES.md"
 HEADER = "<!-- Written by `python -m compat_matrix.repositories.render`. Edit method.md there. -->"
 _VERDICTS = {"stand-ins": "runs with stand-ins", "host-kernels": "runs with kernels on the host"}
+_OUTCOMES = ("agrees", "undecided", 'false "runs"', 'false "blocked"')
 _SHOWN_PACKAGES = ("torch", "torchvision", "triton", "numpy", "transformers", "diffusers", "timm")
 
 
@@ -13,17 +14,21 @@ def agrees(row):
     return row["verdict"] != "unknown" and (row["verdict"] != "blocked") == row["imported"]
 
 
-def is_false_runs(row):
-    """Not where it lacked a package that scan said to install: that decides nothing."""
-    as_warned = any(f"named '{name}'" in (row["failure"] or "") for name in row["not_installed"])
-    return row["verdict"] not in ("blocked", "unknown") and not (row["imported"] or as_warned)
+def outcome(row):
+    """An import that failed for want of the network, or of a package that scan named, is a draw."""
+    if agrees(row):
+        return "agrees"
+    excuses = [NEEDS_NETWORK, *(f"named '{name}'" for name in row["not_installed"])]
+    if row["verdict"] == "unknown" or any(each in (row["failure"] or "") for each in excuses):
+        return "undecided"
+    return 'false "blocked"' if row["imported"] else 'false "runs"'
 
 
 def _counts(name, rows):
     plain = sum(row["imported"] and not row["provide"] for row in rows)
-    imported, agreeing = sum(row["imported"] for row in rows), sum(map(agrees, rows))
+    agreeing, *others = (sum(outcome(row) == each for row in rows) for each in _OUTCOMES)
     share = f"{agreeing} ({agreeing / max(len(rows), 1):.0%})"
-    return name, len(rows), imported, plain, share, sum(map(is_false_runs, rows))
+    return name, len(rows), sum(row["imported"] for row in rows), plain, share, *others
 
 
 def _line(row):
@@ -41,7 +46,7 @@ def _line(row):
         as_text(verdict),
         as_text(", ".join(row["provide"])),
         "yes" if row["imported"] else f"no: {as_text(row['failure'])}",
-        "yes" if agrees(row) else "**no**",
+        outcome(row) if agrees(row) else f"**{outcome(row)}**",
     )
 
 
@@ -52,8 +57,14 @@ def page(listed, results):
         "Held out": [row for row in rows if row["held_out"]],
     }
     versions = ", ".join(f"{name} {results['packages'].get(name)}" for name in _SHOWN_PACKAGES)
-    totals = ("", "Repositories", "Start", "With nothing provided", "Scan agrees", 'False "runs"')
-    columns = ("Repository", "Entry point", "Scan says", "Provided", "Imports", "Agrees")
+    totals = (
+        "",
+        "Repositories",
+        "Start",
+        "Start with nothing provided",
+        *(f"Scan: {each}" for each in _OUTCOMES),
+    )
+    columns = ("Repository", "Entry point", "Scan says", "Provided", "Imports", "Scan")
     parts = [
         f"{HEADER}\n# Popular repositories\n",
         f"**{sum(row['imported'] for row in rows)} of {len(rows)} start unmodified**: the entry"

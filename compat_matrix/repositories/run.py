@@ -25,6 +25,8 @@ from cudashim._cli import scan as scan_command
 
 HERE = Path(__file__).parent
 VERSION = 1
+NEEDS_NETWORK = "it downloads at import"
+_NO_NETWORK = re.compile(r"^\S*(LocalEntryNotFoundError|URLError|ConnectionError):", re.MULTILINE)
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled", "YOLO_AUTOINSTALL": "false"}
 
 
@@ -57,7 +59,8 @@ def _reason(stderr, checkout):
     places = re.findall(rf'File "{re.escape(str(checkout))}/(.+?)", line (\d+)', stderr)
     for folder in (checkout, sysconfig.get_path("purelib"), HERE.parents[1]):
         reason = reason.replace(f"{folder}/", "")
-    reason = re.sub(r"(?<![\w.])/[\w./-]+/", ".../", reason)[:200]
+    reason = re.sub(r"(?<![\w.:/])/[\w./-]+/", ".../", reason)[:200]
+    reason = NEEDS_NETWORK if _NO_NETWORK.search(stderr) else reason
     return f"{':'.join(places[-1])}: {reason}" if places else reason
 
 
