@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import itertools
 import os
 import sys
 
@@ -13,6 +14,8 @@ def import_only(path, name):
     if not any(
         isinstance(node, ast.If) and "__name__" in ast.dump(node.test) for node in tree.body
     ):
+        # An import that comes after the command line has been read is part of the work.
+        tree.body = list(itertools.takewhile(lambda n: "parse_args" not in ast.dump(n), tree.body))
         imports = (ast.Import, ast.ImportFrom)
         del tree.body[max(n for n, node in enumerate(tree.body) if isinstance(node, imports)) + 1 :]
     module = importlib.util.module_from_spec(importlib.util.spec_from_file_location(name, path))

@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 
+from ..._provided.nvcc import refusals
 from . import files
 from .findings import Finding
 from .guards import Risk
 from .launch import Launch
 
-_COMMENT = re.compile(r"//.*|/\*[\s\S]*?(?:\*/|\Z)")
 _ADVICE = "Use the program's plain PyTorch path, if it has one, or port the kernel."
 
 
@@ -39,20 +39,14 @@ def _unconditional_lines(text: str) -> set[int]:
 
 def obstacles(path: str) -> Iterator[tuple[Finding, Risk]]:
     """Each with how surely it fails the build, which scan can judge only without a compiler."""
-    from ..._provided.nvcc import refusals
-    from ..._provided.nvcc.tokens import Source
-
     try:
         text = files.read(path, "cuda")
     except files.Refused:
         return
-    text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
-    source, always = Source(f'# 1 "source"\n{text}'), _unconditional_lines(text)
-    # Assembly fails the build only in a function that is used.
-    assembly = [f"{source.place(at)}: inline PTX" for at in source.find("asm", "__asm__")[:1]]
-    for suspect in (*refusals.suspects(source), *assembly):
-        _, line, feature = suspect.split(":", 2)
-        what = f"cannot be built for the host: it uses{feature}"
-        is_sure = int(line) in always and suspect not in assembly
-        finding = Finding("blocker", what, _ADVICE, int(line), file=path)
+    always = _unconditional_lines(text)
+    for line, feature in refusals.unavailable_in(text):
+        what = f"cannot be built for the host: it uses {feature}"
+        # Assembly fails the build only in a function that is used.
+        is_sure = line in always and "PTX" not in feature
+        finding = Finding("blocker", what, _ADVICE, line, file=path)
         yield finding, Risk.CERTAIN if is_sure else Risk.POSSIBLE

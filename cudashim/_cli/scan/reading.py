@@ -11,7 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 from ..._backends.base import Backend
 from ..failure import fail
-from . import declared, files, findings, notebooks, python, shell
+from . import declared, files, findings, knowledge, notebooks, python, shell
 from .guards import Context
 from .outline import Outline
 
@@ -56,6 +56,7 @@ def _in_order(paths: list[str], backend: Backend) -> Iterator[Outline]:
     if len(paths) < _WORTH_FORKING or workers == 1:
         yield from map(_outline_in_fork, paths)
         return
+    knowledge.about("torch.cuda.synchronize", backend)  # so that no fork loads the records again
     try:
         with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
             yield from pool.map(_outline_in_fork, paths, chunksize=25)
