@@ -201,8 +201,8 @@ def test_an_extension_that_cannot_be_built_for_the_host_blocks(answer):
     source = "// cub is fast\n#if FAST\n{}\n#endif\n{}"
     use = "__global__ void k() { cub::BlockScan<int, 8> scan; }"
     files = {**EXTENSION, "train.py": "import masks\nmasks.fill()"}
-    found = answer({**files, "csrc/fill.cu": source.format("", use)})
-    assert place(found["blocked_by"]) == "csrc/fill.cu:5"
+    found = answer({**files, "csrc/fill.cu": '#include "k.h"', "csrc/k.h": source.format("", use)})
+    assert (place(found["blocked_by"]), found["provide"]) == ("csrc/k.h:5", [])
     found = answer({"csrc/fill.cu": source.format(use, "")})
     assert (found["blocked_by"], place(*found["unless"])) == (None, "csrc/fill.cu:3")
 

@@ -30,7 +30,10 @@ def test_a_failure_that_scan_missed_is_counted_against_it(tmp_path, monkeypatch)
     monkeypatch.setattr(run.socket, "if_nameindex", lambda: [(1, "lo")])
     run.main([str(tmp_path), "--list", str(listing), "--output", str(output)])
     page = render.page(run.read(listing), run.read(output))
-    assert "**1 of 2 start unmodified**" in page and "| All | 2 | 1 | 1 | 1 (50%) | 0 | 1 | 0 |" in page
+    assert (
+        "**1 of 2 start unmodified**" in page
+        and "| All | 2 | 1 | 1 | 1 (50%) | 0 | 1 | 0 |" in page
+    )
     assert r"no: train.py:1: ValueError: a \| \<b\>" in page
 
 

@@ -82,17 +82,24 @@ class _Analysis:
         unclear = (site._replace(context=site.context.at_most(Risk.UNCLEAR)) for site in sites)
         return [each for each in map(self.place, unclear) if each.on_path]
 
-    def in_cuda_sources(self, builds: list[Placed]) -> list[Placed]:
-        by_source = {
-            path: build
-            for build in sorted(builds, key=lambda each: each.risk)
-            for path in kernels.sources_of(self.launch, build.finding)
-        }
-        return [
-            Placed(finding, build.reach, min(risk, build.risk))
-            for path, build in by_source.items()
-            for finding, risk in kernels.obstacles(path)
-        ]
+    def with_cuda_sources(self, placed: list[Placed]) -> list[Placed]:
+        """Add what is in the way of each build. One that is sure to fail is not offered."""
+        known: dict[str, list[tuple[Finding, Risk]]] = {}
+        result = []
+        for each in placed:
+            if each.needs_remedy and each.finding.remedy == "nvcc":
+                builder = each.finding.built_by or each.finding.file
+                if builder not in known:
+                    sources = kernels.sources_of(self.launch, each.finding)
+                    known[builder] = list(kernels.obstacles(sources))
+                result += [
+                    Placed(f, each.reach, min(risk, each.risk)) for f, risk in known[builder]
+                ]
+                if any(risk == Risk.CERTAIN for _, risk in known[builder]):
+                    finding = each.finding._replace(remedy="", advice=kernels.ADVICE)
+                    each = each._replace(finding=finding)
+            result.append(each)
+        return result
 
     def _is_library(self, path: str) -> bool:
         in_package = self.program.finder.is_package(os.path.dirname(path))
@@ -102,13 +109,12 @@ class _Analysis:
 def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[str, Any]:
     launch = Launch(target, backend)
     analysis, program = _Analysis(launch), launch.program
-    placed, elsewhere = analysis.on_path(), analysis.elsewhere()
+    placed, elsewhere = analysis.with_cuda_sources(analysis.on_path()), analysis.elsewhere()
     remedies = {each.finding.remedy for each in placed if each.needs_remedy}
     has_build = launch.project.package is not None
     placed += map(analysis.place, environment.failing_imports(program, remedies, has_build))
     placed += analysis.loaded_late(elsewhere)
     builds = [each for each in placed if each.needs_remedy and each.finding.remedy == "nvcc"]
-    placed += analysis.in_cuda_sources(builds)
 
     provide = [name for name in packages.STAND_INS if name in remedies]
     extensions = sorted({each.finding.built_by for each in builds if each.finding.built_by})

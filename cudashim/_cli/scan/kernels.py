@@ -12,7 +12,7 @@ from .findings import Finding
 from .guards import Risk
 from .launch import Launch
 
-_ADVICE = "Use the program's plain PyTorch path, if it has one, or port the kernel."
+ADVICE = "Use the program's plain PyTorch path, if it has one, or port the kernel."
 
 
 def sources_of(launch: Launch, build: Finding) -> list[str]:
@@ -37,16 +37,24 @@ def _unconditional_lines(text: str) -> set[int]:
     return lines
 
 
-def obstacles(path: str) -> Iterator[tuple[Finding, Risk]]:
-    """Each with how surely it fails the build, which scan can judge only without a compiler."""
-    try:
-        text = files.read(path, "cuda")
-    except files.Refused:
-        return
-    always = _unconditional_lines(text)
-    for line, feature in refusals.unavailable_in(text):
-        what = f"cannot be built for the host: it uses {feature}"
-        # Assembly fails the build only in a function that is used.
-        is_sure = line in always and "PTX" not in feature
-        finding = Finding("blocker", what, _ADVICE, line, file=path)
-        yield finding, Risk.CERTAIN if is_sure else Risk.POSSIBLE
+def obstacles(sources: list[str]) -> Iterator[tuple[Finding, Risk]]:
+    """In these and their own headers, each with how surely it fails the build."""
+    pending = [(path, True) for path in sources]
+    seen = set(sources)
+    for path, is_compiled in pending:  # it grows
+        try:
+            text = files.read(path, "cuda")
+        except files.Refused:
+            continue
+        always = _unconditional_lines(text) if is_compiled else set()
+        for line, feature in refusals.unavailable_in(text):
+            what = f"cannot be built for the host: it uses {feature}"
+            # Assembly fails the build only in a function that is used.
+            is_sure = line in always and "PTX" not in feature
+            finding = Finding("blocker", what, ADVICE, line, file=path)
+            yield finding, Risk.CERTAIN if is_sure else Risk.POSSIBLE
+        for number, code in enumerate(text.split("\n"), 1):
+            if included := re.match(r'\s*#\s*include\s*"(.+?)"', code):
+                header = os.path.normpath(os.path.join(os.path.dirname(path), included[1]))
+                pending += [(header, number in always)] if header not in seen else []
+                seen.add(header)
