@@ -68,8 +68,8 @@ def page(listed, results):
     parts = [
         f"{HEADER}\n# Popular repositories\n",
         f"**{sum(row['imported'] for row in rows)} of {len(rows)} start unmodified**: the entry"
-        " point is imported under the shim, on the simulator.\nNone was run any further, and none on"
-        " hardware. See [the method](#method).\n",
+        " point is imported under the shim, on the simulator.\nNone was run any further,"
+        " and none on hardware. See [the method](#method).\n",
         table(totals, [_counts(name, each) for name, each in {**groups, "All": rows}.items()]),
         f"Measured on {results['date']}, with Python {results['python']},\n{as_text(versions)}.\n",
         *(f"## {name}\n\n{table(columns, map(_line, each))}" for name, each in groups.items()),

@@ -90,13 +90,9 @@ def printable(text: str) -> str:
 
 def summarise(found: list[Finding], backend: str, file_count: int) -> dict[str, Any]:
     severities = {finding.severity for finding in found}
-    verdict = (
-        "blocked"
-        if "blocker" in severities
-        else "differences"
-        if "difference" in severities
-        else "runs"
-    )
+    verdict = "differences" if "difference" in severities else "runs"
+    if "blocker" in severities:
+        verdict = "blocked"
     ordered = sorted(found, key=lambda finding: list(_HEADINGS).index(finding.severity))
     findings = [finding.as_json() for finding in ordered]
     return {

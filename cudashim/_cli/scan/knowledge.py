@@ -121,21 +121,13 @@ def about(name: str, backend: Backend) -> Finding | None:
     if name in _FLOAT64:
         return float64(backend, 0)
     if name.endswith(".OutOfMemoryError") and not backend.raises_out_of_memory:
-        return Finding(
-            "difference",
-            f"{backend.name} raises a plain RuntimeError when memory runs out",
-            "Catch that.",
-            0,
-        )
-    patch = next(
-        filter(None, (records.get(".".join(parts[:n])) for n in range(len(parts), 1, -1))), None
-    )
-    if patch is not None:
-        return _from_record(patch, backend)
-    missing = (
-        None if parts[1] in (*discovery.known, "xla") and parts[1] != "cuda" else missing_part(name)
-    )
-    if missing is None:
+        what = f"{backend.name} raises a plain RuntimeError when memory runs out"
+        return Finding("difference", what, "Catch that.", 0)
+    for length in range(len(parts), 1, -1):
+        if patch := records.get(".".join(parts[:length])):
+            return _from_record(patch, backend)
+    is_another_vendors = parts[1] in (*discovery.known, "xla") and parts[1] != "cuda"
+    if is_another_vendors or not (missing := missing_part(name)):
         return None
     what = f"{missing} does not exist in torch {sys.modules['torch'].__version__}"
     advice = "Update the code, or install the torch that it was written for."
@@ -149,14 +141,12 @@ def _from_record(patch: Patch, backend: Backend) -> Finding | None:
     # A factory's record is about its use with a CUDA device, which its name alone does not show.
     if support.fidelity is Fidelity.DIRECT or patch.support is placement.support:
         return None
-    severity = {Fidelity.UNSUPPORTED: "blocker", Fidelity.DEGRADED: "difference"}.get(
-        support.fidelity, "note"
-    )
-    advice = (
-        "Check that the program tolerates this; --strict stops at it."
-        if severity == "difference"
-        else ""
-    )
+    severity, advice = "note", ""
+    if support.fidelity is Fidelity.UNSUPPORTED:
+        severity = "blocker"
+    elif support.fidelity is Fidelity.DEGRADED:
+        severity = "difference"
+        advice = "Check that the program tolerates this; --strict stops at it."
     what = f"{patch.name} is {support.fidelity.value}: {support.reason}"
     builds = patch.name.startswith("torch.utils.cpp_extension.") and severity == "blocker"
     return Finding(severity, what, support.advice or advice, 0, remedy="nvcc" if builds else "")
