@@ -13,6 +13,14 @@ _NONE = (Risk.UNREACHED,) * len(ERRORS)
 _INDEX = {error: index for index, error in enumerate(ERRORS)}
 
 
+def _through(outside: _Risks, context: Context) -> _Risks:
+    """The risks at a line, from those of its scope and from the branches and handlers around it."""
+    if not context.tries:
+        return tuple([risk if risk < context.risk else context.risk for risk in outside])
+    fates = (fate(error, context.tries) for error in ERRORS)
+    return tuple(min(risk, context.risk, outside[_INDEX[error]]) for risk, error in fates)
+
+
 class Graph:
     def __init__(self) -> None:
         self.edges: dict[Node, set[tuple[Node, Context]]] = collections.defaultdict(set)
@@ -32,22 +40,15 @@ class Graph:
             node = pending.popleft()
             for target, context in self.edges.get(node, ()):
                 before = self._risks.get(target, _NONE)
-                through = (self._through(node, context, error) for error in ERRORS)
-                after = tuple(map(max, before, through))
+                after = tuple(map(max, before, _through(self._risks[node], context)))
                 if after != before:
                     self._risks[target] = after
                     pending.append(target)
 
-    def _through(self, node: Node, context: Context, error: Error) -> Risk:
-        risk, passed_on = fate(error, context.tries)
-        return min(risk, context.risk, self._risks.get(node, _NONE)[_INDEX[passed_on]])
-
-    def reaches(self, node: Node) -> bool:
-        return node in self._risks
-
     def risk(self, file: str, context: Context, errors: tuple[Error, ...] = (SystemExit,)) -> Risk:
         """With no errors given, how surely the place is reached at all."""
-        return min(self._through((file, context.scope), context, error) for error in errors)
+        risks = _through(self._risks.get((file, context.scope), _NONE), context)
+        return min(risks[_INDEX[error]] for error in errors)
 
     def within(self, starts: Iterable[Node], scopes: tuple[str, ...]) -> set[Node]:
         """What is reached without entering any other scope than these."""
