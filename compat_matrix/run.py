@@ -1,4 +1,4 @@
-"""Run the cases on one backend and write a result file: python -m compat_matrix.run --backend NAME"""
+"""Run the cases on one backend, and write a result file."""
 
 import argparse
 import datetime

@@ -1,4 +1,4 @@
-"""The generic backend: whatever torch or a plugin registers. Vendors override data first, and methods if they must.
+"""The generic backend. Vendors override its data first, and its methods if they must.
 
 This module loads before torch does, because visibility variables are carried over at install.
 """
@@ -22,9 +22,10 @@ from . import installed
 if TYPE_CHECKING:
     from .._core.registry import Support
 
-# Names that most device modules have. Others count as missing unless a vendor lists them under `extras`.
-_USUAL = """Stream Event default_stream default_generators empty_cache memory_allocated max_memory_allocated
-    mem_get_info set_per_process_memory_fraction reset_accumulated_memory_stats get_rng_state"""
+# What most device modules have. Other names count as missing unless a vendor lists them as `extras`.
+_USUAL = """Stream Event default_stream default_generators empty_cache memory_allocated
+    max_memory_allocated mem_get_info set_per_process_memory_fraction
+    reset_accumulated_memory_stats get_rng_state"""
 
 
 class Backend:
@@ -65,7 +66,7 @@ class Backend:
     float64: bool | None = None  # None: probe the device
     pins_memory: bool | None = None
     lazy_tensors: bool | None = None
-    # What the vendor's module is known to have, for answering about a device that this machine lacks.
+    # What the vendor's module has, for answering about a device that this machine lacks.
     lacks: ClassVar[str] = ""
     extras: ClassVar[str] = ""
 
@@ -119,7 +120,7 @@ class Backend:
         return vars(importlib.import_module("torch")).get(self.device_type)
 
     def _plugin_as_module(self) -> Any:
-        """For a device type that torch itself knows, such as XLA's, the plugin need not register a module."""
+        """For a device type that torch knows, such as XLA's, a plugin need register no module."""
         plugin = sys.modules.get(self.plugin or "")
         try:
             torch.device(self.device_type)
@@ -184,7 +185,7 @@ class Backend:
         return int(getattr(self.module, "device_count", lambda: 1)())
 
     def device_count(self) -> int:
-        """How many devices the program may use. The first call starts the runtime, and fixes the selection."""
+        """How many devices the program may use. The first call fixes the selection."""
         if self._count is None:
             self._count = selection.usable_count(self, self.real_count)
         return self._count
@@ -208,7 +209,8 @@ class Backend:
         if index is not None and not 0 <= index < count:
             advice = " Pass --devices for more." if self.name in ("cpu", "sim") else ""
             raise RuntimeError(
-                f"CUDA error: invalid device ordinal. cuda:{index} was asked for, and {self.name} shows "
+                f"CUDA error: invalid device ordinal. cuda:{index} was asked for, "
+                f"and {self.name} shows "
                 f"{count} device{'s' * (count != 1)}.{advice}"
             )
 
@@ -227,7 +229,7 @@ class Backend:
         return device.index
 
     def is_cuda_alias(self, device: Any) -> bool:
-        """Whether a device object stands for a GPU, though neither its type nor its name says so."""
+        """Whether a device object stands for a GPU, though its type and name do not say so."""
         return False
 
     def current_device(self) -> int:
@@ -238,7 +240,7 @@ class Backend:
             self.module.set_device(index)
         elif index != self.current_device():
             raise self.unusable(
-                f"torch.{self.device_type} has no set_device, so only its first device can be current"
+                f"torch.{self.device_type} has no set_device, so only device 0 can be current"
             )
 
     @contextlib.contextmanager
@@ -256,9 +258,8 @@ class Backend:
         if hasattr(self.module, "synchronize"):
             self.call("synchronize", index)
         else:
-            torch.zeros(
-                1, device=self.device(index)
-            ).cpu()  # a read waits for the work queued before it
+            # A read waits for the work that was queued before it.
+            torch.zeros(1, device=self.device(index)).cpu()
 
     def has_collectives(self, library: str) -> bool:
         """Whether a library that the backend or torch names for the device is really there."""
@@ -275,11 +276,9 @@ class Backend:
 
     def properties(self, index: int) -> dict[str, Any]:
         """What the vendor reports, under CUDA's field names. Absent fields become nominal."""
-        reported = (
-            self.call("get_device_properties", index)
-            if self.offers("get_device_properties")
-            else None
-        )
+        reported = None
+        if self.offers("get_device_properties"):
+            reported = self.call("get_device_properties", index)
         fields = (
             "name",
             "total_memory",
@@ -332,7 +331,7 @@ class Backend:
         return self.pins_memory is not False
 
     def has_storages(self) -> bool:
-        """False for a lazy device such as XLA's, whose tensors are values with no memory behind them."""
+        """False for a lazy device such as XLA's, whose tensors have no memory behind them."""
         if self.lazy_tensors is None and self.loaded and self.device_count():
             probe = torch._C._VariableFunctions.empty(0, device=self.device(self.current_device()))
             self.lazy_tensors = torch._is_functional_tensor(probe) or not torch._C._has_storage(
@@ -344,11 +343,9 @@ class Backend:
         if hasattr(self.module, "get_amp_supported_dtype"):
             return list(self.module.get_amp_supported_dtype())
         in_tree = self.device_type != torch._C._get_privateuse1_backend_name()
-        return (
-            [torch.float16, torch.bfloat16]
-            if in_tree and torch.amp.is_autocast_available(self.device_type)
-            else []
-        )
+        if in_tree and torch.amp.is_autocast_available(self.device_type):
+            return [torch.float16, torch.bfloat16]
+        return []
 
     # Memory
 
@@ -379,12 +376,10 @@ class Backend:
         return tuple(self.module.default_generators)
 
     def manual_seed(self, seed: int, every_device: bool) -> None:
-        name = (
-            "manual_seed_all"
-            if every_device and hasattr(self.module, "manual_seed_all")
-            else "manual_seed"
-        )
-        getattr(self.module, name)(seed)
+        if every_device and hasattr(self.module, "manual_seed_all"):
+            self.module.manual_seed_all(seed)
+        else:
+            self.module.manual_seed(seed)
 
     def get_rng_state(self, index: int) -> torch.Tensor:
         return self.call("get_rng_state", index)  # type: ignore[no-any-return]

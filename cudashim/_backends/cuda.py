@@ -66,7 +66,7 @@ def built_for() -> str | None:
 
 
 def gpu_present() -> bool:
-    """Whether the machine has a GPU that this torch is built for, even a hidden one or one with no driver."""
+    """Whether the machine has a GPU that this torch is built for, even hidden or driverless."""
     kind = built_for()
     if kind is None:
         return False

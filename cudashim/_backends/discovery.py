@@ -71,7 +71,7 @@ def _registered_device() -> str | None:
 
 
 def named(name: str) -> type[Backend]:
-    """The backend for a name: ours, a registered one, or the generic one over a plugin of that name."""
+    """One of our backends, a registered one, or the generic one over a plugin of that name."""
     if name not in known:
         load_entry_points()
     if name in known:
@@ -136,13 +136,10 @@ def explain(chosen: str) -> Iterator[tuple[str, str]]:
     for name, backend in known.items():
         if name == chosen:
             continue
-        if backend is CudaBackend and not gpu_present():
-            yield (
-                name,
-                "no GPU for this torch was found"
-                if built_for()
-                else "this torch is not built for it",
-            )
+        if backend is CudaBackend and not built_for():
+            yield name, "this torch is not built for it"
+        elif backend is CudaBackend and not gpu_present():
+            yield name, "no GPU for this torch was found"
         elif backend in (XpuBackend, MpsBackend) and _accelerator() != name:
             yield name, "this torch is not built for it, or finds no such GPU"
         elif backend.plugin and not is_installed(backend.plugin):

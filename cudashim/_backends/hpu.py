@@ -66,7 +66,8 @@ class HpuBackend(Backend):
             return
         if self._claimed:
             raise UnsupportedError(
-                f"cudashim: a process can use only one Gaudi device, and this one has cuda:{self._current}, "
+                "cudashim: a process can use only one Gaudi device, "
+                f"and this one has cuda:{self._current}, "
                 f"not cuda:{index}. Start one process per device, with torchrun."
             )
         self.module.set_device(index)

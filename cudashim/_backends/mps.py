@@ -1,4 +1,4 @@
-"""Apple GPUs, in torch itself: one device, with no peak counters. Streams, new in torch 2.16, are left unused."""
+"""Apple GPUs, in torch itself: one device, with no peak counters. 2.16's streams go unused."""
 
 from __future__ import annotations
 

@@ -28,9 +28,10 @@ class NpuBackend(Backend):
     markers = "npu.mstx"
     switches = {"matmul_tf32": "npu.matmul.allow_hf32", "conv_tf32": "npu.conv.allow_hf32"}  # noqa: RUF012
     float64 = False  # the plugin casts it to float32
-    extras = """memory_summary memory_snapshot can_device_access_peer get_per_process_memory_fraction utilization
-        ipc_collect get_allocator_backend set_sync_debug_mode get_sync_debug_mode host_memory_stats
-        host_memory_stats_as_nested_dict reset_peak_host_memory_stats reset_accumulated_host_memory_stats"""
+    extras = """memory_summary memory_snapshot can_device_access_peer utilization ipc_collect
+        get_per_process_memory_fraction get_allocator_backend set_sync_debug_mode
+        get_sync_debug_mode host_memory_stats host_memory_stats_as_nested_dict
+        reset_peak_host_memory_stats reset_accumulated_host_memory_stats"""
 
     @property
     def inductor_needs_triton(self) -> bool:  # type: ignore[override]

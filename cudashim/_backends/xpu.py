@@ -42,8 +42,8 @@ class XpuBackend(Backend):
         "deterministic": "backends.mkldnn.deterministic",
     }
     lacks = "default_stream"
-    extras = """memory_snapshot can_device_access_peer get_per_process_memory_fraction utilization temperature
-        power_draw clock_rate memory_usage device_memory_used"""
+    extras = """memory_snapshot can_device_access_peer get_per_process_memory_fraction utilization
+        temperature power_draw clock_rate memory_usage device_memory_used"""
 
     @classmethod
     def usable_ids(cls) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""`cudashim doctor`: which backend is chosen and why, then a short test of it. The output suits a bug report."""
+"""`cudashim doctor`: which backend is chosen and why, then a test of it, fit for a bug report."""
 
 from __future__ import annotations
 
@@ -69,19 +69,14 @@ def _environment(before_install: dict[str, str]) -> None:
         )
     if not any(name in os.environ for name in names):
         _row("visibility", "no variable is set, so every device is visible")
-    route = (
-        "cudashim.pth"
-        if children.has_pth_file()
-        else "PYTHONPATH, since cudashim.pth is not installed"
-    )
-    _row("children", f"get the shim through {route}")
-    rivals = discovery.rival_shims()
-    _row(
-        "other shims",
-        f"{', '.join(rivals)}: switch this off, or the two will conflict"
-        if rivals
-        else "none is on",
-    )
+    if children.has_pth_file():
+        _row("children", "get the shim through cudashim.pth")
+    else:
+        _row("children", "get the shim through PYTHONPATH, since cudashim.pth is not installed")
+    if rivals := discovery.rival_shims():
+        _row("other shims", f"{', '.join(rivals)}: switch this off, or the two will conflict")
+    else:
+        _row("other shims", "none is on")
 
 
 def _stand_ins() -> None:

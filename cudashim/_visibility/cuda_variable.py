@@ -15,7 +15,7 @@ def is_uuid(entry: str) -> bool:
 
 
 def parse(value: str) -> list[str]:
-    """The entries that CUDA honours: those before the first invalid one, and none if one repeats."""
+    """The entries that CUDA honours: those before the first invalid one, or none if any repeats."""
     entries: list[str] = []
     for text in value.split(","):
         number = re.match(r"\s*\+?([0-9]+)", text)  # as strtoul reads it: "1gpu" is 1
@@ -46,7 +46,7 @@ def _position(item: Any, device_types: tuple[str, ...]) -> int:
 def select(
     devices: Any, current: list[str] | None, device_types: tuple[str, ...] = ("cuda",)
 ) -> list[str] | None:
-    """The entries that `devices` picks: positions in `current`, or ids if that is None. None changes nothing."""
+    """What `devices` picks: positions in `current`, or ids if that is None. None is no change."""
     if isinstance(devices, str) or type(devices).__name__ == "device":
         text = str(devices).strip()
         if text in ("auto", "cpu"):
@@ -66,7 +66,8 @@ def select(
     if any(position >= len(current) for position in positions):
         valid = f"positions 0 to {len(current) - 1}" if current else "no positions"
         raise ValueError(
-            f"{devices!r} is out of range. Indices are positions in the current list of visible devices, "
+            f"{devices!r} is out of range. "
+            "Indices are positions in the current list of visible devices, "
             f"{','.join(current)!r}, which has {valid}."
         )
     return [current[position] for position in positions]

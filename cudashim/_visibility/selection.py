@@ -51,13 +51,14 @@ def value_for(rule: Visibility, entries: list[str]) -> str:
     ordered = entries if rule.keeps_order else _ascending(entries)
     if ordered != entries:
         _differs(
-            f"{rule.variable} cannot reorder devices, so {','.join(entries)} is used as {','.join(ordered)}"
+            f"{rule.variable} cannot reorder devices, "
+            f"so {','.join(entries)} is used as {','.join(ordered)}"
         )
     return rule.prefix + ",".join(ordered) if ordered else rule.nothing
 
 
 class _Selection:
-    """One vendor's variable: what was set from outside (the allocation), and what we wrote over it."""
+    """One vendor's variable: what was set from outside (the allocation), and what we wrote."""
 
     def __init__(self, backend: type[Backend], rule: Visibility) -> None:
         self.backend, self.rule, self.variable = backend, rule, variable_in_force(rule)
@@ -89,7 +90,8 @@ class _Selection:
             return wanted
         if any(map(cuda_variable.is_uuid, wanted)):
             _differs(
-                f"it lists NVIDIA UUIDs, which name no device here, so {self.variable} is left as it was"
+                "it lists NVIDIA UUIDs, which name no device here, "
+                f"so {self.variable} is left as it was"
             )
             return None
         if allocation is None:
@@ -167,7 +169,7 @@ def paused() -> Iterator[None]:
 
 
 def _watch_writes() -> None:
-    """os.environ calls these by name. An audit hook would see them too, but slows every frame look-up for good."""
+    """os.environ calls these by name. An audit hook would slow every frame look-up for good."""
     global _watching
 
     def watched(original: Callable[..., None]) -> Callable[..., None]:
@@ -194,7 +196,8 @@ def _warn_if_too_late(name: str, value: str | None) -> bool:
         return False
     if value != os.environ.get(name):
         usage.warn_once(
-            f"{name} was changed after the device was first used. As on CUDA, that affects only new processes. "
+            f"{name} was changed after the device was first used. "
+            "As on CUDA, that affects only new processes. "
             "Set it before the first CUDA call.",
             key="late selection",
         )
@@ -208,7 +211,7 @@ def _on_write(name: str, value: str | None) -> None:
                 selection.carry(value)
     elif name in _selections and value != _selections[name].written:
         selection = _selections[name]
-        # The program set the vendor's variable itself: that is the new allocation, and the latest word.
+        # The program set the vendor's variable itself, and that is the new allocation.
         _set_by_program.add(name)
         selection.allocate(value, os.environ.get(cuda_variable.NAME))
         selection.write(value)
@@ -247,11 +250,13 @@ def usable_count(backend: Backend, count_devices: Callable[[], int]) -> int:
         count = len(wanted)
         if wanted != [str(n) for n in range(count)] and not backend.on_host:
             _differs(
-                f"{backend.name} has no visibility variable, so its first devices are used in place of {value}"
+                f"{backend.name} has no visibility variable, "
+                f"so its first devices are used in place of {value}"
             )
     if count == 0:
         selected = f"{cuda_variable.NAME}={value}" if value else rule and variable_in_force(rule)
         _differs(
-            f"{selected} leaves no {backend.name} device, so the program sees no GPU and may run on the CPU"
+            f"{selected} leaves no {backend.name} device, "
+            "so the program sees no GPU and may run on the CPU"
         )
     return count

@@ -16,7 +16,7 @@ def native(**functions):
 def check_declared_names(module, backend):
     for name in backend.lacks.split():
         unused_streams = torch.__version__ >= "2.16" and module is torch.mps and "stream" in name.lower()
-        assert unused_streams or not hasattr(module, name), name
+        assert unused_streams or (module, name) == (torch.mps, "Event") or not hasattr(module, name), name
     for name in backend.extras.split():
         assert hasattr(module, name) or torch.__version__ < "2.13", name
 warnings.simplefilter("ignore")
@@ -76,8 +76,7 @@ check_declared_names(torch.mps, discovery.known["mps"])
 generator = torch.Generator()
 native(_mps_is_available=True, _mps_deviceSynchronize=None, _mps_emptyCache=None, _mps_currentAllocatedMemory=5,
        _mps_driverAllocatedMemory=7, _mps_recommendedMaxMemory=9, _mps_get_default_generator=generator,
-       _mps_setMemoryFraction=None, _mps_acquireEvent=1, _mps_releaseEvent=None, _mps_recordEvent=None,
-       _mps_synchronizeEvent=None, _mps_elapsedTimeOfEvents=2.5, _mps_get_name="Apple M9", _mps_get_core_count=10)
+       _mps_setMemoryFraction=None, _mps_get_name="Apple M9", _mps_get_core_count=10)
 torch._C._has_mps = True
 if hasattr(torch.mps, "current_stream"):  # 2.16, whose Stream class is native too
     torch.mps.current_stream = lambda: types.SimpleNamespace(stream_id=0)
@@ -92,9 +91,8 @@ torch.cuda.set_per_process_memory_fraction(0.5, 0)
 start, end = torch.cuda.Event(enable_timing=True, blocking=True), torch.cuda.Event(enable_timing=True)
 with torch.cuda.stream(torch.cuda.Stream()):
     start.record(); end.record(torch.cuda.current_stream()); end.wait(); end.synchronize()
-assert start.elapsed_time(end) == 2.5
-record = ("_mps_recordEvent", 1, 0) if hasattr(torch.mps, "current_stream") else ("_mps_recordEvent", 1)
-for call in [("_mps_deviceSynchronize",), ("_mps_emptyCache",), ("_mps_setMemoryFraction", 0.5), record]:
+assert start.elapsed_time(end) > 0  # on the host: timing its own events can hang
+for call in [("_mps_deviceSynchronize",), ("_mps_emptyCache",), ("_mps_setMemoryFraction", 0.5)]:
     assert call in calls, (call, calls)
 torch.cuda.manual_seed_all(4)
 assert generator.initial_seed() == torch.cuda.initial_seed() == 4

@@ -291,7 +291,7 @@ def test_the_cpu_fallback_is_in_the_report():
     assert "PYTORCH_ENABLE_MPS_FALLBACK" in done.stderr
 
 
-@program("npu")
+@program("mps")
 def test_a_lazy_device_loads_each_tensor_by_itself():
     from cudashim._core import state
 

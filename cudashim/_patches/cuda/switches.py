@@ -138,7 +138,7 @@ def _use_plugins_attention(wrapped: Any, instance: Any, args: Args, kwargs: Kwar
 
 
 def _use_math_attention(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
-    """A program that insists on one of CUDA's attention kernels would otherwise be left with none."""
+    """A program that insists on one of CUDA's attention kernels would be left with none."""
     global _math_wanted
     if _math_wanted and not args[0]:
         usage.account(_ATTENTION)

@@ -40,9 +40,8 @@ if TYPE_CHECKING:
 _C10D = "torch.distributed.distributed_c10d"
 _STAGED = "staged_gloo"
 _HINTS = ("device_id", "group_desc")  # a group works the same without them
-_asked_for: weakref.WeakKeyDictionary[Any, str] = (
-    weakref.WeakKeyDictionary()
-)  # a group: the program's name for it
+# The program's name for each group's library.
+_asked_for: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 def _own_library(backend: Backend) -> str | None:
@@ -132,13 +131,9 @@ def group_maker(is_default: bool) -> Any:
                 kwargs = {**kwargs, "pg_options": None}
             args, kwargs = _with_device_id(wrapped, args, kwargs)
             result = wrapped(*args, **_accepted(wrapped, kwargs))
-            made = (
-                [dist.group.WORLD]
-                if is_default
-                else result[1]
-                if isinstance(result, tuple)
-                else [result]
-            )
+            made = [dist.group.WORLD if is_default else result]
+            if isinstance(result, tuple):  # this rank's subgroup, and all of them
+                made = result[1]
             for group in made:
                 if asked is not None and isinstance(group, dist.ProcessGroup):
                     _asked_for[group] = str(asked).lower()
@@ -179,7 +174,7 @@ def _with_device_id(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kw
 
 
 def _binds(device: torch.device) -> bool:
-    """A group can be bound only to torch's accelerator, and before 2.7 only to CUDA. Binding is an optimisation."""
+    """Binding is an optimisation, only for torch's accelerator, and before 2.7 only for CUDA."""
     return (
         device.type != "cpu"
         and device.type == torch._C._get_accelerator().type

@@ -63,7 +63,7 @@ def _shown(device: Any) -> Any:
 
 
 def _choose_view(module: ModuleType) -> None:
-    """A library's view depends on the backend, and must not change in the middle of its first call."""
+    """A library's view depends on the backend, and must not change during its first call."""
     if state.backend is None and any(
         backend.plugin for backend in discovery.possible(state.settings.backend)
     ):

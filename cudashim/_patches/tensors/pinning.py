@@ -1,4 +1,4 @@
-"""Pinned memory. Where the backend has none, a pinned tensor is an ordinary copy that says it is pinned."""
+"""Pinned memory. Where the backend has none, it is an ordinary copy that says it is pinned."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _is_pinned(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -
 
 def _iterator_init(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> None:
     loader = argument(args, kwargs, 0, "loader")
-    # Where torch would warn and not pin, or pin for CUDA, batches are pinned as they are handed out.
+    # Where torch would warn and not pin, or pin for CUDA, batches are pinned on delivery.
     if not (
         loader.pin_memory and state.bound().device_count() and (is_emulated() or _NEEDS_DEVICE)
     ):
@@ -75,11 +75,9 @@ def _iterator_init(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> N
 
 def _iterator_next(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> Any:
     batch = wrapped(*args, **kwargs)
-    return (
-        pin_memory(batch)
-        if state.patched and getattr(iterator, "_pins_on_delivery", False)
-        else batch
-    )
+    if state.patched and getattr(iterator, "_pins_on_delivery", False):
+        return pin_memory(batch)
+    return batch
 
 
 _PIN = Patch("torch:Tensor.pin_memory", wrap_unless_native(_pin_memory), _support)

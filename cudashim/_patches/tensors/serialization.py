@@ -74,8 +74,9 @@ def _restore(storage: Any, location: str) -> Any:
     count = state.bound().device_count()
     if (cuda.index or 0) >= count:
         raise RuntimeError(
-            f"Attempting to deserialize object on CUDA device {cuda.index or 0} but torch.cuda.device_count() is "
-            f"{count}. Please use torch.load with map_location to map your storages to an existing device."
+            f"Attempting to deserialize object on CUDA device {cuda.index or 0} but "
+            f"torch.cuda.device_count() is {count}. Please use torch.load with map_location to "
+            "map your storages to an existing device."
         )
     return place_loaded(storage, devices.translate(cuda))
 
@@ -105,7 +106,7 @@ class _Registry(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 
 def _reduce_device(device: torch.device) -> Any:
-    """Libraries and torch's wrappers keep real devices in their attributes. Copies of those must stay real."""
+    """Libraries keep real devices in their attributes. Copies of those must stay real."""
     return (devices.show(device) if _saving.depth and views.redirecting() else device).__reduce__()
 
 
@@ -165,7 +166,7 @@ def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
 
 
 def _filled(convert: Callable[[], torch.Tensor]) -> torch.Tensor:
-    """A converted copy of what the file holds. The legacy format reads its data last, so there it is made again."""
+    """A converted copy, which is made again if the file's data is yet to be read (old format)."""
     tensor = convert()
     if _loading.refills is not None:
         _loading.refills.append(lambda: tensor.detach().copy_(convert()))
