@@ -22,7 +22,7 @@ from . import installed
 if TYPE_CHECKING:
     from .._core.registry import Support
 
-# What most device modules have. Other names count as missing unless a vendor lists them as `extras`.
+# What most device modules have. Others count as missing unless a vendor lists them as `extras`.
 _USUAL = """Stream Event default_stream default_generators empty_cache memory_allocated
     max_memory_allocated mem_get_info set_per_process_memory_fraction
     reset_accumulated_memory_stats get_rng_state"""
