@@ -20,9 +20,9 @@ NARROWER: dict[Any, torch.dtype] = {
     complex: torch.complex64,
 }
 NARROWED = degraded("the device has no float64, so float32 is used")
-# These widen only to format or invert a number, which is no business of the program's.
+# These widen only to format, compare or invert numbers, which is no business of the program's.
 # Plugins have their own copies of them.
-_WIDEN_FOR_THEMSELVES = ("_tensor_str", "grad_scaler", "sharded_grad_scaler")
+_WIDEN_FOR_THEMSELVES = ("_tensor_str", "_trace", "grad_scaler", "sharded_grad_scaler")
 
 support = unless_caveat("placement")
 default_type_on_device = False  # set_default_tensor_type named a CUDA type
