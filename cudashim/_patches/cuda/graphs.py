@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..._core import state, usage
-from ..._core.registry import DIRECT, Patch, Record, Support, emulated, unsupported
+from ..._core import ledger, patcher, state, usage
+from ..._core.registry import DIRECT, Patch, Record, Support, emulated, ignored, unsupported
 from ..._core.wrappers import Args, Kwargs, class_for_legacy, wrap_unless_native
 from ..records import PublicNames
-from . import streams
+from . import autocast, streams
 from .graph_recording import Recording, has_own_graphs, is_capturing
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda.graphs", "torch.cuda")
 _pools = itertools.count(1)
+_health_checks: list[Patch] = []
 
 
 def _support(backend: Backend) -> Support:
@@ -39,9 +40,35 @@ def _capture_support(backend: Backend) -> Support:
     )
 
 
+def _health_check(wrapped: Any, optimizer: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Without `capturable`, the step count stays on the host, and every replay would reuse it."""
+    if torch.compiler.is_compiling() or not is_capturing():
+        return wrapped(*args, **kwargs)
+    if not all(group["capturable"] for group in optimizer.param_groups):
+        raise RuntimeError(
+            f"Attempting CUDA graph capture of step() for an instance of {type(optimizer).__name__}"
+            " but param_groups' capturable is False."
+        )
+    return None
+
+
+def _start_checking_optimizers() -> None:
+    """Programs that make no graph do not pay for this wrapper in each step."""
+    if not _health_checks:
+        name = "_accelerator_graph_capture_health_check"
+        if not hasattr(torch.optim.Optimizer, name):
+            name = "_cuda_graph_capture_health_check"
+        target = f"torch.optim.optimizer:Optimizer.{name}"
+        _health_checks.append(Patch(target, wrap_unless_native(_health_check)))
+        ledger.on_undo(_health_checks.clear)
+        patcher.apply(_health_checks)
+
+
 class CUDAGraph:
     def __init__(self, keep_graph: bool = False) -> None:
         backend = state.bound()
+        _start_checking_optimizers()
+        self._keep_graph = keep_graph
         self._real = (
             getattr(backend.module, backend.graph_class or "")()
             if has_own_graphs(backend)
@@ -51,6 +78,11 @@ class CUDAGraph:
     def capture_begin(
         self, pool: Any = None, capture_error_mode: str = "global", *more: Any, **options: Any
     ) -> None:
+        if streams.current_stream() == streams.default_stream():
+            raise RuntimeError(
+                "CUDA graphs must be captured on a non-default stream. (However, after capture, "
+                "it's ok to replay them on the default stream.)"
+            )
         self._real.capture_begin(pool=pool)
 
     def capture_end(self) -> None:
@@ -61,6 +93,17 @@ class CUDAGraph:
 
     def reset(self) -> None:
         self._real.reset()
+
+    def instantiate(self) -> None:
+        """A graph is ready to replay when its capture ends."""
+        if not self._keep_graph:
+            raise RuntimeError(
+                "CUDAGraph::instantiate() is intended to be called by the user only when "
+                "keep_graph=true"
+            )
+
+    def enable_debug_mode(self) -> None:
+        usage.note("torch.cuda.CUDAGraph.enable_debug_mode", ignored("it serves only debug_dump"))
 
     def pool(self) -> Any:
         return self._real.pool() if hasattr(self._real, "pool") else graph_pool_handle()
@@ -97,7 +140,7 @@ class graph:
             self._context.__enter__()
         else:
             state.bound().synchronize(state.bound().current_device())
-            self.cuda_graph.capture_begin(self.pool)
+            self.cuda_graph._real.capture_begin(pool=self.pool)
 
     def __exit__(self, *exc_info: object) -> None:
         self.cuda_graph.capture_end() if self._context is None else self._context.__exit__(
@@ -126,6 +169,18 @@ def make_graphed_callables(
     *more: Any,
     **options: Any,
 ) -> Any:
+    if autocast.is_enabled() and torch.is_autocast_cache_enabled():
+        raise RuntimeError(
+            "make_graphed_callables does not support the autocast caching. "
+            "Please set `cache_enabled=False`."
+        )
+    pairs = [(callables, sample_args)]
+    if isinstance(callables, tuple):
+        pairs = list(zip(callables, sample_args, strict=False))
+    # CUDA's warm-up runs leave their mark on batch statistics and on the random state.
+    for function, sample in pairs:
+        for _ in range(num_warmup_iters):
+            function(*sample)
     return callables
 
 
