@@ -1,4 +1,4 @@
-"""The one table of other people's packages. The views, the library records and the scanner all read it."""
+"""The one table of other people's packages. The runtime, pip and the scanner all read it."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ class Package(NamedTuple):
     native: bool = False  # it sees the real device on every backend
     native_on: tuple[str, ...] = ()  # the backends that it has tested paths of its own for
     cuda_only: bool = False  # as published, it works only on an NVIDIA machine
-    versions: tuple[str, str] | None = (
-        None  # our records for it hold from the first, and before the second
-    )
+    # Our records for it hold from the first, and before the second.
+    versions: tuple[str, str] | None = None
     reserved: bool = False  # no program would give a module of its own this name
 
 
@@ -38,7 +37,7 @@ TABLE = (
     *_each("te tbe", native=True),
     # These load device kernels of their own, and must not look for CUDA ones.
     *_each("triton bitsandbytes flash_attn xformers", native=True, cuda_only=True),
-    *_each("torchao kernels deepspeed.accelerator", native=True),
+    *_each("torchao kernels", native=True),
     *_each(
         "torchvision.extension torchvision.ops torchaudio._extension", native=True, reserved=True
     ),
@@ -53,6 +52,7 @@ TABLE = (
     ),
     Package("transformers", native_on=_VENDORS, versions=("4.40", "6")),
     Package("accelerate", native_on=_VENDORS, versions=("1.0", "2")),
+    Package("deepspeed", native_on=("cpu", "xpu", "npu", "mlu", "hpu", "mps")),
     Package("diffusers", native_on=_VENDORS, versions=("0.30", "1")),
 )
 BY_MODULE = {package.module: package for package in TABLE}
@@ -183,7 +183,7 @@ def find(module: str) -> Package | None:
 
 
 def is_the_published_one(package: Package) -> bool:
-    """False where a program has a module of its own with the package's name, such as `kernels.py`."""
+    """False where a program has a module of its own with that name, such as `kernels.py`."""
     name = package.module.partition(".")[0]
     namespace = getattr(sys.modules.get(name), "__dict__", {})
     path = namespace.get("__file__") or next(iter(namespace.get("__path__", ())), None)

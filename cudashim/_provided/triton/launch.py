@@ -1,4 +1,4 @@
-"""One launch in Triton's interpreter. Its private names were checked on Triton 3.2 to 3.9."""
+"""One launch in Triton's interpreter. Its private names were checked on 3.2, 3.5 and 3.9."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _prepare() -> None:
 
 
 class _Compiled:
-    """What a launch or a warm-up returns. Programs read its resource use in order to size a grid."""
+    """What a launch or a warm-up returns. Programs read its resource use to size a grid."""
 
     n_regs, n_spills = 32, 0
 
@@ -95,7 +95,7 @@ def run(kernel: Any, args: Args, kwargs: Kwargs) -> _Compiled:
         start = time.perf_counter()
         with _one_at_a_time, views.briefly_native(), torch._C.DisableTorchFunction():
             _prepare()
-            debug = bool(options.get("debug") or kernel.debug)
+            debug = bool(options.get("debug") or getattr(kernel, "debug", False))
             _builder.options = dataclasses.replace(
                 _builder.options, debug=debug, sanitize_overflow=debug
             )
@@ -173,7 +173,7 @@ def _on_host(value: Any, copies: HostCopies) -> Any:
 
 
 def _as_value(value: Any, parameter: Any, copies: HostCopies) -> Any:
-    """Scalars get the types that the compiler gives them. The interpreter would leave floats alone."""
+    """Scalars get the compiler's types. The interpreter would leave floats as Python's."""
     if parameter.is_constexpr or isinstance(value, tl.constexpr):
         return value.value if isinstance(value, tl.constexpr) else value
     if isinstance(value, tuple):
