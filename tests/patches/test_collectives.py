@@ -48,6 +48,9 @@ def test_data_parallel_sums_sparse_gradients():
     torch.nn.DataParallel(table)(torch.tensor([0, 2, 2, 3]).cuda()).sum().backward()
     assert table.weight.grad.is_sparse
     assert table.weight.grad.to_dense().flatten().tolist() == [1, 0, 2, 1]
+    if not table.weight.is_cpu:
+        with pytest.raises(RuntimeError, match=r"on device cuda:0 .* on device: cuda:1"):
+            torch.nn.DataParallel(table.cuda(1))(torch.tensor([0, 1]))
 
 
 @program("sim", "cpu")

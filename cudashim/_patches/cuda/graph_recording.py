@@ -175,9 +175,6 @@ class Recording:
     def reset(self) -> None:
         self._recorder: _Recorder | None = None
 
-    def register_generator_state(self, generator: Any) -> None:
-        """A replay draws from whichever generator the operator was given."""
-
     def capture_begin(self, pool: Any = None) -> None:
         self._recorder = _Recorder()
         self._recorder.__enter__()

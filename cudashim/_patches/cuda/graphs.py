@@ -24,11 +24,9 @@ _health_checks: list[Patch] = []
 
 
 def _support(backend: Backend) -> Support:
-    return (
-        DIRECT
-        if has_own_graphs(backend)
-        else emulated("replay runs the recorded operators one by one, with no speed-up")
-    )
+    if has_own_graphs(backend):
+        return DIRECT
+    return emulated("replay runs the recorded operators one by one, with no speed-up")
 
 
 def _capture_support(backend: Backend) -> Support:
@@ -69,11 +67,9 @@ class CUDAGraph:
         backend = state.bound()
         _start_checking_optimizers()
         self._keep_graph = keep_graph
-        self._real = (
-            getattr(backend.module, backend.graph_class or "")()
-            if has_own_graphs(backend)
-            else Recording()
-        )
+        self._real: Any = Recording()
+        if has_own_graphs(backend):
+            self._real = getattr(backend.module, backend.graph_class or "")()
 
     def capture_begin(
         self, pool: Any = None, capture_error_mode: str = "global", *more: Any, **options: Any
@@ -102,6 +98,11 @@ class CUDAGraph:
                 "keep_graph=true"
             )
 
+    def register_generator_state(self, generator: Any) -> None:
+        """A recording needs no notice: it draws from the generator that each operator was given."""
+        if not isinstance(self._real, Recording):
+            self.__getattr__("register_generator_state")(generator)
+
     def enable_debug_mode(self) -> None:
         usage.note("torch.cuda.CUDAGraph.enable_debug_mode", ignored("it serves only debug_dump"))
 
@@ -109,13 +110,12 @@ class CUDAGraph:
         return self._real.pool() if hasattr(self._real, "pool") else graph_pool_handle()
 
     def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(self._real, name):
+            return getattr(self._real, name)
         if name.startswith("_") or not hasattr(vars(type(self)).get("_stands_for"), name):
             raise AttributeError(name)
-        if hasattr(self._real, name):
-            return getattr(self._real, name)
-        return lambda *args, **kwargs: usage.note(
-            f"torch.cuda.CUDAGraph.{name}", unsupported("only CUDA has it")
-        )
+        refusal = unsupported("only CUDA has it")
+        return lambda *args, **kwargs: usage.note(f"torch.cuda.CUDAGraph.{name}", refusal)
 
 
 class graph:
@@ -143,9 +143,10 @@ class graph:
             self.cuda_graph._real.capture_begin(pool=self.pool)
 
     def __exit__(self, *exc_info: object) -> None:
-        self.cuda_graph.capture_end() if self._context is None else self._context.__exit__(
-            *exc_info
-        )
+        if self._context is not None:
+            self._context.__exit__(*exc_info)
+        else:
+            self.cuda_graph.capture_end()
 
 
 @cuda.function(_support)

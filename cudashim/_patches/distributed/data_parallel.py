@@ -140,6 +140,16 @@ def _init(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
     set_up(*args, **kwargs)
 
 
+def _forward(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> Any:
+    """The commonest error of DataParallel names devices, and the program knows them as CUDA's."""
+    try:
+        return wrapped(*args, **kwargs)
+    except RuntimeError as error:
+        if str(error).startswith("module must have its parameters"):
+            error.args = (str(error).replace(f" {state.bound().device_type}:", " cuda:"),)
+        raise
+
+
 def _setstate(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
     wrapped(*args, **kwargs)
     if "src_device_obj" in vars(model):
@@ -180,5 +190,6 @@ PATCHES: list[Record] = [
         (_PARALLEL,),
     ),
     Patch("torch.nn:DataParallel.__init__", wrap_unless_native(_init)),
+    Patch("torch.nn:DataParallel.forward", wrap_unless_native(_forward)),
     Patch("torch.nn:DataParallel.__setstate__", wrap_unless_native(_setstate)),
 ]
