@@ -1,4 +1,4 @@
-"""A torch.distributed backend for a device that gloo does not know: tensors are staged through the host."""
+"""A torch.distributed backend for a device that gloo does not know, by way of the host."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from .background_work import BackgroundWork
 
 _c10d: Any = torch._C._distributed_c10d
 _libraries: dict[str, torch.library.Library] = {}
-# If gloo's thread drops the last reference to a tensor, it needs the GIL. Older torch holds the GIL while it joins
-# that thread, so destroy_process_group would hang. The latest host copies are therefore kept, emptied.
+# If gloo's thread drops the last reference to a tensor, it needs the GIL. Older torch holds the GIL
+# while it joins that thread, so destroy_process_group would hang. The latest host copies are
+# therefore kept, emptied.
 _outlive_their_work: collections.deque[list[torch.Tensor]] = collections.deque(maxlen=16)
 
 # Every other operator writes to its first argument.
@@ -30,7 +31,7 @@ _BY_SIZE = (
 
 
 def as_gloo_wants(tensor: Any) -> Any:
-    """NCCL asks only that sizes agree, where gloo wants the parts stacked on the first dimension."""
+    """NCCL asks only that sizes agree. gloo wants the parts stacked on the first dimension."""
     is_dense = isinstance(tensor, torch.Tensor) and not tensor.is_sparse
     return tensor.view(-1) if is_dense and tensor.is_contiguous() else tensor
 
@@ -54,10 +55,9 @@ def _register_kernels(device_type: str, dispatch_key: str) -> None:
         namespace, _, name = qualified.partition("::")
         op = getattr(torch.ops.c10d, name).default if namespace == "c10d" else None
         if op is not None and "ProcessGroup" in str(op._schema):
+            # torch has generic kernels here, and warns when they are replaced.
             with warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore"
-                )  # torch has generic kernels here, and warns when they are replaced
+                warnings.simplefilter("ignore")
                 library.impl(name, functools.partial(_carry, name, op, device_type), dispatch_key)
 
 

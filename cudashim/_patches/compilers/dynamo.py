@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 import types
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -90,11 +90,9 @@ def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any
     wanted = values[0] if values else options.get("dtype")
     if wanted is None:
         result = wrapped(*args, **kwargs)
-        return (
-            build(tx, reads.shown_type_name(result.as_python_constant()))
-            if is_legacy(tx)
-            else result
-        )
+        if not is_legacy(tx):
+            return result
+        return build(tx, reads.shown_type_name(result.as_python_constant()))
     dtype = legacy_types.cuda_dtype(_value_of(wanted))
     if dtype is None:
         return wrapped(*args, **kwargs)
@@ -109,7 +107,7 @@ def pins_devices() -> bool:
 
 
 def _with_index(tx: Any, device: Any) -> Any:
-    """Pin "the current device" down while tracing: later stages drop device switches, and cache by name alone."""
+    """Pin "the current device" down: later stages drop device switches, and cache by name."""
     value = _value_of(device)
     if not isinstance(value, (str, torch.device)) or not views.redirecting() or ":" in str(value):
         return device
@@ -123,11 +121,9 @@ def _with_index(tx: Any, device: Any) -> Any:
 
 
 def _with_indexed_device(tx: Any, options: dict[str, Any]) -> dict[str, Any]:
-    return (
-        {**options, "device": _with_index(tx, options["device"])}
-        if "device" in options
-        else options
-    )
+    if "device" not in options:
+        return options
+    return {**options, "device": _with_index(tx, options["device"])}
 
 
 def _value_of(variable: Any) -> Any:
@@ -142,7 +138,7 @@ def _constants(values: Any, options: Any) -> tuple[list[Any], dict[str, Any]]:
     }
 
 
-def _break_graph(what: str) -> None:
+def _break_graph(what: str) -> NoReturn:
     from torch._dynamo.exc import Unsupported
 
     raise Unsupported(
@@ -165,7 +161,7 @@ def _call_function(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
-    """The call's result, another call to make as (function, args, kwargs), or None to leave it to Dynamo."""
+    """The result, another call to make as (function, args, kwargs), or None to leave it alone."""
     if target is isinstance and len(values) == 2:
         return _is_instance(tx, *values)
     if target is torch.cuda.device or target is torch.cuda.device_of:
@@ -209,9 +205,9 @@ def _properties(tx: Any, properties: Any) -> Any:
             super().__init__(None)
             self.value = value
 
-    return Constant(
-        collections.namedtuple("DeviceProperties", vars(properties))(**vars(properties))
-    )  # type: ignore[misc]
+    fields = vars(properties)
+    kind = collections.namedtuple("DeviceProperties", fields)  # type: ignore[misc]
+    return Constant(kind(**fields))
 
 
 def _types_in(variable: Any) -> list[Any]:
@@ -269,9 +265,9 @@ def _device_context(tx: Any, variable: Any) -> Any:
     switch = getattr(
         sys.modules["torch._dynamo.variables.ctx_manager"], "AcceleratorDeviceIndexVariable", None
     )
-    return (
-        switch.create(tx, index) if switch else _break_graph("torch.cuda.device for another device")
-    )
+    if switch is None:
+        _break_graph("torch.cuda.device for another device")
+    return switch.create(tx, index)
 
 
 def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -282,7 +278,8 @@ def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
         and isinstance(method.__wrapped__, types.FunctionType)
         and name in vars(torch._C.TensorBase)
     ):
-        # A plugin has put a Python function in a builtin's place, and Dynamo cannot see through our wrapper of it.
+        # A plugin has put a Python function in a builtin's place, and Dynamo cannot see through
+        # our wrapper of it.
         from torch._dynamo.variables import GetAttrVariable, TensorVariable
 
         if isinstance(tx.stack[-1].realize(), TensorVariable):

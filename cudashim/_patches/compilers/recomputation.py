@@ -1,4 +1,4 @@
-"""Compiled activation checkpointing replays random operators, but only on devices that torch lists."""
+"""Compiled checkpointing replays random operators, but only on devices that torch lists."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 
 
 def _unlisted_index(operator: Any, args: Args, kwargs: Kwargs) -> int | None:
-    """The device that a draw is on, if that is the backend's and no one else has provided for it."""
+    """The device that a draw is on, if it is the backend's and no plugin has provided for it."""
     backend = state.backend
     tensors = (value for value in args if isinstance(value, torch.Tensor))
     device = kwargs.get("device") or next((tensor.device for tensor in tensors), None)

@@ -1,6 +1,7 @@
 """TorchScript, which bypasses Python.
 
-Graphs keep saying `cuda`, so that saved files stay portable. A call runs a lowered copy with both views built in.
+Graphs keep saying `cuda`, so that saved files stay portable. A call runs a lowered copy with both
+views built in.
 """
 
 from __future__ import annotations
@@ -93,7 +94,7 @@ def _find_builtin(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> An
 
 
 def _check_trace(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Two traces are compared as text, source lines included, and a wrapper's first call takes another line."""
+    """Traces are compared with their source lines, and a wrapper's first call takes other ones."""
     graph_class: Any = torch._C.Graph
     printing = graph_class.global_print_source_ranges
     graph_class.set_global_print_source_ranges(False)

@@ -42,7 +42,10 @@ def _retag_pickle(data: bytes, rename: Callable[[str], str]) -> bytes:
 
 
 def retag(source: Any, rename: Callable[[str], str], code_device: str | None = None) -> Any:
-    """A buffer with the storages' locations renamed, and `code_device` as cuda in the code; or `source`, unchanged."""
+    """A buffer with the storages' locations renamed, and `code_device` as cuda in the code.
+
+    If there is nothing to change, it is `source` itself.
+    """
     try:
         reader = torch._C.PyTorchFileReader(
             source if isinstance(source, io.BytesIO) else str(source)

@@ -28,7 +28,7 @@ _set_enabled = torch.set_autocast_enabled
 
 
 def _device_type() -> str:
-    """Where the backend has no autocast, CUDA's own switches hold the state, which can only be off."""
+    """Where the backend has no autocast, CUDA's switches hold the state, which can only be off."""
     backend = state.bound()
     has_autocast = (
         backend.device_type != torch._C._get_privateuse1_backend_name()
@@ -103,13 +103,13 @@ def _is_the_backends(device_type: Any) -> bool:
 
 
 def _torch_found_no_device() -> bool:
-    """Checkpointing enters a CUDA region, switched off, around host tensors. It must not reach the backend's."""
+    """Checkpointing enters a CUDA region, switched off, around host tensors. It asks for no GPU."""
     frame = views.outside_caller()
     return frame is not None and frame.f_globals.get("__name__") == "torch.utils.checkpoint"
 
 
 def _autocast_enter(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Any:
-    """CUDA's switches follow the backend's. torch's attention layers and TorchScript read only those."""
+    """CUDA's switches follow the backend's, since attention layers and TorchScript read them."""
     result = wrapped(*args, **kwargs)
     if _is_the_backends(region.device):
         outer = vars(region).setdefault("_outer_cuda_states", [])

@@ -1,4 +1,4 @@
-"""An emulated graph. Capture runs each operator once and notes it; replay runs it again on the same memory."""
+"""An emulated graph. Capture notes each operator, and replay runs it again on the same memory."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ def is_on_device(tensor: torch.Tensor) -> bool:
 def after_operator(
     inputs: list[torch.Tensor], written: list[torch.Tensor], fresh: list[torch.Tensor]
 ) -> None:
-    """Told of each operator of a capture: its inputs, the older ones that it wrote to, its results."""
+    """Told of each captured operator: its inputs, the older ones that it wrote to, its results."""
 
 
 class _Recorder(TorchDispatchMode):
@@ -140,7 +140,8 @@ class _Recorder(TorchDispatchMode):
         on_device = any(map(is_on_device, inputs))
         if on_device and _waits_for_a_value(op, args, kwargs):
             raise RuntimeError(
-                f"CUDA error: operation not permitted when stream is capturing ({op} waits for a value)"
+                "CUDA error: operation not permitted when stream is capturing "
+                f"({op} waits for a value)"
             )
         if op.is_view or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)

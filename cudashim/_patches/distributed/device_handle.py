@@ -1,4 +1,4 @@
-"""DeviceMesh and fully_shard drive a device through its module, and expect all of CUDA's names there."""
+"""DeviceMesh and fully_shard drive a device through its module, and expect CUDA's names there."""
 
 from __future__ import annotations
 

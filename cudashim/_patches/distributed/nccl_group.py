@@ -1,4 +1,4 @@
-"""`ProcessGroupNCCL`, which programs name for its options, and to make a group outside the world."""
+"""`ProcessGroupNCCL`: programs name it for its options, or to make a group outside the world."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _connect(library: str, store: Any, rank: int, size: int, timeout: timedelta)
 
 
 class ProcessGroupNCCL:
-    """Makes a group on the backend's library. No group is an instance, for none has NCCL's methods."""
+    """Makes a group on the backend's library. None is an instance, for none has NCCL's methods."""
 
     __module__ = "torch.distributed.distributed_c10d"
     NCCL_CTA_POLICY_DEFAULT, NCCL_CTA_POLICY_EFFICIENCY, NCCL_CTA_POLICY_ZERO = range(3)

@@ -1,4 +1,4 @@
-"""Host and GPU tensors have the same dispatch keys, so torch's operators have one kernel for both."""
+"""Host and GPU tensors have the same dispatch keys, so an operator has one kernel for both."""
 
 from __future__ import annotations
 

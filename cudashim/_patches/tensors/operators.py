@@ -32,16 +32,13 @@ def _translating(
     positions = {position for position, parameter in found if not parameter.kwarg_only}
 
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        if positions:
+        values = list(args)
+        for position in positions.intersection(range(len(values))):
             # In another overload of the packet, this position may hold a number.
-            args = tuple(
-                devices.translate(value)
-                if i in positions and isinstance(value, (str, torch.device))
-                else value
-                for i, value in enumerate(args)
-            )
+            if isinstance(values[position], (str, torch.device)):
+                values[position] = devices.translate(values[position])
         return wrapped(
-            *args, **{k: devices.translate(v) if k in names else v for k, v in kwargs.items()}
+            *values, **{k: devices.translate(v) if k in names else v for k, v in kwargs.items()}
         )
 
     return Wrapper(op, call, _OPERATOR)

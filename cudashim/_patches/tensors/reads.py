@@ -186,7 +186,7 @@ def _packed_is_cuda(original: Any, patch: Patch) -> property:
 
 
 def _backward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Autograd's device threads do not inherit `native()`, so a pass started inside it stays in this thread."""
+    """Autograd's threads do not inherit `native()`, so a pass begun inside it stays in this one."""
     if not (views.open_blocks and views.in_native_block()):
         return wrapped(*args, **kwargs)
     with torch.autograd.set_multithreading_enabled(False):

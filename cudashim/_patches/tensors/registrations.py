@@ -51,7 +51,7 @@ def without_autocast(rule: Callable[..., Any], key: str) -> Callable[..., Any]:
 
 @Replaceable
 def may_override(operator: str) -> bool:
-    """Whether a program's kernel can take the place of the backend's for one of torch's operators."""
+    """Whether a program's kernel can replace the backend's for one of torch's own operators."""
     return True
 
 
