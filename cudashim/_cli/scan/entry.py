@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._backends.base import Backend
 from ..._core import packages
-from . import commands, environment, folder, kernels
+from . import commands, environment, folder, kernels, reading
 from .findings import SIMULATOR, Finding
 from .guards import MAIN, Context, Risk
 from .launch import START, Launch, Target
@@ -58,9 +58,8 @@ class _Analysis:
     def elsewhere(self) -> list[Placed]:
         """The findings in the other files, as a scan of the folder gives them."""
         outlines = {path: self.program.outlines[path] for path in self.launch.repository}
-        found = folder.scan(outlines, self.launch.root, self.program.backend)
-        others = (each for each in found if each.file not in self.program.files)
-        return [Placed(each, "elsewhere", Risk.UNREACHED) for each in others]
+        found = folder.scan(outlines, self.launch.root, self.program.backend, self.program.files)
+        return [Placed(each, "elsewhere", Risk.UNREACHED) for each in found]
 
     def loaded_late(self, elsewhere: list[Placed]) -> list[Placed]:
         """The lines that may import the rest of the repository, if there is a blocker in that."""
@@ -83,6 +82,25 @@ class _Analysis:
         unclear = (site._replace(context=site.context.at_most(Risk.UNCLEAR)) for site in sites)
         return [each for each in map(self.place, unclear) if each.on_path]
 
+    def with_cuda_sources(self, placed: list[Placed]) -> list[Placed]:
+        """Add what is in the way of each build. One that is sure to fail is not offered."""
+        known: dict[str, list[tuple[Finding, Risk]]] = {}
+        result = []
+        for each in placed:
+            if each.needs_remedy and each.finding.remedy == "nvcc":
+                builder = each.finding.built_by or each.finding.file
+                if builder not in known:
+                    sources = kernels.sources_of(self.launch, each.finding)
+                    known[builder] = list(kernels.obstacles(sources))
+                result += [
+                    Placed(f, each.reach, min(risk, each.risk)) for f, risk in known[builder]
+                ]
+                if any(risk == Risk.CERTAIN for _, risk in known[builder]):
+                    finding = each.finding._replace(remedy="", advice=kernels.ADVICE)
+                    each = each._replace(finding=finding)
+            result.append(each)
+        return result
+
     def _is_library(self, path: str) -> bool:
         in_package = self.program.finder.is_package(os.path.dirname(path))
         return in_package and bool(re.fullmatch(r"(?!test|setup).*\.py", os.path.basename(path)))
@@ -91,22 +109,19 @@ class _Analysis:
 def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[str, Any]:
     launch = Launch(target, backend)
     analysis, program = _Analysis(launch), launch.program
-    placed, elsewhere = analysis.on_path(), analysis.elsewhere()
+    placed, elsewhere = analysis.with_cuda_sources(analysis.on_path()), analysis.elsewhere()
     remedies = {each.finding.remedy for each in placed if each.needs_remedy}
     has_build = launch.project.package is not None
     placed += map(analysis.place, environment.failing_imports(program, remedies, has_build))
     placed += analysis.loaded_late(elsewhere)
     builds = [each for each in placed if each.needs_remedy and each.finding.remedy == "nvcc"]
-    for build in builds:
-        obstacles = kernels.obstacles(launch, build.finding)
-        placed += [Placed(finding, build.reach, build.risk) for finding in obstacles]
 
     provide = [name for name in packages.STAND_INS if name in remedies]
     extensions = sorted({each.finding.built_by for each in builds if each.finding.built_by})
     plan = commands.Plan(launch, provide, extensions)
     installed = launch.project.files_installed(plan.installs_package)
     for path in installed:
-        found = program.outline(path).requirements
+        found = reading.outline(path, backend, "declared").requirements
         placed += [Placed(each._replace(file=path), "install", Risk.POSSIBLE) for each in found]
     placed += [each for each in elsewhere if each.finding.file not in installed]
 
