@@ -85,7 +85,7 @@ STAND_INS = {
             "flash_attn",
             "the backend's fused attention, else SDPA, else a chunked computation",
             "2.8.3",
-            modules=("flash_attn",),
+            modules=("flash_attn", "dropout_layer_norm", "rotary_emb", "xentropy_cuda_lib"),
             distributions=("flash-attn",),
             repositories=("flash-attention",),
             requires=("einops",),

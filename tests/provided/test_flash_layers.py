@@ -267,3 +267,56 @@ def test_multi_head_attention():
     spans = {"cu_seqlens": ref.starts([7, 7]), "cu_seqlens_k": ref.starts([2, 5])}
     packed = flash(x.flatten(0, 1), memory[real], max_seqlen=7, max_seqlen_k=5, **spans)
     ref.close(packed.view(2, 7, 64), plain(x, memory, real).detach().cpu().double(), 3e-3)
+
+
+@program(flags=ref.PROVIDE)
+def test_separately_built_extensions():
+    import dropout_layer_norm
+    import rotary_emb
+    import xentropy_cuda_lib
+
+    torch.manual_seed(0)
+    x, (cos, sin) = torch.randn(5, 2, 8), torch.randn(2, 5, 4)
+    for back in (False, True):
+        halves = x.cuda().chunk(2, -1)
+        rotary_emb.apply_rotary(*halves, cos[:, None].cuda(), sin[:, None].cuda(), *halves, back)
+        want = ref.rotated(x.double(), cos, -sin if back else sin, False)
+        ref.close(torch.cat(halves, -1), want, 1e-6)
+
+    logits, labels, upstream = torch.randn(4, 9), torch.tensor([0, 8, 3, 3]), torch.randn(4)
+    leaf = logits.double().requires_grad_()
+    want = F.cross_entropy(leaf, labels, reduction="none", label_smoothing=0.1)
+    want.backward(upstream.double())
+    losses, lse = xentropy_cuda_lib.forward(logits.cuda(), labels.cuda(), 0.1)
+    grad = xentropy_cuda_lib.backward(upstream.cuda(), logits.cuda(), lse, labels.cuda(), 0.1, True)
+    ref.close(losses, want.detach(), 1e-6)
+    ref.close(grad, leaf.grad, 1e-6)
+
+    for rms in (False, True):
+        host = [*torch.randn(2, 5, 8), *torch.randn(3, 8)]
+        x0, residual, gamma, beta, columns = (t.cuda() for t in host)
+        rows, (dz, dx) = torch.rand(5).cuda(), torch.randn(2, 5, 8).cuda()
+        shared = (rows, columns, None, None, 0.3)
+        out, total, kept, mean, rsigma = dropout_layer_norm.dropout_add_ln_fwd(
+            x0, residual, gamma, beta, *shared, 1e-5, 1.0, 0, None, False, rms
+        )
+        grads = dropout_layer_norm.dropout_add_ln_bwd(
+            dz, dx, total, x0, kept, mean, rsigma, gamma, *shared, 1.0, 0, True, rms
+        )
+        leaves = [t.double().requires_grad_() for t in host]
+        summed = leaves[0] * rows.cpu()[:, None] * leaves[4] * kept.cpu() / 0.7 + leaves[1]
+        want = ref.norm(summed, leaves[2], leaves[3], 1e-5, rms)
+        torch.autograd.backward((want, summed), (dz.cpu().double(), dx.cpu().double()))
+        ref.close(out, want.detach(), 1e-5)
+        for got, leaf in zip((*grads[:4], grads[6]), leaves, strict=True):
+            ref.close(got, leaf.grad, 1e-5)
+
+
+@program(flags=ref.PROVIDE)
+def test_a_program_keeps_its_own_module_of_such_a_name():
+    from pathlib import Path
+
+    Path("rotary_emb.py").write_text("OWN = True")
+    import rotary_emb
+
+    assert rotary_emb.OWN
