@@ -26,6 +26,8 @@ class Suite(NamedTuple):
 
 _FEW = ("sim", "cpu", "npu")
 _PROVIDE = ("--provide", "all")
+# Without a size of its own, cpu reports the host's free memory, which other processes move.
+_STEADY_MEMORY = ("--device-memory", "8GiB")
 SUITES = {
     "core": Suite("cases", "the idioms of CUDA-only programs"),
     "libs": Suite("cases_libs", "Hugging Face's libraries and Lightning", _FEW, needs=LIBRARIES),
@@ -37,7 +39,9 @@ SUITES = {
     "diffusers": Suite(
         "cases_diffusers", "offloading and device maps", _FEW, needs=("accelerate", "diffusers")
     ),
-    "packages": Suite("cases_packages", "flash_attn, xformers, apex and NVML", _FEW, _PROVIDE),
+    "packages": Suite(
+        "cases_packages", "flash_attn, xformers, apex and NVML", _FEW, _PROVIDE + _STEADY_MEMORY
+    ),
     "kernels": Suite(
         "cases_kernels", "Triton and .cu kernels", ("sim", "cpu"), _PROVIDE, ("triton",)
     ),

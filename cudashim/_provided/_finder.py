@@ -84,6 +84,10 @@ class Finder:
         stand_in = _BY_MODULE.get(name)
         if stand_in is None or stand_in.name not in _choice.asked() or _choice.on_nvidia():
             return None
+        if name in stand_in.modules[1:]:  # the real one is compiled, so source is the program's own
+            own = _real.spec_of(name)
+            if own is not None and str(own.origin).endswith(".py"):
+                return None
         if not _real.works(stand_in):
             return _our_spec(name)
         spec = _real.spec_of(name) if name == stand_in.modules[0] else None
