@@ -106,7 +106,7 @@ def _why_torch_cannot_load() -> list[str]:
     if done.returncode < 0:
         causes.append(f"importing torch ended with: {signal.strsignal(-done.returncode)}")
     if build := built_for():
-        causes.append(f"This torch is a {build.upper()} build; {plugins[0]} needs its own.")
+        causes.append(f"This torch is a {build.upper()} build, which {plugins[0]} cannot use.")
     if not any("--backend cpu" in cause for cause in causes):
         causes.append(f"Repair {plugins[0]}, or pass --backend cpu to run without it.")
     return causes
