@@ -5,10 +5,9 @@ The hooks go on when Dynamo is imported, or at once if it already is. Nothing he
 
 from __future__ import annotations
 
-import contextlib
-import os
 import sys
 import types
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,7 +22,7 @@ from ..._core.wrappers import (
     is_wrapper,
     wrap_always,
 )
-from ..cuda import autocast, streams
+from ..cuda import streams
 from ..tensors import legacy_types, reads
 
 
@@ -167,14 +166,8 @@ def _call_function(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
     """The call's result, another call to make as (function, args, kwargs), or None to leave it to Dynamo."""
-    if target is torch.autocast or target is torch.cuda.amp.autocast:
-        return _autocast(tx, target, values, options)
-    if (
-        target is isinstance
-        and len(values) == 2
-        and isinstance(_value_of(values[1]), legacy_types.CudaTensorType)
-    ):
-        return _is_instance(tx, values[0].realize(), _value_of(values[1]))
+    if target is isinstance and len(values) == 2:
+        return _is_instance(tx, *values)
     if target is torch.cuda.device or target is torch.cuda.device_of:
         return _device_context(tx, next(iter((*values, *options.values()))).realize())
     if isinstance(target, legacy_types.CudaTensorType):
@@ -221,29 +214,32 @@ def _properties(tx: Any, properties: Any) -> Any:
     )  # type: ignore[misc]
 
 
-def _autocast(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
-    plain_values, plain_options = _constants(values, options)
-    if target is torch.autocast:
-        given = dict(
-            zip(("device_type", "dtype", "enabled", "cache_enabled"), plain_values, strict=False)
-        )
-    else:
-        given = dict(zip(("enabled", "dtype", "cache_enabled"), plain_values, strict=False))
-        given = {"device_type": "cuda", "dtype": torch.float16, **given}
-    given.update(plain_options)
-    if given["device_type"] != "cuda" or not views.redirecting():
+def _types_in(variable: Any) -> list[Any]:
+    """The variables for each class in isinstance's second argument."""
+    from torch._dynamo.variables import TupleVariable
+
+    variable = variable.realize()
+    if isinstance(variable, TupleVariable):
+        return [kind for item in variable.items for kind in _types_in(item)]
+    return [variable]
+
+
+def _is_instance(tx: Any, variable: Any, classes: Any) -> Any:
+    from torch._dynamo.variables import BuiltinVariable, TupleVariable
+
+    kinds = _types_in(classes)
+    ours = [kind for kind in kinds if isinstance(_value_of(kind), legacy_types.CudaTensorType)]
+    if not ours:
         return None
-    resolved = autocast.resolve(given.get("dtype"), given.get("enabled", True))
-    from torch._dynamo.variables.torch import TorchCtxManagerClassVariable
-
-    arguments = [build(tx, value) for value in (*resolved, given.get("cache_enabled"))]
-    return TorchCtxManagerClassVariable(torch.autocast), arguments, {}
-
-
-def _is_instance(tx: Any, variable: Any, tensor_type: Any) -> Any:
+    variable = variable.realize()
     real = vars(variable).get("device")
-    on_gpu = isinstance(real, torch.device) and devices.is_on_backend(real)
-    return build(tx, on_gpu and is_legacy(tx) and variable.dtype is tensor_type.dtype)
+    if isinstance(real, torch.device) and devices.is_on_backend(real) and is_legacy(tx):
+        if any(_value_of(kind).dtype is variable.dtype for kind in ours):
+            return build(tx, True)
+    others = [kind for kind in kinds if not any(kind is other for other in ours)]
+    if not others:
+        return build(tx, False)
+    return BuiltinVariable(isinstance), [variable, TupleVariable(others)], {}
 
 
 def _legacy_constructor(tx: Any, target: Any, values: list[Any], options: dict[str, Any]) -> Any:
@@ -311,14 +307,15 @@ def _wrap_value(wrapped: Any, builder: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _skip_our_frames(rules: types.ModuleType) -> None:
     """After a graph break, Dynamo would go on to compile the wrappers themselves."""
-    folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__))).replace(os.sep, "/") + "/"
+    # The stand-ins are part of the program's model, and are compiled with it.
+    ours = Path(__file__).parents[2]
+    skipped = [path.as_posix() for path in ours.iterdir() if path.name != "_provided"]
 
     def forget() -> None:
-        with contextlib.suppress(ValueError):
-            rules.SKIP_DIRS.remove(folder)
+        rules.SKIP_DIRS[:] = [path for path in rules.SKIP_DIRS if path not in skipped]
         rules._recompile_re()
 
-    rules.SKIP_DIRS.append(folder)
+    rules.SKIP_DIRS.extend(skipped)
     rules._recompile_re()
     ledger.on_undo(forget)
 
