@@ -1,0 +1,26 @@
+"""The limits that the cases from the torch-npu wheel meet elsewhere."""
+
+from . import Limit
+
+LIMITS = [
+    Limit(
+        "tensors and generators report `cpu`",
+        "cpu",
+        """allocator_backend_async channels_last_tensor compile_without_vendor_triton
+        legacy_file_float64 legacy_file_whole_module trainer_fp16
+        visible_devices_after_module_to_cpu""",
+        r"(is_cuda|\.device).* -> AssertionError",
+    ),
+    Limit(
+        "the device still works after a fork, so a worker sees its parent's memory",
+        "cpu sim",
+        "memory_in_loader_worker",
+        r"list\(loader\).* -> AssertionError",
+    ),
+    Limit(
+        "`device_count()` fixes the choice of devices",
+        "cpu sim",
+        "visible_devices_after_setup",
+        r"(is_initialized|device_count)\(\).* -> AssertionError",
+    ),
+]
