@@ -12,12 +12,10 @@ from types import ModuleType
 from . import _provided
 from ._backends import discovery
 from ._backends.base import Backend
-from ._core import children, import_hook, job, ledger, state, usage, views
+from ._core import children, import_hook, job, ledger, private, state, usage, views
 from ._core.errors import BackendError, SettingError
 from ._core.settings import Settings, as_variables, unknown_variables
 from ._visibility import helpers, selection
-
-TESTED_TORCH = ((2, 6), (2, 16))
 
 # Why the backend could not be loaded; raised at every CUDA use.
 _failure: BackendError | None = None
@@ -228,9 +226,9 @@ def _bind() -> Backend:
 def _check_torch_version(torch: ModuleType) -> None:
     from packaging.version import Version
 
-    oldest, newest = TESTED_TORCH
+    oldest, newest = private.TESTED_TORCH
     if not oldest <= Version(str(torch.__version__)).release[:2] <= newest:
-        tested = " to ".join(".".join(map(str, version)) for version in TESTED_TORCH)
+        tested = " to ".join(".".join(map(str, version)) for version in private.TESTED_TORCH)
         usage.warn_once(
             f"torch {torch.__version__} is outside the tested range, {tested}. Run `cudashim "
             "doctor`."

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from .._core import ledger, packages, state, views
+from .._core import ledger, packages, private, state, views
 from .._core.errors import BackendError
 from .._core.lazy import torch
 from .._visibility import selection
@@ -305,7 +305,7 @@ class Backend:
         if dtype is torch.bfloat16 and self.offers("is_bf16_supported"):
             with self.on_device(index):
                 return bool(self.module.is_bf16_supported())
-        make = torch._C._VariableFunctions.empty  # torch.empty would narrow the dtype
+        make = private.VariableFunctions.empty  # torch.empty would narrow the dtype
         make(0, dtype=torch.uint8, device=self.device(index))  # an unreachable device raises here
         try:
             return make(0, dtype=dtype, device=self.device(index)).dtype is dtype
@@ -324,8 +324,8 @@ class Backend:
     def can_pin(self) -> bool:
         if self.pins_memory is None and self.loaded and self.device_count():
             try:
-                probe = torch._C._VariableFunctions.empty(1, device="cpu", pin_memory=True)
-                self.pins_memory = torch._C.TensorBase.is_pinned(probe)
+                probe = private.VariableFunctions.empty(1, device="cpu", pin_memory=True)
+                self.pins_memory = private.TensorBase.is_pinned(probe)
             except RuntimeError:
                 self.pins_memory = False
         return self.pins_memory is not False
@@ -333,8 +333,8 @@ class Backend:
     def has_storages(self) -> bool:
         """False for a lazy device such as XLA's, whose tensors have no memory behind them."""
         if self.lazy_tensors is None and self.loaded and self.device_count():
-            probe = torch._C._VariableFunctions.empty(0, device=self.device(self.current_device()))
-            self.lazy_tensors = torch._is_functional_tensor(probe) or not torch._C._has_storage(
+            probe = private.VariableFunctions.empty(0, device=self.device(self.current_device()))
+            self.lazy_tensors = private.is_functional_tensor(probe) or not private.has_storage(
                 probe
             )
         return not self.lazy_tensors
@@ -342,7 +342,7 @@ class Backend:
     def autocast_dtypes(self) -> list[torch.dtype]:
         if hasattr(self.module, "get_amp_supported_dtype"):
             return list(self.module.get_amp_supported_dtype())
-        in_tree = self.device_type != torch._C._get_privateuse1_backend_name()
+        in_tree = self.device_type != private.get_privateuse1_backend_name()
         if in_tree and torch.amp.is_autocast_available(self.device_type):
             return [torch.float16, torch.bfloat16]
         return []

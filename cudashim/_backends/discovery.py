@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .._core import usage
+from .._core import private, usage
 from .._core.errors import SettingError
 from .._core.lazy import torch
 from .base import Backend
@@ -66,7 +66,7 @@ def load_entry_points() -> None:
 
 
 def _registered_device() -> str | None:
-    name = torch._C._get_privateuse1_backend_name()
+    name = private.get_privateuse1_backend_name()
     return name if name in vars(sys.modules["torch"]) else None
 
 
@@ -81,7 +81,7 @@ def named(name: str) -> type[Backend]:
     for plugin in (f"torch_{name}", f"torch{name}"):
         if is_installed(plugin):
             return define(name, plugin=plugin)
-    if "torch" in sys.modules and name in (_registered_device(), torch._C._get_accelerator().type):
+    if "torch" in sys.modules and name in (_registered_device(), private.get_accelerator().type):
         return define(name)
     if "torch" not in sys.modules and _entry_points("torch.backends"):
         __import__("torch")  # only loading a plugin tells what it calls its device
@@ -110,7 +110,7 @@ def _accelerator() -> str | None:
         return registered
     if "torch_xla" in sys.modules:
         return "xla"
-    kind = torch._C._get_accelerator().type
+    kind = private.get_accelerator().type
     if kind == "mps" and not torch.backends.mps.is_available():
         return None  # every Mac build has it, with or without a GPU
     return None if kind in ("cpu", "cuda", "privateuseone") else kind

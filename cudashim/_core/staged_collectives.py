@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from . import private
 from .background_work import BackgroundWork
 
-_c10d: Any = torch._C._distributed_c10d
+_c10d: Any = private.distributed_c10d
 _libraries: dict[str, torch.library.Library] = {}
 # If gloo's thread drops the last reference to a tensor, it needs the GIL. Older torch holds the GIL
 # while it joins that thread, so destroy_process_group would hang. The latest host copies are
@@ -51,7 +51,7 @@ def _register_kernels(device_type: str, dispatch_key: str) -> None:
     if dispatch_key in _libraries:
         return
     library = _libraries[dispatch_key] = torch.library.Library("c10d", "IMPL")
-    for qualified in torch._C._dispatch_get_all_op_names():
+    for qualified in private.dispatch_get_all_op_names():
         namespace, _, name = qualified.partition("::")
         op = getattr(torch.ops.c10d, name).default if namespace == "c10d" else None
         if op is not None and "ProcessGroup" in str(op._schema):
@@ -81,7 +81,7 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
             return host
         return as_gloo_wants(host.contiguous()) if name in _BY_SIZE else host.contiguous()
 
-    staged = list(tree_map_only(torch.Tensor, stage, args))
+    staged = list(private.tree_map_only(torch.Tensor, stage, args))
     position = next(
         i for i, argument in enumerate(op._schema.arguments) if argument.name == "process_group"
     )
@@ -90,7 +90,7 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
     if name in _WRITE_NOTHING:
         return result
     work = _c10d.Work.unbox(result[-1] if isinstance(result, tuple) else result)
-    outputs = tree_leaves(args[0])
+    outputs = private.tree_leaves(args[0])
     # gloo uses the other ranks' tensors as scratch space in a reduction. NCCL leaves them alone.
     keeps_input = name == "send" or (
         name == "reduce_" and _c10d.ProcessGroup.unbox(args[position]).rank() != args[3]
@@ -99,13 +99,13 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
     def finish() -> None:
         work.wait()
         with torch.no_grad():
-            for output, host in zip(outputs, tree_leaves(staged[0]), strict=True):
+            for output, host in zip(outputs, private.tree_leaves(staged[0]), strict=True):
                 if output.is_sparse and not keeps_input:
                     output.copy_(host)
                 elif not keeps_input:
                     output.data.copy_(host.view(output.shape))
             copies: list[Any] = [
-                value for value in tree_leaves(staged) if isinstance(value, torch.Tensor)
+                value for value in private.tree_leaves(staged) if isinstance(value, torch.Tensor)
             ]
             _outlive_their_work.append([copy if copy.is_sparse else copy.set_() for copy in copies])
 

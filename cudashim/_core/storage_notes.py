@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
-_untyped_storage = torch._C.TensorBase.untyped_storage
-_is_overridden = torch._C._has_torch_function_unary
+from . import private
+
+_untyped_storage = private.TensorBase.untyped_storage
+_is_overridden = private.has_torch_function_unary
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
 # Older torch lets the garbage collector empty a live storage's __dict__, if a dead cycle held it.
 # torch.save makes such a cycle.
@@ -23,7 +25,7 @@ def storage_of(tensor: torch.Tensor) -> Any:
     try:
         if not _is_overridden(tensor):
             return _untyped_storage(tensor)
-        with torch._C.DisableTorchFunction():
+        with private.DisableTorchFunction():
             return _untyped_storage(tensor)
     except RuntimeError:
         return None

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from . import private
+
 _ROWS = 128
 _LSE_ALIGNMENT = 32  # the memory-efficient kernel pads its log-sum-exp to a multiple of this
 
@@ -77,7 +79,7 @@ def _forward(problem: _Problem) -> tuple[Tensor, Tensor, Tensor]:
     # Laid out as CUDA's is, since callers transpose it and then take a view.
     out = problem.query.new_zeros(batch, queries, heads, value.shape[3]).transpose(1, 2)
     lse = query.new_full((batch, heads, queries), math.inf)
-    with torch._C._DisableAutocast():
+    with private.DisableAutocast():
         for rows, columns, scores, kept in problem.strips(query, key, seed):
             lse[:, :, rows] = scores.logsumexp(-1)
             out[:, :, rows] = _weights(scores, lse[:, :, rows]).mul_(kept) @ value[:, :, columns]
@@ -93,7 +95,7 @@ def _backward(
     d_query, d_key, d_value = map(torch.zeros_like, (query, key, value))
     d_bias = query.new_zeros(*query.shape[:3], key.shape[2]) if for_bias else None
     expected = (grad * out).sum(-1, keepdim=True)
-    with torch._C._DisableAutocast():
+    with private.DisableAutocast():
         for rows, columns, scores, kept in problem.strips(query, key, seed):
             weights, upstream = _weights(scores, lse[:, :, rows]), grad[:, :, rows]
             d_value[:, :, columns] += (weights * kept).mT @ upstream

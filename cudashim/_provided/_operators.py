@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .._core import state, usage
+from .._core import private, state, usage
 from .._core.errors import UnsupportedError
 from .._core.registry import emulated, unsupported
 from .._patches.cuda import graphs
@@ -39,7 +39,7 @@ def is_capturing() -> bool:
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     device_type = tensor.device.type
-    if torch._C._is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
+    if private.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
         return torch.get_autocast_dtype(device_type)
     return None
 

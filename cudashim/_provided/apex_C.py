@@ -1,6 +1,6 @@
 """apex's C++ extension, which wraps these two of torch's."""
 
-from torch._utils import _flatten_dense_tensors as flatten
-from torch._utils import _unflatten_dense_tensors as unflatten
+from cudashim._core import private
 
-__all__ = ["flatten", "unflatten"]
+flatten = private.flatten_dense_tensors
+unflatten = private.unflatten_dense_tensors

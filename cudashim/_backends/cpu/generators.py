@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._core import state
+from ..._core import private, state
 from ..._core.random_states import restore_or_reseed
 
 # torch.manual_seed gives host and GPU one seed. Without this, both would draw the same numbers.
@@ -21,7 +21,7 @@ _seed = _TORCHS_DEFAULT_SEED
 class DeviceGenerator(_Base):
     def manual_seed(self, seed: int) -> Any:
         # A generator may first be needed inside a graph capture, which must not see these tensors.
-        with torch._C._DisableTorchDispatch():
+        with private.DisableTorchDispatch():
             plain = _Base.manual_seed(self, seed).get_state()
             salted = _Base.manual_seed(self, self.initial_seed() ^ _SALT).get_state()
             salted[:8] = plain[:8]  # the state begins with initial_seed()

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ..._core import devices, ledger, state, views
+from ..._core import devices, ledger, private, state, views
 from ..._core.registry import Hook, Patch, Record, Replaceable
 from ..._core.wrappers import (
     Args,
@@ -276,7 +276,7 @@ def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
     if (
         is_wrapper(method)
         and isinstance(method.__wrapped__, types.FunctionType)
-        and name in vars(torch._C.TensorBase)
+        and name in vars(private.TensorBase)
     ):
         # A plugin has put a Python function in a builtin's place, and Dynamo cannot see through
         # our wrapper of it.

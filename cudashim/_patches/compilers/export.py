@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._core import devices, state, views
+from ..._core import devices, private, state, views
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, argument, with_argument, wrap_unless_native
 from ..tensors import reads
@@ -60,7 +60,7 @@ def _loaded_device(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> A
 
 def _record_region(wrapped: Any, mode: Any, args: Args, kwargs: Kwargs) -> Any:
     """An autocast region is written into the graph by its device type."""
-    if state.backend is not None and args[0] is torch.amp._enter_autocast:
+    if state.backend is not None and args[0] is private.enter_autocast:
         device_type, *rest = args[2]
         args = (*args[:2], (devices.show_type(device_type), *rest), *args[3:])
     return wrapped(*args, **kwargs)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..._core import devices, state, usage
+from ..._core import devices, private, state, usage
 from ..._core.registry import Patch, Record, degraded, emulated
 from ..._core.wrappers import (
     Args,
@@ -41,7 +41,7 @@ def _lowered(callee: Any) -> Any:
         return known[circumstances]
     graph, function = callee.inlined_graph, None
     if script_lowering.lower(graph):
-        function = torch._C._create_function_from_graph(callee.name, graph)
+        function = private.create_function_from_graph(callee.name, graph)
         vars(function)["_lowered_for"] = None
     known[_circumstances()] = function  # lowering may have bound the backend
     return function
@@ -52,7 +52,7 @@ def _call(wrapped: Any, callee: Any, args: Args, kwargs: Kwargs) -> Any:
     if function is None:
         return wrapped(*args, **kwargs)
     usage.account(_SCRIPT)
-    owner = [callee.owner] if isinstance(callee, torch._C.ScriptMethod) else []
+    owner = [callee.owner] if isinstance(callee, private.ScriptMethod) else []
     rest, values = dict(kwargs), [*owner, *args]
     for parameter in callee.schema.arguments[len(values) :]:
         if parameter.name not in rest and not parameter.has_default_value():
@@ -61,7 +61,7 @@ def _call(wrapped: Any, callee: Any, args: Args, kwargs: Kwargs) -> Any:
     if rest or len(values) != len(callee.schema.arguments):
         return wrapped(*args, **kwargs)  # for torch's own error
     result = function(*values)
-    if trace := torch._C._get_tracing_state():
+    if trace := private.get_tracing_state():
         _record_the_original(trace.graph(), callee, result)
     return result
 
@@ -71,14 +71,14 @@ def _record_the_original(graph: Any, callee: Any, result: Any) -> None:
     call = graph.findAllNodes("prim::CallFunction", False)[-1]
     lowered, *inputs = call.inputs()
     with graph.insert_point_guard(call):
-        if isinstance(callee, torch._C.ScriptMethod):
+        if isinstance(callee, private.ScriptMethod):
             node = graph.insertNode(graph.create("prim::CallMethod", inputs))
             output = node.s_("name", callee.name).output().setType(call.output().type())
         else:
             output = graph.insertGraph(callee.inlined_graph, inputs)[0]
     call.output().replaceAllUsesWith(output)
     if isinstance(result, torch.Tensor):
-        torch._C._set_value_trace(result, output)  # type: ignore[attr-defined]
+        private.set_value_trace(result, output)  # type: ignore[attr-defined]
     call.destroy()
     lowered.node().destroy()
 
@@ -95,7 +95,7 @@ def _find_builtin(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> An
 
 def _check_trace(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """Traces are compared with their source lines, and a wrapper's first call takes other ones."""
-    graph_class: Any = torch._C.Graph
+    graph_class: Any = private.Graph
     printing = graph_class.global_print_source_ranges
     graph_class.set_global_print_source_ranges(False)
     try:

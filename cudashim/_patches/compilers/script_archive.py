@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-import torch
+from ..._core import private
 
 
 def _retag_pickle(data: bytes, rename: Callable[[str], str]) -> bytes:
@@ -47,7 +47,7 @@ def retag(source: Any, rename: Callable[[str], str], code_device: str | None = N
     If there is nothing to change, it is `source` itself.
     """
     try:
-        reader = torch._C.PyTorchFileReader(
+        reader = private.PyTorchFileReader(
             source if isinstance(source, io.BytesIO) else str(source)
         )
     except RuntimeError:
@@ -67,7 +67,7 @@ def retag(source: Any, rename: Callable[[str], str], code_device: str | None = N
     result = source
     if reader and edits:
         result = io.BytesIO()
-        writer = torch._C.PyTorchFileWriter(result)
+        writer = private.PyTorchFileWriter(result)
         for name in reader.get_all_records():
             if name != ".data/serialization_id":  # the writer adds its own
                 record = edits.get(name) or reader.get_record(name)

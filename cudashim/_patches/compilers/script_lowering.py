@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..._core import state
+from ..._core import private, state
 from ..._core.registry import Replaceable
 
 _HELPERS = """
@@ -144,7 +144,7 @@ def _insert_casts(graph: Any) -> bool:
     """torch's own pass, after those that it needs. Its casts apply to CUDA's tensors only."""
     if not torch.is_autocast_enabled("cuda") and not graph.findNode("prim::Enter"):
         return False
-    passes: Any = torch._C
+    passes: Any = private.C
     passes._jit_pass_peephole(graph, True)
     passes._jit_pass_constant_propagation_immutable_types(graph)
     changed = _answer_autocast_questions(graph)
@@ -167,7 +167,7 @@ def _replace_nodes(graph: Any) -> bool:
 
     for node in list(nodes_in(graph)):
         if node.hasAttribute("Subgraph"):
-            torch._C._jit_pass_inline(node.g("Subgraph"))
+            private.jit_pass_inline(node.g("Subgraph"))
             changed |= _replace_nodes(node.g("Subgraph"))
         if is_a_question(node):
             on_question(node)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._core import state, usage, views
+from ..._core import private, state, usage, views
 from ..._core.registry import Patch, Record, degraded, unsupported
 from ..._core.wrappers import (
     Args,
@@ -30,9 +30,8 @@ _set_enabled = torch.set_autocast_enabled
 def _device_type() -> str:
     """Where the backend has no autocast, CUDA's switches hold the state, which can only be off."""
     backend = state.bound()
-    has_autocast = (
-        backend.device_type != torch._C._get_privateuse1_backend_name()
-        or backend.offers("get_amp_supported_dtype")
+    has_autocast = backend.device_type != private.get_privateuse1_backend_name() or backend.offers(
+        "get_amp_supported_dtype"
     )
     return (
         backend.device_type

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..._core import patcher, state, usage
+from ..._core import patcher, private, state, usage
 from ..._core.registry import Patch, Record, emulated, ignored
 from ..._core.wrappers import Args, Kwargs, replace_for_legacy, wrap_for_legacy
 from ..records import PublicNames
@@ -50,7 +50,7 @@ def _overlaps_registered(start: int, end: int) -> bool:
 def _is_pinned(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> bool:
     if wrapped(*args, **kwargs):
         return True
-    is_plain = tensor.is_cpu and tensor.layout is torch.strided and torch._C._has_storage(tensor)
+    is_plain = tensor.is_cpu and tensor.layout is torch.strided and private.has_storage(tensor)
     return is_plain and _overlaps_registered(tensor.data_ptr(), tensor.data_ptr() + 1)
 
 

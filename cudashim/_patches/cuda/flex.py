@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..._core import ledger, state
+from ..._core import ledger, private, state
 from ..._core.registry import Hook, Patch, Record, emulated
 from ..records import once_bound
 
@@ -29,19 +29,19 @@ def _accept_the_backend(original: Any, patch: Patch) -> Any:
 def _follow_autocast(module: ModuleType) -> None:
     """The operator has autocast rules for CUDA and the CPU only, and fails under any other."""
     device_type = state.bound().device_type
-    key = torch._C._dispatch_key_parse("AutocastPrivateUse1")
+    key = private.dispatch_key_parse("AutocastPrivateUse1")
     forward, backward = module.flex_attention, module.flex_attention_backward
-    if device_type != torch._C._get_privateuse1_backend_name() or key in forward.py_kernels:
+    if device_type != private.get_privateuse1_backend_name() or key in forward.py_kernels:
         return
 
     def cast(*args: Any) -> Any:
         dtype = torch.get_autocast_dtype(device_type)
         inputs = [t if t.dtype is torch.float64 else t.to(dtype) for t in args[:3]]
-        with torch._C._DisableAutocast():
+        with private.DisableAutocast():
             return forward(*inputs, *args[3:])
 
     def plain(*args: Any) -> Any:
-        with torch._C._DisableAutocast():
+        with private.DisableAutocast():
             return backward(*args)
 
     for op, kernel in ((forward, cast), (backward, plain)):

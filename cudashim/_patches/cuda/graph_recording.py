@@ -8,10 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ..._core import state
+from ..._core import private, state
 from ..._core.registry import Replaceable
 from ..._core.wrappers import Args, Kwargs, argument
 
@@ -31,7 +29,7 @@ class _Step(NamedTuple):
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
-    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
+    return [value for value in private.tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
 def _frozen(op: Any, values: Any) -> Any:
@@ -43,7 +41,7 @@ def _frozen(op: Any, values: Any) -> Any:
             return tensor.detach().clone()
         return tensor.detach()
 
-    return tree_map_only(torch.Tensor, freeze, values)
+    return private.tree_map_only(torch.Tensor, freeze, values)
 
 
 def _written(op: Any, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
@@ -74,9 +72,9 @@ def _waits_for_a_value(op: Any, args: Args, kwargs: Kwargs) -> bool:
 
 def _is_composite(op: Any) -> bool:
     """Autograd takes these apart before a mode sees them, but inference_mode skips it."""
-    backend_key = torch._C._dispatch_key_for_device(state.bound().device_type)
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    exists = torch._C._dispatch_has_kernel(op.name())
+    backend_key = private.dispatch_key_for_device(state.bound().device_type)
+    has_kernel = functools.partial(private.dispatch_has_kernel_for_dispatch_key, op.name())
+    exists = private.dispatch_has_kernel(op.name())
     return exists and has_kernel("CompositeImplicitAutograd") and not has_kernel(backend_key)
 
 
@@ -85,7 +83,7 @@ def _rewinders(op: Any, args: Args, kwargs: Kwargs) -> list[Callable[[], Any]]:
     if torch.Tag.nondeterministic_seeded not in op.tags:
         return []
     for given in (*args, *kwargs.values()):
-        if isinstance(given, torch._C.Generator):
+        if isinstance(given, torch.Generator):
             return [functools.partial(given.set_state, given.get_state())]
     return default_rewinders()
 
@@ -102,7 +100,7 @@ def default_rewinders() -> list[Callable[[], Any]]:
 def _run(op: Any, args: Args, kwargs: Kwargs) -> Any:
     result = op(*args, **kwargs)
     if op.namespace == "c10d":  # the wait that followed it was no operator, and is not recorded
-        work = torch._C._distributed_c10d.Work.unbox(tree_leaves(result)[-1])
+        work = private.distributed_c10d.Work.unbox(private.tree_leaves(result)[-1])
         if work is not None:
             work.wait()
     return result
@@ -120,7 +118,7 @@ def after_operator(
     """Told of each captured operator: its inputs, the older ones that it wrote to, its results."""
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(private.TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[_Step] = []
@@ -135,7 +133,7 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if _is_composite(op):  # `to` and `reshape` call themselves views, but may copy
             with self:
-                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+                return op._op_dk(private.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         inputs = _tensors((args, kwargs))
         on_device = any(map(is_on_device, inputs))
         if on_device and _waits_for_a_value(op, args, kwargs):
@@ -203,7 +201,7 @@ class Recording:
     def replay(self) -> None:
         if self._recorder is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
-        with torch.inference_mode(), torch._C._DisableAutocast():
+        with torch.inference_mode(), private.DisableAutocast():
             for op, args, kwargs, outputs, _ in self._recorder.steps:
                 for output, result in zip(outputs, _tensors(_run(op, args, kwargs)), strict=True):
                     if output is not None:

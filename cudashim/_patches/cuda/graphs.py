@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..._core import ledger, patcher, state, usage
+from ..._core import ledger, patcher, private, state, usage
 from ..._core.registry import DIRECT, Patch, Record, Support, emulated, ignored, unsupported
 from ..._core.wrappers import Args, Kwargs, class_for_legacy, wrap_unless_native
 from ..records import PublicNames
@@ -199,7 +199,7 @@ PATCHES.append(
         aliases=tuple(f"torch.optim.{name}" for name in _OPTIMIZERS.split()),
         only_if=lambda backend: (
             not has_own_graphs(backend)
-            and backend.device_type != torch._C._get_privateuse1_backend_name()
+            and backend.device_type != private.get_privateuse1_backend_name()
         ),
     )
 )

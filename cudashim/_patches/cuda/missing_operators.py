@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..._core import strip_attention, usage
+from ..._core import private, strip_attention, usage
 from ..._core.registry import Kernel, Record, emulated
 
 if TYPE_CHECKING:
@@ -88,29 +88,29 @@ for _name in ("mm", "addmm", "bmm", "baddbmm"):
 
 
 def _lacks(name: str, backend: Backend) -> bool:
-    key = torch._C._dispatch_key_for_device(backend.device_type)
-    return torch._C._dispatch_has_kernel(name) and not any(
-        torch._C._dispatch_has_kernel_for_dispatch_key(name, candidate)
+    key = private.dispatch_key_for_device(backend.device_type)
+    return private.dispatch_has_kernel(name) and not any(
+        private.dispatch_has_kernel_for_dispatch_key(name, candidate)
         for candidate in (key, "CompositeExplicitAutograd", "CompositeImplicitAutograd")
     )
 
 
 def _run(function: Callable[..., Any], op: Any, *args: Any, **kwargs: Any) -> Any:
     usage.note(f"torch.ops.{op}", _BY_OTHERS)
-    with torch._C._DisableAutocast():
+    with private.DisableAutocast():
         return function(*args, **kwargs)
 
 
 def _casts_down(op: Any, input: Tensor, weight: Tensor, *how: Any) -> Any:
     dtype = torch.get_autocast_dtype(input.device.type)
     operands = [t if t.dtype is torch.float64 else t.to(dtype) for t in (input, weight)]
-    with torch._C._DisableAutocast():
+    with private.DisableAutocast():
         return op(*operands, *how)
 
 
 def _lacks_autocast(name: str, backend: Backend) -> bool:
-    is_plugin = backend.device_type == torch._C._get_privateuse1_backend_name()
-    return is_plugin and not torch._C._dispatch_has_kernel_for_dispatch_key(name, _AUTOCAST)
+    is_plugin = backend.device_type == private.get_privateuse1_backend_name()
+    return is_plugin and not private.dispatch_has_kernel_for_dispatch_key(name, _AUTOCAST)
 
 
 PATCHES: list[Record] = [

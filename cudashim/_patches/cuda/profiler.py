@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch._C._profiler import ProfilerActivity
 
 from ..._backends.base import below_torch
-from ..._core import state, usage
+from ..._core import private, state, usage
 from ..._core.registry import (
     DIRECT,
     Patch,
@@ -40,7 +39,7 @@ PATCHES: list[Record] = []
 nvtx = PublicNames(PATCHES, "torch.cuda.nvtx")
 
 
-def _activity(backend: Backend, kinds: Any = ProfilerActivity) -> Any:
+def _activity(backend: Backend, kinds: Any = private.ProfilerActivity) -> Any:
     return getattr(kinds, backend.profiler_activity or "", None)
 
 

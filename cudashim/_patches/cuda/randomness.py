@@ -11,9 +11,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
-from ..._core import devices, ledger, state, usage, views
+from ..._core import devices, ledger, private, state, usage, views
 from ..._core.random_states import restore_or_reseed
 from ..._core.registry import (
     Hook,
@@ -90,7 +89,7 @@ def _follow_torch(seed: int) -> None:
     _remember(seed)
     if state.backend is None:
         _unseen_seed = seed
-        _plugin_heard_it = hasattr(torch, torch._C._get_privateuse1_backend_name())
+        _plugin_heard_it = hasattr(torch, private.get_privateuse1_backend_name())
     elif not state.backend.follows_torch_seed:
         state.backend.manual_seed(seed, every_device=True)
     after_seeding(None)
@@ -111,7 +110,7 @@ def _manual_seed_all(original: Any, patch: Patch) -> Wrapper:
 def _replay_seed(module: ModuleType) -> None:
     """A backend that is bound after torch.manual_seed must not miss it."""
     backend = state.bound()
-    is_plugin = backend.device_type == torch._C._get_privateuse1_backend_name()
+    is_plugin = backend.device_type == private.get_privateuse1_backend_name()
     missed = not backend.follows_torch_seed or (is_plugin and not _plugin_heard_it)
     if _unseen_seed is not None and missed:
         backend.manual_seed(_unseen_seed, every_device=True)
@@ -176,7 +175,7 @@ def _set_rng_state_offset(offset: int, device: Any = "cuda") -> None:
 
 
 def _get_device_states(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
+    tensors = [leaf for leaf in private.tree_leaves(args) if isinstance(leaf, torch.Tensor)]
     places = [reads.location(tensor) for tensor in tensors]
     indices = [state.bound().index_of(place) for place in places if devices.is_on_backend(place)]
     return indices, [get_rng_state(index) for index in indices]
@@ -259,7 +258,7 @@ def special_generator(device: Any) -> Any:
 def reduce_generator(generator: Any) -> tuple[Any, ...]:
     """The original class cannot be pickled by name while the stand-in has that name."""
     _, (real,), saved = _TorchGenerator.__reduce__(generator)
-    return torch._C.Generator, (devices.show(real) if views.redirecting() else real,), saved
+    return torch.Generator, (devices.show(real) if views.redirecting() else real,), saved
 
 
 def pickle_as_generator(kind: type) -> None:

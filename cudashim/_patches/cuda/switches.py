@@ -5,10 +5,8 @@ from __future__ import annotations
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from ..._backends.base import below_torch
-from ..._core import state, usage, views
+from ..._core import private, state, usage, views
 from ..._core.registry import DIRECT, Hook, Patch, Record, Support, emulated, ignored
 from ..._core.wrappers import (
     Args,
@@ -37,15 +35,15 @@ def _forget() -> None:
 
 def _cuda_switches() -> dict[str, bool]:
     """What CUDA would do now. torch itself works out how the many settings combine."""
-    if precision := getattr(torch._C, "_get_fp32_precision_getter", None):
+    if precision := getattr(private.C, "_get_fp32_precision_getter", None):
         matmul, conv = (precision("cuda", kind) == "tf32" for kind in ("matmul", "conv"))
     else:
-        matmul, conv = torch._C._get_cublas_allow_tf32(), torch._C._get_cudnn_allow_tf32()
+        matmul, conv = private.get_cublas_allow_tf32(), private.get_cudnn_allow_tf32()
     return {
         "matmul_tf32": matmul,
         "conv_tf32": conv,
-        "deterministic": torch._C._get_cudnn_deterministic(),
-        "benchmark": torch._C._get_cudnn_benchmark(),
+        "deterministic": private.get_cudnn_deterministic(),
+        "benchmark": private.get_cudnn_benchmark(),
     }
 
 
@@ -134,7 +132,7 @@ def _start_as_cuda_does(module: ModuleType) -> None:
 def _use_plugins_attention(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
     """The backend's fused kernel stands in for each of CUDA's. sdpa_kernel sets this one last."""
     fused = ("flash", "mem_efficient", "cudnn")
-    wrapped(args[0] or any(getattr(torch._C, f"_get_{name}_sdp_enabled")() for name in fused))
+    wrapped(args[0] or any(getattr(private.C, f"_get_{name}_sdp_enabled")() for name in fused))
 
 
 def _use_math_attention(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
@@ -193,7 +191,7 @@ def _preference(name: str, kinds: str, at_first: str) -> Replace:
     """The choice is kept and read back, as one of torch's enumeration."""
 
     def choose(backend: Any = None) -> Any:
-        kind = getattr(torch._C, kinds)
+        kind = getattr(private.C, kinds)
         if isinstance(backend, str):
             spelt = {member.lower(): value for member, value in kind.__members__.items()}
             backend = backend.replace("hip", "cu")

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._utils import ExceptionWrapper
 
-from ..._core import devices, state, usage
+from ..._core import devices, private, state, usage
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 from ..cuda import autocast, streams
@@ -66,11 +65,7 @@ def _gather_apply(target_device: Any, dim: int, *inputs: torch.Tensor) -> torch.
 
 def _index_for(device: Any, inputs: Any) -> int:
     if device is None:
-        tensors = [
-            leaf
-            for leaf in torch.utils._pytree.tree_leaves(inputs)
-            if isinstance(leaf, torch.Tensor)
-        ]
+        tensors = [leaf for leaf in private.tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
         device = (
             legacy_types.device_of(tensors[0])
             if tensors and legacy_types.is_on_gpu(tensors[0])
@@ -105,7 +100,7 @@ def parallel_apply(
                     *(given if isinstance(given, (list, tuple)) else (given,)), **kwargs
                 )
         except Exception:
-            results[n] = ExceptionWrapper(where=f"in replica {n} on device {indices[n]}")
+            results[n] = private.ExceptionWrapper(where=f"in replica {n} on device {indices[n]}")
 
     # Replicas may wait for each other, as synchronised batch norms do.
     threads = [threading.Thread(target=work, args=(n,)) for n in range(1, count)]
@@ -115,7 +110,7 @@ def parallel_apply(
     for thread in threads:
         thread.join()
     for result in results:
-        if isinstance(result, ExceptionWrapper):
+        if isinstance(result, private.ExceptionWrapper):
             result.reraise()
     return results
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from ..._core import devices, ledger, state, usage, views
+from ..._core import devices, ledger, private, state, usage, views
 from ..._core.registry import (
     DIRECT,
     Patch,
@@ -73,7 +73,7 @@ def _library() -> str:
     if _STAGED not in dist.Backend.backend_list:
         from ..._core import staged_collectives
 
-        key = torch._C._dispatch_key_for_device(backend.device_type)
+        key = private.dispatch_key_for_device(backend.device_type)
         staged_collectives.register(_STAGED, backend.device_type, key)
     return _STAGED
 
@@ -177,7 +177,7 @@ def _binds(device: torch.device) -> bool:
     """Binding is an optimisation, only for torch's accelerator, and before 2.7 only for CUDA."""
     return (
         device.type != "cpu"
-        and device.type == torch._C._get_accelerator().type
+        and device.type == private.get_accelerator().type
         and torch.__version__ >= "2.7"
     )
 

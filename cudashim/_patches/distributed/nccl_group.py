@@ -7,10 +7,9 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
-from ..._core import devices, state, usage, views
+from ..._core import devices, private, state, usage, views
 from ..._core.registry import Patch, Record, emulated, ignored
 from ..._core.wrappers import ModuleValue, converting
 from . import groups
@@ -27,7 +26,7 @@ def _connect(library: str, store: Any, rank: int, size: int, timeout: timedelta)
         return getattr(dist, f"ProcessGroup{built_in}")(store, rank, size, *arguments)
     if not plugin.extended_api:
         return plugin.creator_fn(store, rank, size, timeout)
-    options = torch._C._distributed_c10d._DistributedBackendOptions()
+    options = private.distributed_c10d._DistributedBackendOptions()
     options.store, options.group_rank, options.group_size = store, rank, size
     options.timeout, options.global_ranks_in_group = timeout, []
     return plugin.creator_fn(options, None)

@@ -11,9 +11,8 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ..._core import patcher, views
+from ..._core import patcher, private, views
 from ..._core.registry import Hook, Kernel, Record
 from . import on_host
 
@@ -37,7 +36,7 @@ _AS_THE_INPUT = """reflection_pad1d reflection_pad2d replication_pad1d replicati
 # most processors has no float16 kernel.
 _RECURRENT = "lstm gru rnn_tanh rnn_relu"
 
-_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
+_AUTOCAST = private.DispatchKeySet(private.DispatchKey.AutocastCPU)
 
 
 def _is_eligible(value: Any) -> bool:
@@ -49,9 +48,9 @@ def _run_in(dtype: torch.dtype | None, op: Any, args: Any, kwargs: Any) -> Any:
     def cast(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(dtype) if _is_eligible(tensor) else tensor
 
-    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+    with private.ExcludeDispatchKeyGuard(_AUTOCAST):
         if dtype is not None:
-            args, kwargs = tree_map_only(torch.Tensor, cast, (args, kwargs))
+            args, kwargs = private.tree_map_only(torch.Tensor, cast, (args, kwargs))
         return op(*args, **kwargs)
 
 
@@ -69,7 +68,7 @@ def _float32_unless_told(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _widest(op: Any, *args: Any, **kwargs: Any) -> Any:
-    dtypes = {value.dtype for value in tree_leaves((args, kwargs)) if _is_eligible(value)}
+    dtypes = {value.dtype for value in private.tree_leaves((args, kwargs)) if _is_eligible(value)}
     return _run_in(torch.float32 if len(dtypes) > 1 else None, op, args, kwargs)
 
 
@@ -77,7 +76,7 @@ def _as_the_input(op: Any, *args: Any, **kwargs: Any) -> Any:
     result = _float32(op, *args, **kwargs)
     if not views.redirecting():
         return result
-    return tree_map_only(
+    return private.tree_map_only(
         torch.Tensor, lambda t: t.to(args[0].dtype) if _is_eligible(t) else t, result
     )
 
@@ -90,7 +89,7 @@ def _unless_native(rule: Callable[..., Any]) -> Callable[..., Any]:
     def run(op: Any, *args: Any, **kwargs: Any) -> Any:
         if views.redirecting():
             return rule(op, *args, **kwargs)
-        with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+        with private.ExcludeDispatchKeyGuard(_AUTOCAST):
             return op(*args, **kwargs)
 
     return run
@@ -98,8 +97,8 @@ def _unless_native(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 def _has_rule(name: str, key: str) -> bool:
     operator = f"aten::{name}"
-    exists = torch._C._dispatch_has_kernel(operator)
-    return exists and torch._C._dispatch_has_kernel_for_dispatch_key(operator, key)
+    exists = private.dispatch_has_kernel(operator)
+    return exists and private.dispatch_has_kernel_for_dispatch_key(operator, key)
 
 
 def _rules() -> Iterator[tuple[str, Callable[..., Any]]]:

@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_map_only
 
-from ..._core import ledger
+from ..._core import ledger, private
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Replace, wrap_unless_native
 from . import on_host
@@ -32,7 +31,9 @@ def _reduce(wrapped: Any, group: Any, args: Args, kwargs: Kwargs) -> Any:
     """gloo uses the other ranks' tensors as scratch space."""
     root = args[1] if len(args) > 1 else kwargs.get("root", kwargs.get("opts", 0))
     if group.rank() != getattr(root, "rootRank", root):
-        args, kwargs = tree_map_only(torch.Tensor, lambda t: t.detach().clone(), (args, kwargs))
+        args, kwargs = private.tree_map_only(
+            torch.Tensor, lambda t: t.detach().clone(), (args, kwargs)
+        )
     return wrapped(*args, **kwargs)
 
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from ..._core import state, usage
+from ..._core import private, state, usage
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Replace, wrap_unless_native
 from ..compilers import dynamo, script_lowering
@@ -40,7 +38,7 @@ def cpu(x: Tensor) -> Tensor:
 
 
 def _copy_to_gpu(node: Any, device: Any, insert: Callable[..., Any]) -> None:
-    names = [parameter.name for parameter in torch._C.parse_schema(node.schema()).arguments]
+    names = [parameter.name for parameter in private.parse_schema(node.schema()).arguments]
     copy = names.index("copy")
     node.replaceInput(copy, insert(node, "must_copy", device, node.inputsAt(copy)))
 

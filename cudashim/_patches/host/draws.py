@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..._backends.cpu import generators, sides
-from ..._core import patcher, state, usage, views
+from ..._core import patcher, private, state, usage, views
 from ..._core.registry import Hook, Patch, Record, degraded
 from ..._core.wrappers import (
     Args,
@@ -69,7 +69,7 @@ def _dropout(original: Any, patch: Patch) -> Any:
                 note_ungoverned("torch.nn.functional.dropout")
         return wrapped(*args, **kwargs)
 
-    function = getattr(torch._VF, patch.target.rpartition(":")[2])  # served by its __getattr__
+    function = getattr(private.VF, patch.target.rpartition(":")[2])  # served by its __getattr__
     return wrap_unless_native(call)(function, patch)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from ..._backends.cpu import sides
-from ..._core import state, storage_notes
+from ..._core import private, state, storage_notes
 
 
 def settle(tensor: torch.Tensor, side: int | None) -> torch.Tensor:
@@ -22,4 +22,4 @@ def settle(tensor: torch.Tensor, side: int | None) -> torch.Tensor:
 
 def is_tracing() -> bool:
     """Whether a compiler is recording, which cannot take a generator object."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    return private.get_dispatch_mode(private.TorchDispatchModeKey.FAKE) is not None

@@ -6,9 +6,8 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
-from ..._core import patcher
+from ..._core import patcher, private
 from ..._core.registry import Hook, Kernel, Record
 from ..records import once_bound
 from ..tensors import registrations
@@ -22,10 +21,10 @@ def _widened(tensor: torch.Tensor) -> torch.Tensor:
 
 def _in_float32(op: Any, *args: Any) -> Any:
     """The results are given the input's dtype again, apart from the indices that nms returns."""
-    result = op(*tree_map_only(torch.Tensor, _widened, args))
+    result = op(*private.tree_map_only(torch.Tensor, _widened, args))
     if op is torch.ops.torchvision.nms.default:
         return result
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(args[0].dtype), result)
+    return private.tree_map_only(torch.Tensor, lambda tensor: tensor.to(args[0].dtype), result)
 
 
 def _register(module: ModuleType) -> None:

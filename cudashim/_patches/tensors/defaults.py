@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._core import devices, ledger, state, usage, views
+from ..._core import devices, ledger, private, state, usage, views
 from ..._core.registry import Patch, Record, Replaceable, emulated
 from ..._core.wrappers import Args, Kwargs, Wrapper, wrap_for_legacy, wrap_unless_native
 from . import legacy_types, placement
@@ -44,7 +44,7 @@ def _new_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     )
     if not (placement.default_type_on_device and from_data and views.redirecting()):
         return tensor
-    with torch._C.DisableTorchFunctionSubclass():
+    with private.DisableTorchFunctionSubclass():
         moved = tensor.cuda()
     return moved if args[0] is torch.Tensor else moved.as_subclass(args[0])
 

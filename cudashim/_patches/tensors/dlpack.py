@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.dlpack import DLDeviceType
 
-from ..._core import devices
+from ..._core import devices, private
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import KEYWORD_ONLY, Args, Kwargs, converting, wrap_unless_native
 from . import reads
@@ -18,7 +18,7 @@ def _device(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> A
         return wrapped(*args, **kwargs)
     except ValueError:  # torch knows an out-of-tree device only before a plugin has renamed it
         real = reads.real_device(tensor)
-        if real.type != torch._C._get_privateuse1_backend_name():
+        if real.type != private.get_privateuse1_backend_name():
             raise
         return DLDeviceType.kDLExtDev, real.index
 

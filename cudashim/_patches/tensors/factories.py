@@ -6,16 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._device import DeviceContext, _device_constructors
 
-from ..._core import devices, hot_paths, speedups, state, usage, views
+from ..._core import devices, hot_paths, private, speedups, state, usage, views
 from ..._core.hot_paths import Path
 from ..._core.registry import Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, Wrapper, converting
 from . import hints, pinning, placement
 
 # This set is cached at its first call, and must hold the functions that C code hands to modes.
-_CONSTRUCTORS = _device_constructors()
+_CONSTRUCTORS = private.device_constructors()
 
 _WITHOUT_SCHEMA = (
     "torch:asarray",
@@ -32,7 +31,7 @@ _MAKE_NO_FLOATS = ("randint", "randperm", "tri", "arange", "full", "sparse", "_"
 def _from_schemas() -> tuple[set[str], set[str]]:
     """The operators that take a device, and those of them that take a generator."""
     with_device, with_generator = set(), set()
-    for schema in torch._C._jit_get_all_schemas():
+    for schema in private.jit_get_all_schemas():
         text = str(schema)
         if "Device" in text:
             with_device.add(schema.name)
@@ -67,7 +66,7 @@ def _dtype_of_source(args: Args) -> Any:
     if type(source) is float:
         return torch.get_default_dtype()
     if isinstance(source, (list, tuple)):
-        return torch._C._VariableFunctions.as_tensor(source, device="meta").dtype
+        return private.VariableFunctions.as_tensor(source, device="meta").dtype
     return None
 
 
@@ -124,9 +123,9 @@ class Factory:
     def _default_device(self, args: Args, kwargs: Kwargs) -> Any:
         """The device that torch would use on CUDA for a call that names none, if it is a GPU."""
         if self.is_constructor:
-            for position in reversed(range(torch._C._len_torch_function_stack())):
-                mode = torch._C._get_function_stack_at(position)
-                if isinstance(mode, DeviceContext):
+            for position in reversed(range(private.len_torch_function_stack())):
+                mode = private.get_function_stack_at(position)
+                if isinstance(mode, private.DeviceContext):
                     return mode.device
         if not placement.default_type_on_device or kwargs.get("out") is not None:
             return None

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket, _OpNamespace
 
-from ..._core import devices, ledger, state
+from ..._core import devices, ledger, private, state
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Wrapper, wrap_always
 from .factories import OPERATORS_WITH_DEVICE
@@ -46,13 +45,13 @@ def _translating(
 
 def _redirect(op: Any) -> None:
     """Only operators with a device parameter get a wrapper, so ordinary ones pay nothing."""
-    is_overload = isinstance(op, OpOverload)
+    is_overload = isinstance(op, private.OpOverload)
     name = op._schema.name if is_overload else op._qualified_op_name
     if name in _ABOUT_DEVICES or (
         name not in OPERATORS_WITH_DEVICE and name.startswith(_KNOWN_NAMESPACES)
     ):
         return
-    schemas = [op._schema] if is_overload else torch._C._jit_get_schemas_for_operator(name)
+    schemas = [op._schema] if is_overload else private.jit_get_schemas_for_operator(name)
     if any("Device" in str(schema) for schema in schemas) and (
         wrapper := _translating(op._op, schemas)
     ):
@@ -61,8 +60,10 @@ def _redirect(op: Any) -> None:
 
 def _redirect_existing() -> None:
     for namespace in list(vars(torch.ops).values()):
-        for packet in list(vars(namespace).values()) if isinstance(namespace, _OpNamespace) else ():
-            if isinstance(packet, OpOverloadPacket):
+        for packet in (
+            list(vars(namespace).values()) if isinstance(namespace, private.OpNamespace) else ()
+        ):
+            if isinstance(packet, private.OpOverloadPacket):
                 name = packet._qualified_op_name
                 if name in OPERATORS_WITH_DEVICE or not name.startswith(_KNOWN_NAMESPACES):
                     for op in (packet, *(getattr(packet, overload) for overload in packet._dir)):

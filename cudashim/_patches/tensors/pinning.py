@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils.data._utils.pin_memory import pin_memory
 
-from ..._core import devices, state, storage_notes, usage
+from ..._core import devices, private, state, storage_notes, usage
 from ..._core.registry import DIRECT, Patch, Record, Replaceable, Support, emulated
 from ..._core.wrappers import Args, Kwargs, argument, wrap_always, wrap_unless_native
 
@@ -76,7 +75,7 @@ def _iterator_init(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> N
 def _iterator_next(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> Any:
     batch = wrapped(*args, **kwargs)
     if state.patched and getattr(iterator, "_pins_on_delivery", False):
-        return pin_memory(batch)
+        return private.pin_memory(batch)
     return batch
 
 

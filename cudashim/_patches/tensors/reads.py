@@ -9,9 +9,8 @@ from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch._C import _has_torch_function_unary as has_torch_function
 
-from ..._core import devices, ledger, patcher, speedups, state, views
+from ..._core import devices, ledger, patcher, private, speedups, state, views
 from ..._core.registry import Hook, Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, wrap_always, wrap_for_legacy, wrap_unless_native
 
@@ -20,8 +19,8 @@ if TYPE_CHECKING:
 
 _reading: set[int] = set()  # threads that are inside a read of an overridden tensor
 _OWN_PROPERTIES = frozenset(["device", "is_cuda"])
-_real_device = torch._C.TensorBase.__dict__["device"].__get__
-_get_index = torch._C.TensorBase.get_device
+_real_device = private.TensorBase.__dict__["device"].__get__
+_get_index = private.TensorBase.get_device
 
 # For the fast paths. Code is known by its id, so each is kept alive for as long as it is listed.
 _code_is_legacy: dict[int, bool] = {}
@@ -44,7 +43,7 @@ def read_truthfully(read: Callable[[Any], Any], tensor: torch.Tensor) -> Any:
     torch re-dispatches its own reads through a user's `__torch_function__`, whose frame is legacy.
     """
     thread = get_ident()
-    if thread in _reading or not has_torch_function(tensor):
+    if thread in _reading or not private.has_torch_function_unary(tensor):
         return read(tensor)
     _reading.add(thread)
     try:
@@ -101,8 +100,8 @@ def _learn(frame: FrameType | None, real: torch.device) -> None:
 
 
 def _only_kind_with_indices(kind: str) -> bool:
-    others = {"xpu": torch._C._has_xpu, "mps": torch._C._has_mps, "xla": "torch_xla" in sys.modules}
-    others[torch._C._get_privateuse1_backend_name()] = True
+    others = {"xpu": private.has_xpu, "mps": private.has_mps, "xla": "torch_xla" in sys.modules}
+    others[private.get_privateuse1_backend_name()] = True
     return not any(
         present for name, present in others.items() if name not in (kind, "privateuseone")
     )
@@ -115,7 +114,7 @@ def _fast_property(
     get = speedups.reader(
         original.__get__,
         carefully,
-        has_torch_function,
+        private.has_torch_function_unary,
         _get_index,
         _code_is_legacy,
         answers,

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..._core import state, usage, views
+from ..._core import private, state, usage, views
 from ..._core.registry import Patch, Record, Replaceable, emulated
 from ..._core.wrappers import (
     Args,
@@ -28,22 +28,22 @@ _borrowed: set[tuple[str, str]] = set()
 
 def backend_key(cuda_key: str) -> str | None:
     """`AutogradCUDA` as `AutogradXPU`, and so on. None if the backend has no such key."""
-    own = torch._C._dispatch_key_for_device(state.bound().device_type)
+    own = private.dispatch_key_for_device(state.bound().device_type)
     key = cuda_key.removesuffix("CUDA") + own
-    return key if torch._C._parse_dispatch_key(key) is not None else None
+    return key if private.parse_dispatch_key(key) is not None else None
 
 
 def has_kernel(operator: str, key: str) -> bool:
-    exists = torch._C._dispatch_has_kernel(operator)
-    return exists and torch._C._dispatch_has_kernel_for_dispatch_key(operator, key)
+    exists = private.dispatch_has_kernel(operator)
+    return exists and private.dispatch_has_kernel_for_dispatch_key(operator, key)
 
 
 def without_autocast(rule: Callable[..., Any], key: str) -> Callable[..., Any]:
     """An autocast rule calls its operator again, having switched off only CUDA's key."""
-    keys = torch._C.DispatchKeySet(torch._C._dispatch_key_parse(key))
+    keys = private.DispatchKeySet(private.dispatch_key_parse(key))
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(keys):
+        with private.ExcludeDispatchKeyGuard(keys):
             return rule(*args, **kwargs)
 
     return run

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import wrapt
 
-from ..._core import devices, ledger, state, usage, views
+from ..._core import devices, ledger, private, state, usage, views
 from ..._core.registry import Patch, Record, Replaceable, degraded
 from ..._core.wrappers import Args, Kwargs, Wrapper, argument, with_argument, wrap_unless_native
 from ..records import once_bound
@@ -39,7 +39,7 @@ class _Editing(threading.local):
 
 _saving, _loading, _editing = _Saving(), _Loading(), _Editing()
 # Where the rebuilding functions take a tensor's metadata, and the keys that torch itself writes.
-_METADATA_AT = {torch._utils._rebuild_tensor_v2: 6, torch._utils._rebuild_tensor_v3: 7}
+_METADATA_AT = {private.rebuild_tensor_v2: 6, private.rebuild_tensor_v3: 7}
 _PORTABLE_METADATA = ("conj", "neg")
 
 
@@ -128,7 +128,7 @@ def _save(original: Any, patch: Patch) -> Wrapper:
 
 def _reduce_tensor(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
     rebuild, parts, *rest = wrapped(*args, **kwargs)
-    if rebuild is torch._utils._rebuild_device_tensor_from_cpu_tensor:
+    if rebuild is private.rebuild_device_tensor_from_cpu_tensor:
         # Devices with no storage, such as XLA's, are saved as a host copy and a device string.
         parts = (*parts[:2], str(devices.show(torch.device(parts[2]))), *parts[3:])
     elif len(parts) - 1 == _METADATA_AT.get(rebuild):
@@ -186,8 +186,8 @@ def refilling_afterwards(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs
 
 
 def _is_zip_archive(file: Any) -> bool:
-    with torch.serialization._open_file_like(file, "rb") as opened:
-        return bool(torch.serialization._is_zipfile(opened))
+    with private.open_file_like(file, "rb") as opened:
+        return bool(private.is_zipfile(opened))
 
 
 def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -198,7 +198,7 @@ def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         if _is_zip_archive(argument(args, kwargs, 0, "f")):
             where = devices.rename(where)
         else:  # given a device, it would load on the host, and move only the tensors that it finds
-            where = torch.serialization._get_restore_location(where)
+            where = private.get_restore_location(where)
         args, kwargs = with_argument(args, kwargs, 1, "map_location", where)
     return _edited(wrapped(*args, **kwargs))
 

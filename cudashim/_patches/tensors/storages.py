@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._core import devices, state, usage, views
+from ..._core import devices, private, state, usage, views
 from ..._core.registry import Patch, Record, Replaceable, unsupported
 from ..._core.wrappers import (
     KEYWORD_ONLY,
@@ -75,7 +75,7 @@ def _legacy_class(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any
     """What `Tensor.storage_type()` and `TypedStorage.type()` go by."""
     if devices.show(storage._untyped_storage.device).type != "cuda":
         return wrapped(*args, **kwargs)
-    name = torch.storage._dtype_to_storage_type_map().get(storage.dtype, "")
+    name = private.dtype_to_storage_type_map().get(storage.dtype, "")
     return getattr(torch.cuda, name, None)
 
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from cudashim._core import private
+
 from .._operators import wide, without_autocast
 from .problem import MAX_SCORES, Band, Route, Rule, Runs
 
@@ -37,7 +39,7 @@ def _is_fused(q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> bool:
         mask = q.new_empty(k.shape[1]).expand(q.shape[1], -1)  # only its shape is read
     heads_first = (q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2))
     try:
-        choice = torch._fused_sdp_choice(
+        choice = private.fused_sdp_choice(
             *heads_first,
             mask,
             rule.dropout,

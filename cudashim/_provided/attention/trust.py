@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
-from ..._core import state, usage
+from ..._core import private, state, usage
 from .._operators import is_capturing
 from . import chunked
 from .problem import Packing, Route, Rule, Runs
@@ -61,9 +60,9 @@ def _apart_from_the_program() -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         keep,
-        _disable_current_modes(),
-        torch._C._DisableAutocast(),
-        torch._C.DisableTorchFunction(),
+        private.disable_current_modes(),
+        private.DisableAutocast(),
+        private.DisableTorchFunction(),
     ):
         yield
 

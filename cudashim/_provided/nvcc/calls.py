@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._pytree import tree_flatten, tree_map
 
-from cudashim._core import devices, state, usage, views
+from cudashim._core import devices, private, state, usage, views
 from cudashim._core.registry import degraded
 from cudashim._core.wrappers import Args, Kwargs
 
@@ -41,7 +40,7 @@ class _Across(torch.autograd.Function):
 
 @contextlib.contextmanager
 def _plain_torch() -> Iterator[None]:
-    with views.briefly_native(), torch._C.DisableTorchFunction():
+    with views.briefly_native(), private.DisableTorchFunction():
         yield
 
 
@@ -64,7 +63,7 @@ class Runtime:
         if not self._started:  # not at import, which must not start the device
             self.native.cudashim_adopt_v1(compute_capability())
             self._started = True
-        leaves, structure = tree_flatten((args, kwargs))
+        leaves, structure = private.tree_flatten((args, kwargs))
         with _plain_torch():
             call = _Call(self.native, leaves, differentiable and torch.is_grad_enabled())
         call.enter()
@@ -127,7 +126,7 @@ class _Call:
                 self.copies.write_back()
                 self._follow_changes_in_place()
         with _plain_torch():
-            return tree_map(self._outward, result)
+            return private.tree_map(self._outward, result)
 
     def release(self) -> list[StorageWeakRef]:
         """Drop the host copies. Returns those that only the extension could still be holding."""

@@ -9,26 +9,25 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._C import DispatchKey, DispatchKeySet
 
-from cudashim._core import ledger, state
+from cudashim._core import ledger, private, state
 
 from .calls import Runtime
 from .rewrite_devices import OPERATOR_MARK
 
 
 def route_new_ones(runtime: Runtime) -> None:
-    for name in torch._C._dispatch_get_all_op_names():
+    for name in private.dispatch_get_all_op_names():
         if name.startswith(("aten::", "prim::", "prims::")):
             continue
-        lines = torch._C._dispatch_dump(name).splitlines()
+        lines = private.dispatch_dump(name).splitlines()
         ours = {line.split(":")[0].split("[")[0] for line in lines if OPERATOR_MARK in line}
         if ours:
             _route(name, ours, runtime)
 
 
 def _route(name: str, keys: set[str], runtime: Runtime) -> None:
-    backend = torch._C._dispatch_key_for_device(state.bound().device_type)
+    backend = private.dispatch_key_for_device(state.bound().device_type)
     if keys & {"CUDA", "CompositeImplicitAutograd", "CompositeExplicitAutograd"}:
         is_differentiable = "CompositeImplicitAutograd" in keys and "CUDA" not in keys
         if _register(name, backend, _on_host(name, runtime, False)) and is_differentiable:
@@ -40,7 +39,7 @@ def _route(name: str, keys: set[str], runtime: Runtime) -> None:
 
 def _register(name: str, key: str, kernel: Callable[..., Any]) -> bool:
     """A kernel that the program has for this backend itself is left in place."""
-    if torch._C._dispatch_has_kernel_for_dispatch_key(name, key):
+    if private.dispatch_has_kernel_for_dispatch_key(name, key):
         return False
     namespace, _, operator = name.partition("::")
     library = torch.library.Library(namespace, "IMPL")
@@ -52,7 +51,7 @@ def _register(name: str, key: str, kernel: Callable[..., Any]) -> bool:
 def _redispatcher(name: str, key: str) -> Callable[..., Any]:
     namespace, _, operator = name.partition("::")
     packet, _, overload = operator.partition(".")
-    keys = DispatchKeySet(getattr(DispatchKey, key))
+    keys = private.DispatchKeySet(getattr(private.DispatchKey, key))
 
     def redispatch(*args: Any, **kwargs: Any) -> Any:
         found = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")

@@ -20,7 +20,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import TensorWrapper
 
-from cudashim._core import ledger, state, views
+from cudashim._core import ledger, private, state, views
 from cudashim._core.wrappers import Args, Kwargs
 
 from ..host_kernels import account
@@ -93,7 +93,7 @@ def run(kernel: Any, args: Args, kwargs: Kwargs) -> _Compiled:
     if not is_warmup:
         sizes = [*map(operator.index, grid(arguments) if callable(grid) else grid), 1, 1][:3]
         start = time.perf_counter()
-        with _one_at_a_time, views.briefly_native(), torch._C.DisableTorchFunction():
+        with _one_at_a_time, views.briefly_native(), private.DisableTorchFunction():
             _prepare()
             debug = bool(options.get("debug") or getattr(kernel, "debug", False))
             _builder.options = dataclasses.replace(

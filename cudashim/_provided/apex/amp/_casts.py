@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from cudashim._core import ledger, state, usage
+from cudashim._core import ledger, private, state, usage
 from cudashim._core.registry import degraded
 
 from ._amp_state import _amp_state
@@ -48,7 +47,9 @@ def disable_casts() -> Iterator[None]:
 
 
 def converted(values: Any, dtype: torch.dtype) -> Any:
-    return tree_map_only(Tensor, lambda t: t.to(dtype) if t.is_floating_point() else t, values)
+    return private.tree_map_only(
+        Tensor, lambda t: t.to(dtype) if t.is_floating_point() else t, values
+    )
 
 
 def _casting_to(choose: Callable[[Any], torch.dtype]) -> Callable[[Any], Any]:
@@ -65,7 +66,7 @@ def _casting_to(choose: Callable[[Any], torch.dtype]) -> Callable[[Any], Any]:
 
 
 def _widest(values: Any) -> torch.dtype:
-    dtypes = [t.dtype for t in tree_leaves(values) if isinstance(t, Tensor)]
+    dtypes = [t.dtype for t in private.tree_leaves(values) if isinstance(t, Tensor)]
     return functools.reduce(torch.promote_types, dtypes, torch.float16)
 
 

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from cudashim._core import private
 from cudashim._provided._operators import note, refuse
 
 _CALL = "apex.parallel.DistributedDataParallel"
@@ -110,7 +111,7 @@ class DistributedDataParallel(nn.Module):
                 param.register_post_accumulate_grad_hook(hook)
 
     def _on_gradient(self) -> None:
-        this_pass: Any = torch._C._current_graph_task_id()
+        this_pass: Any = private.current_graph_task_id()
         if not self._disable_allreduce and self._pass != this_pass:
             self._pass = this_pass
             torch.autograd.Variable._execution_engine.queue_callback(self.allreduce_fallback)

@@ -10,14 +10,16 @@ import itertools
 import torch
 from torch import Tensor
 
+from cudashim._core import private
+
 from ..problem import Route, Rule, Runs
 
 _MAX_DIM = 256
 
 
 def is_offered(device_type: str) -> bool:
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    is_plugin = device_type == torch._C._get_privateuse1_backend_name()
+    has_kernel = private.dispatch_has_kernel_for_dispatch_key
+    is_plugin = device_type == private.get_privateuse1_backend_name()
     return is_plugin and has_kernel("aten::_flash_attention_forward", "PrivateUse1")
 
 
