@@ -2,10 +2,12 @@
 
 import os
 import runpy
+import subprocess
+import sys
 
 import pytest
 import torch
-from harness import ROOT, program
+from harness import ROOT, environment, program
 
 import cudashim
 
@@ -15,6 +17,13 @@ PROVIDED = {
     "PYTHONWARNINGS": "ignore:cudashim",
     "SAMPLE": ROOT / "tests/provided/extension/sample.py",
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def build_first():
+    """From an empty cache this can take longer than a forked test is allowed."""
+    runner = [sys.executable, "-m", "cudashim.run", "--backend", "cpu", "--provide", "nvcc"]
+    subprocess.run([*runner, PROVIDED["SAMPLE"]], env=environment(), check=True)
 
 
 @program("sim", "cpu", **PROVIDED)

@@ -59,7 +59,11 @@ def test_builds_follow_the_content_of_sources_and_headers():
     folder = Path("größe und mehr")
     folder.mkdir()
     # As Windows saves it: a byte order mark, CRLF, and a comment in another encoding.
-    source = b'\xef\xbb\xbf#include "value.h"\r\n// \xb5\r\nextern "C" int answer() { return VALUE; }\r\n'
+    source = (
+        b'\xef\xbb\xbf#include "value.h"\r\n// \xb5\r\n'
+        b"inline int& value() { static int own = VALUE; return own; }\r\n"
+        b'extern "C" int answer() { return value()++; }\r\n'
+    )
     (folder / "k.cu").write_bytes(source)
 
     def load(value):

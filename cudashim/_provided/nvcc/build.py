@@ -119,7 +119,9 @@ class _Build:
         if sys.platform == "darwin":
             options += ["-undefined", "dynamic_lookup"]
         else:
-            options.append("-Wl,--as-needed")
+            # Or two extensions with a kernel of one name would share its static variables.
+            (work / "exports").write_text("{ local: _Z*; };")
+            options += ["-Wl,--as-needed", "-Xlinker", f"--version-script={work / 'exports'}"]
         built = work / "library.so"
         self.compiler.run(*options, *objects, *self.link_flags, *folders, *libraries, "-o", built)
         return built

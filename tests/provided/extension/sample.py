@@ -10,3 +10,7 @@ FLAGS = ["-O3", "--use_fast_math", "-Xptxas -O3", "-gencode", "arch=compute_80,c
 
 def load():
     return cpp_extension.load("built", SOURCES, extra_cuda_cflags=[*FLAGS, "-DFROM_FLAGS=100"])
+
+
+if __name__ == "__main__":
+    load()
