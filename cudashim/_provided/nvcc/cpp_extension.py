@@ -78,10 +78,8 @@ def _jit_compile(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any
     while True:
         library = build(extension, given["verbose"])
         if extension.name not in _loaded:
-            _loaded[extension.name] = (
-                library,
-                _load(extension.name, library, given["is_python_module"]),
-            )
+            result = _load(extension.name, library, given["is_python_module"])
+            _loaded[extension.name] = library, result
         if _loaded[extension.name][0] == library:
             return _loaded[extension.name][1]
         version += 1
@@ -108,9 +106,9 @@ def _build_for_setup(command: Any, extension: Any) -> None:
         shared.append(f"-D{name}" if value is None else f"-D{name}={value}")
     shared += [f"-U{name}" for name in extension.undef_macros]
     extra = extension.extra_compile_args
-    cxx, nvcc = (
-        extra.get(kind, []) if isinstance(extra, dict) else extra for kind in ("cxx", "nvcc")
-    )
+    if not isinstance(extra, dict):
+        extra = {"cxx": extra, "nvcc": extra}
+    cxx, nvcc = extra.get("cxx", []), extra.get("nvcc", [])
     link = [
         *extension.extra_objects,
         *(f"-L{folder}" for folder in extension.library_dirs),

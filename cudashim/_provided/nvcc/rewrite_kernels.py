@@ -74,6 +74,8 @@ def _scheduled_kernels(
     source: Source, declarations: list[Declaration], kernels: dict[int, str], waits: set[int]
 ) -> set[int]:
     """The kernels that cannot be a plain loop. When in doubt, all of them."""
+    if source.skips_device_code:
+        return set(kernels)
     words = source.words
     needy = {word for word in set(words) if _NEEDS_SCHEDULER.fullmatch(word)}
 

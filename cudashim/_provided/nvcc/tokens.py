@@ -46,6 +46,7 @@ class Source:
     def __init__(self, preprocessed: str) -> None:
         self.words: list[str] = []
         self.own_files: set[str] = set()
+        self.skips_device_code = False
         self._gaps: list[str] = []
         self._regions: list[tuple[int, str, int]] = []  # first token, file, line
         self._skipped: list[str] = []
@@ -61,6 +62,7 @@ class Source:
         self._skipped.append(f'# {line} "{escaped}"{flags}\n')
         is_system = "3" in flags or escaped.startswith("<") or escaped.endswith("/")
         if is_system and not escaped.endswith(".cuh"):
+            self.skips_device_code |= "threadIdx" in text and "/csrc/cudashim/" not in escaped
             self._skipped.append(_MARK.sub("", text))
             return
         path = _unescaped(escaped)

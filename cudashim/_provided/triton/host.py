@@ -86,10 +86,9 @@ class _HostDriver:
 
 def take_over() -> None:
     target.show_cuda(_HostDriver)
-    for name in (
-        ("_default", "_active") if hasattr(triton.runtime.driver, "_active") else ("active",)
-    ):
-        ledger.set_attribute(triton.runtime.driver, name, _HostDriver())
+    drivers = triton.runtime.driver
+    for name in vars(drivers).keys() & {"_default", "_active", "default", "active"}:
+        ledger.set_attribute(drivers, name, _HostDriver())
     _redirect(triton.JITFunction, lambda kernel: kernel)
     ledger.set_attribute(triton.JITFunction, "__get__", _bind_to_tensor)
     ledger.set_attribute(Autotuner, "_bench", _rate_configuration)

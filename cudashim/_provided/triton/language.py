@@ -182,10 +182,10 @@ def _usable(value: Any) -> Any:
     if not inspect.isfunction(value) and not isinstance(value, type):
         return value
     home = sys.modules.get(value.__module__)
-    if home in (tl.core, tl.math, *libdevice.MODULES):
-        return getattr(
-            tl if home is tl.core and hasattr(tl, value.__name__) else home, value.__name__, value
-        )
+    if home is tl.core and hasattr(tl, value.__name__):
+        home = tl
+    if home in (tl, tl.core, tl.math, *libdevice.MODULES):
+        return getattr(home, value.__name__, value)
     return value
 
 
