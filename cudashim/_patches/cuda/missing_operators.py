@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from ..._backends.base import Backend
 
 _BY_OTHERS = emulated("the device has no kernel for it, so it is built from other operators")
+_BILINEAR = 0, 0, True  # with zeros outside, and corners aligned: all that cuDNN offers
+_AUTOCAST = "AutocastPrivateUse1"
 
 
 def _with_out_dtype(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -65,6 +67,10 @@ def _cudnn_convolution_add_relu(
     return _convolve(input, weight, *rest).add_(addend, alpha=1 if alpha is None else alpha).relu_()
 
 
+def _cudnn_grid_sampler_backward(input: Tensor, grid: Tensor, grad: Tensor) -> Any:
+    return torch.ops.aten.grid_sampler_2d_backward(grad, input, grid, *_BILINEAR, [True, True])
+
+
 _KERNELS: dict[str, Callable[..., Any]] = {
     **strip_attention.KERNELS,
     "_fused_dropout": _fused_dropout,
@@ -73,6 +79,8 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "cudnn_convolution_transpose": _cudnn_convolution_transpose,
     "cudnn_convolution_relu": lambda *args: _convolve(*args).relu_(),
     "cudnn_convolution_add_relu": _cudnn_convolution_add_relu,
+    "cudnn_grid_sampler": lambda input, grid: torch.grid_sampler_2d(input, grid, *_BILINEAR),
+    "cudnn_grid_sampler_backward": _cudnn_grid_sampler_backward,
 }
 for _name in ("mm", "addmm", "bmm", "baddbmm"):
     _product = _with_out_dtype(getattr(torch, _name))
@@ -93,6 +101,18 @@ def _run(function: Callable[..., Any], op: Any, *args: Any, **kwargs: Any) -> An
         return function(*args, **kwargs)
 
 
+def _casts_down(op: Any, input: Tensor, weight: Tensor, *how: Any) -> Any:
+    dtype = torch.get_autocast_dtype(input.device.type)
+    operands = [t if t.dtype is torch.float64 else t.to(dtype) for t in (input, weight)]
+    with torch._C._DisableAutocast():
+        return op(*operands, *how)
+
+
+def _lacks_autocast(name: str, backend: Backend) -> bool:
+    is_plugin = backend.device_type == torch._C._get_privateuse1_backend_name()
+    return is_plugin and not torch._C._dispatch_has_kernel_for_dispatch_key(name, _AUTOCAST)
+
+
 PATCHES: list[Record] = [
     Kernel(
         f"aten::{name}",
@@ -101,4 +121,8 @@ PATCHES: list[Record] = [
         only_if=functools.partial(_lacks, f"aten::{name}"),
     )
     for name, function in _KERNELS.items()
+]
+PATCHES += [
+    Kernel(name, _AUTOCAST, _casts_down, only_if=functools.partial(_lacks_autocast, name))
+    for name in ("aten::cudnn_convolution", "aten::cudnn_convolution_transpose")
 ]
