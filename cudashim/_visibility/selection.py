@@ -106,9 +106,13 @@ class _Selection:
         self.write(self.allocation if picked is None else value_for(self.rule, picked))
 
     def write(self, value: str | None) -> None:
-        parts = [_UNSET if part is None else part for part in (value, self.allocation)]
         with paused():
             ledger.write_variable(self.variable, value)
+        self.note(value)
+
+    def note(self, value: str | None) -> None:
+        parts = [_UNSET if part is None else part for part in (value, self.allocation)]
+        with paused():
             ledger.write_variable(self.note_name, "|".join([*parts, "1" * self.same_ids]))
         self.written = value
 
@@ -214,7 +218,7 @@ def _on_write(name: str, value: str | None) -> None:
         # The program set the vendor's variable itself, and that is the new allocation.
         _set_by_program.add(name)
         selection.allocate(value, os.environ.get(cuda_variable.NAME))
-        selection.write(value)
+        selection.note(value)  # os.environ is in the middle of writing the variable itself
 
 
 def _left_after_import(selection: _Selection, count: int) -> int:
