@@ -1,4 +1,4 @@
-"""Compiled activation checkpointing replays random operators, but only on devices that torch lists."""
+"""Compiled checkpointing replays random operators, but only on devices that torch lists."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from typing import Any
 
 import torch
 
-from ..._core import state
+from ..._core import private, state
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 
 
 def _unlisted_index(operator: Any, args: Args, kwargs: Kwargs) -> int | None:
-    """The device that a draw is on, if that is the backend's and no one else has provided for it."""
+    """The device that a draw is on, if it is the backend's and no plugin has provided for it."""
     backend = state.backend
     tensors = (value for value in args if isinstance(value, torch.Tensor))
     device = kwargs.get("device") or next((tensor.device for tensor in tensors), None)
     if backend is None or device is None or torch.device(device).type != backend.device_type:
         return None
-    key = torch._C._parse_dispatch_key(torch._C._dispatch_key_for_device(backend.device_type))
-    if key in operator.py_kernels or torch._guards.detect_fake_mode(args):
+    key = private.parse_dispatch_key(private.dispatch_key_for_device(backend.device_type))
+    if key in operator.py_kernels or private.guards.detect_fake_mode(args):
         return None
     index = backend.index_of(torch.device(device))
     return backend.current_device() if index is None else index

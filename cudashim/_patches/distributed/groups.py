@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from ..._core import devices, ledger, state, usage, views
+from ..._core import devices, ledger, private, state, usage, views
 from ..._core.registry import (
     DIRECT,
     Patch,
@@ -40,9 +40,8 @@ if TYPE_CHECKING:
 _C10D = "torch.distributed.distributed_c10d"
 _STAGED = "staged_gloo"
 _HINTS = ("device_id", "group_desc")  # a group works the same without them
-_asked_for: weakref.WeakKeyDictionary[Any, str] = (
-    weakref.WeakKeyDictionary()
-)  # a group: the program's name for it
+# The program's name for each group's library.
+_asked_for: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 def _own_library(backend: Backend) -> str | None:
@@ -74,7 +73,7 @@ def _library() -> str:
     if _STAGED not in dist.Backend.backend_list:
         from ..._core import staged_collectives
 
-        key = torch._C._dispatch_key_for_device(backend.device_type)
+        key = private.dispatch_key_for_device(backend.device_type)
         staged_collectives.register(_STAGED, backend.device_type, key)
     return _STAGED
 
@@ -132,13 +131,9 @@ def group_maker(is_default: bool) -> Any:
                 kwargs = {**kwargs, "pg_options": None}
             args, kwargs = _with_device_id(wrapped, args, kwargs)
             result = wrapped(*args, **_accepted(wrapped, kwargs))
-            made = (
-                [dist.group.WORLD]
-                if is_default
-                else result[1]
-                if isinstance(result, tuple)
-                else [result]
-            )
+            made = [dist.group.WORLD if is_default else result]
+            if isinstance(result, tuple):  # this rank's subgroup, and all of them
+                made = result[1]
             for group in made:
                 if asked is not None and isinstance(group, dist.ProcessGroup):
                     _asked_for[group] = str(asked).lower()
@@ -179,10 +174,10 @@ def _with_device_id(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kw
 
 
 def _binds(device: torch.device) -> bool:
-    """A group can be bound only to torch's accelerator, and before 2.7 only to CUDA. Binding is an optimisation."""
+    """Binding is an optimisation, only for torch's accelerator, and before 2.7 only for CUDA."""
     return (
         device.type != "cpu"
-        and device.type == torch._C._get_accelerator().type
+        and device.type == private.get_accelerator().type
         and torch.__version__ >= "2.7"
     )
 

@@ -1,4 +1,4 @@
-"""`ProcessGroupNCCL`, which programs name for its options, and to make a group outside the world."""
+"""`ProcessGroupNCCL`: programs name it for its options, or to make a group outside the world."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
-from ..._core import devices, state, usage, views
+from ..._core import devices, private, state, usage, views
 from ..._core.registry import Patch, Record, emulated, ignored
 from ..._core.wrappers import ModuleValue, converting
 from . import groups
@@ -27,14 +26,14 @@ def _connect(library: str, store: Any, rank: int, size: int, timeout: timedelta)
         return getattr(dist, f"ProcessGroup{built_in}")(store, rank, size, *arguments)
     if not plugin.extended_api:
         return plugin.creator_fn(store, rank, size, timeout)
-    options = torch._C._distributed_c10d._DistributedBackendOptions()
+    options = private.distributed_c10d._DistributedBackendOptions()
     options.store, options.group_rank, options.group_size = store, rank, size
     options.timeout, options.global_ranks_in_group = timeout, []
     return plugin.creator_fn(options, None)
 
 
 class ProcessGroupNCCL:
-    """Makes a group on the backend's library. No group is an instance, for none has NCCL's methods."""
+    """Makes a group on the backend's library. None is an instance, for none has NCCL's methods."""
 
     __module__ = "torch.distributed.distributed_c10d"
     NCCL_CTA_POLICY_DEFAULT, NCCL_CTA_POLICY_EFFICIENCY, NCCL_CTA_POLICY_ZERO = range(3)

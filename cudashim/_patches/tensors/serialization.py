@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import wrapt
 
-from ..._core import devices, ledger, state, usage, views
+from ..._core import devices, ledger, private, state, usage, views
 from ..._core.registry import Patch, Record, Replaceable, degraded
 from ..._core.wrappers import Args, Kwargs, Wrapper, argument, with_argument, wrap_unless_native
 from ..records import once_bound
@@ -39,7 +39,7 @@ class _Editing(threading.local):
 
 _saving, _loading, _editing = _Saving(), _Loading(), _Editing()
 # Where the rebuilding functions take a tensor's metadata, and the keys that torch itself writes.
-_METADATA_AT = {torch._utils._rebuild_tensor_v2: 6, torch._utils._rebuild_tensor_v3: 7}
+_METADATA_AT = {private.rebuild_tensor_v2: 6, private.rebuild_tensor_v3: 7}
 _PORTABLE_METADATA = ("conj", "neg")
 
 
@@ -74,8 +74,9 @@ def _restore(storage: Any, location: str) -> Any:
     count = state.bound().device_count()
     if (cuda.index or 0) >= count:
         raise RuntimeError(
-            f"Attempting to deserialize object on CUDA device {cuda.index or 0} but torch.cuda.device_count() is "
-            f"{count}. Please use torch.load with map_location to map your storages to an existing device."
+            f"Attempting to deserialize object on CUDA device {cuda.index or 0} but "
+            f"torch.cuda.device_count() is {count}. Please use torch.load with map_location to "
+            "map your storages to an existing device."
         )
     return place_loaded(storage, devices.translate(cuda))
 
@@ -105,7 +106,7 @@ class _Registry(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 
 def _reduce_device(device: torch.device) -> Any:
-    """Libraries and torch's wrappers keep real devices in their attributes. Copies of those must stay real."""
+    """Libraries keep real devices in their attributes. Copies of those must stay real."""
     return (devices.show(device) if _saving.depth and views.redirecting() else device).__reduce__()
 
 
@@ -127,7 +128,7 @@ def _save(original: Any, patch: Patch) -> Wrapper:
 
 def _reduce_tensor(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
     rebuild, parts, *rest = wrapped(*args, **kwargs)
-    if rebuild is torch._utils._rebuild_device_tensor_from_cpu_tensor:
+    if rebuild is private.rebuild_device_tensor_from_cpu_tensor:
         # Devices with no storage, such as XLA's, are saved as a host copy and a device string.
         parts = (*parts[:2], str(devices.show(torch.device(parts[2]))), *parts[3:])
     elif len(parts) - 1 == _METADATA_AT.get(rebuild):
@@ -165,7 +166,7 @@ def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
 
 
 def _filled(convert: Callable[[], torch.Tensor]) -> torch.Tensor:
-    """A converted copy of what the file holds. The legacy format reads its data last, so there it is made again."""
+    """A converted copy, which is made again if the file's data is yet to be read (old format)."""
     tensor = convert()
     if _loading.refills is not None:
         _loading.refills.append(lambda: tensor.detach().copy_(convert()))
@@ -185,8 +186,8 @@ def refilling_afterwards(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs
 
 
 def _is_zip_archive(file: Any) -> bool:
-    with torch.serialization._open_file_like(file, "rb") as opened:
-        return bool(torch.serialization._is_zipfile(opened))
+    with private.open_file_like(file, "rb") as opened:
+        return bool(private.is_zipfile(opened))
 
 
 def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -197,7 +198,7 @@ def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         if _is_zip_archive(argument(args, kwargs, 0, "f")):
             where = devices.rename(where)
         else:  # given a device, it would load on the host, and move only the tensors that it finds
-            where = torch.serialization._get_restore_location(where)
+            where = private.get_restore_location(where)
         args, kwargs = with_argument(args, kwargs, 1, "map_location", where)
     return _edited(wrapped(*args, **kwargs))
 

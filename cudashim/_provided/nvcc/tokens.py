@@ -46,6 +46,7 @@ class Source:
     def __init__(self, preprocessed: str) -> None:
         self.words: list[str] = []
         self.own_files: set[str] = set()
+        self.skips_device_code = False
         self._gaps: list[str] = []
         self._regions: list[tuple[int, str, int]] = []  # first token, file, line
         self._skipped: list[str] = []
@@ -61,6 +62,7 @@ class Source:
         self._skipped.append(f'# {line} "{escaped}"{flags}\n')
         is_system = "3" in flags or escaped.startswith("<") or escaped.endswith("/")
         if is_system and not escaped.endswith(".cuh"):
+            self.skips_device_code |= "threadIdx" in text and "/csrc/cudashim/" not in escaped
             self._skipped.append(_MARK.sub("", text))
             return
         path = _unescaped(escaped)
@@ -110,6 +112,11 @@ class Source:
 
     def next_of(self, start: int, *wanted: str) -> int:
         return next(at for at in self.same_level(start) if self.words[at] in (*wanted, ""))
+
+    def statement_start(self, at: int) -> int:
+        while at > 0 and self.words[at - 1] not in (";", "{", "}"):
+            at -= 1
+        return at
 
     def declarations(self) -> Iterator[Declaration]:
         start = 0
