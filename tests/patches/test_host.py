@@ -48,17 +48,8 @@ def test_every_operator_with_a_rule_for_cuda_has_one_here():
     has_rule = torch._C._dispatch_has_kernel_for_dispatch_key
     names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
     missing = [n for n in names if has_rule(n, "AutocastCUDA") and not has_rule(n, "AutocastCPU")]
-    assert [
-        name
-        for name in missing
-        if has_rule(name, "CPU")
-        or (
-            not has_rule(name, "CUDA")
-            and "cudnn" not in name
-            and "_thnn" not in name
-            and "flash" not in name
-        )
-    ] == []
+    # Only a build for a GPU has these, and only its own recurrent layers call them.
+    assert set(missing) <= {"aten::_cudnn_rnn", "aten::miopen_rnn"}, missing
 
 
 @program("sim", "cpu")

@@ -17,7 +17,9 @@ from ..._core.registry import Hook, Kernel, Record
 from . import on_host
 
 _LOWER = """addmv addr mv einsum chain_matmul linalg_multi_dot linalg_vecdot lstm_cell gru_cell
-    rnn_tanh_cell rnn_relu_cell convolution _convolution"""
+    rnn_tanh_cell rnn_relu_cell convolution _convolution cudnn_convolution
+    cudnn_convolution_transpose _scaled_dot_product_flash_attention _thnn_fused_lstm_cell
+    _thnn_fused_gru_cell"""
 _FLOAT32 = """acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan
     pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar softplus layer_norm native_layer_norm rms_norm
     group_norm frobenius_norm.dim nuclear_norm nuclear_norm.dim cosine_similarity dist pdist renorm
