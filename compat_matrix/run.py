@@ -119,11 +119,9 @@ def evidence(options, backend):
         return {"sim": "simulator", "cpu": "host CPU"}[backend]
     if options.mock:
         return MOCK
-    return (
-        "software driver"
-        if options.software
-        else "hardware" + " without the shim" * options.no_shim
-    )
+    if options.software:
+        return "software driver"
+    return "hardware" + " without the shim" * options.no_shim
 
 
 def run_all(options, runner):

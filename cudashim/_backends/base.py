@@ -210,8 +210,7 @@ class Backend:
             advice = " Pass --devices for more." if self.name in ("cpu", "sim") else ""
             raise RuntimeError(
                 f"CUDA error: invalid device ordinal. cuda:{index} was asked for, "
-                f"and {self.name} shows "
-                f"{count} device{'s' * (count != 1)}.{advice}"
+                f"and {self.name} shows {count} device{'s' * (count != 1)}.{advice}"
             )
 
     def claim(self, index: int | None) -> None:

@@ -67,8 +67,8 @@ class HpuBackend(Backend):
         if self._claimed:
             raise UnsupportedError(
                 "cudashim: a process can use only one Gaudi device, "
-                f"and this one has cuda:{self._current}, "
-                f"not cuda:{index}. Start one process per device, with torchrun."
+                f"and this one has cuda:{self._current}, not cuda:{index}. Start one process per "
+                "device, with torchrun."
             )
         self.module.set_device(index)
         self._current = index

@@ -201,8 +201,7 @@ def _warn_if_too_late(name: str, value: str | None) -> bool:
     if value != os.environ.get(name):
         usage.warn_once(
             f"{name} was changed after the device was first used. "
-            "As on CUDA, that affects only new processes. "
-            "Set it before the first CUDA call.",
+            "As on CUDA, that affects only new processes. Set it before the first CUDA call.",
             key="late selection",
         )
     return True

@@ -33,11 +33,9 @@ def _device_type() -> str:
     has_autocast = backend.device_type != private.get_privateuse1_backend_name() or backend.offers(
         "get_amp_supported_dtype"
     )
-    return (
-        backend.device_type
-        if has_autocast and torch.amp.is_autocast_available(backend.device_type)
-        else "cuda"
-    )
+    if has_autocast and torch.amp.is_autocast_available(backend.device_type):
+        return backend.device_type
+    return "cuda"
 
 
 def is_enabled() -> bool:

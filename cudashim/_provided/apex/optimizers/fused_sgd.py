@@ -45,9 +45,8 @@ class FusedSGD(Fused):
         self.materialize_master_grads = materialize_master_grads
 
     def _update(self) -> None:
-        never = torch.zeros(
-            1, device="cpu"
-        )  # the kernel reads its flag, and the host need not wait
+        # The kernel reads its flag, and the host need not wait.
+        never = torch.zeros(1, device="cpu")
         for group in self.param_groups:
             params = [param for param in group["params"] if param.grad is not None]
             new = [param for param in params if "momentum_buffer" not in self.state[param]]
