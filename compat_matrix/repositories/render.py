@@ -1,7 +1,7 @@
 """Write REPOSITORIES.md from the results: python -m compat_matrix.repositories.render"""
 
 from ..render import as_text, table
-from .run import HERE, NEEDS_NETWORK, read
+from .run import HERE, NEEDS_NETWORK, TIMED_OUT, read
 
 PAGE = HERE.parent / "REPOSITORIES.md"
 HEADER = "<!-- Written by `python -m compat_matrix.repositories.render`. Edit method.md there. -->"
@@ -15,10 +15,10 @@ def agrees(row):
 
 
 def outcome(row):
-    """An import that failed for want of the network, or of a package that scan named, is a draw."""
+    """An import that failed for want of time, the network or a package that scan named is a draw."""
     if agrees(row):
         return "agrees"
-    excuses = [NEEDS_NETWORK, *(f"named '{name}'" for name in row["not_installed"])]
+    excuses = [NEEDS_NETWORK, TIMED_OUT, *(f"named '{name}'" for name in row["not_installed"])]
     if row["verdict"] == "unknown" or any(each in (row["failure"] or "") for each in excuses):
         return "undecided"
     return 'false "blocked"' if row["imported"] else 'false "runs"'

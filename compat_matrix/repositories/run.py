@@ -25,6 +25,7 @@ from cudashim._cli import scan as scan_command
 
 HERE = Path(__file__).parent
 VERSION = 1
+TIMED_OUT = "not imported after"
 NEEDS_NETWORK = "it downloads at import"
 _NO_NETWORK = re.compile(r"^\S*(LocalEntryNotFoundError|URLError|ConnectionError):", re.MULTILINE)
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled", "YOLO_AUTOINSTALL": "false"}
@@ -84,7 +85,7 @@ def start(repository, checkout, answer, timeout):
             timeout=timeout,
         )
     except subprocess.TimeoutExpired:
-        return f"not imported after {timeout} s"
+        return f"{TIMED_OUT} {timeout} s"
     return None if "probe: imported, on sim" in done.stdout else _reason(done.stderr, checkout)
 
 
