@@ -18,7 +18,8 @@ def outcome(row):
     """An import that failed for want of time, the network or a package that scan named is a draw."""
     if agrees(row):
         return "agrees"
-    excuses = [NEEDS_NETWORK, TIMED_OUT, *(f"named '{name}'" for name in row["not_installed"])]
+    missing = (f"named '{name}'" for name in row["not_installed"])
+    excuses = [NEEDS_NETWORK, "load it from 'https://", TIMED_OUT, *missing]
     if row["verdict"] == "unknown" or any(each in (row["failure"] or "") for each in excuses):
         return "undecided"
     return 'false "blocked"' if row["imported"] else 'false "runs"'

@@ -45,3 +45,7 @@ def test_it_needs_no_network_and_keeps_other_files(tmp_path, monkeypatch, capsys
         run.main([str(tmp_path), "--output", str(tmp_path / "notes.json")])
     cause = "report usage" if "eth0" in interfaces else "not a version 1 file"
     assert cause in capsys.readouterr().err and (tmp_path / "notes.json").read_text() == "[]"
+
+
+def test_the_page_is_current():
+    assert render.PAGE.read_text(encoding="utf-8") == render.current()
