@@ -12,12 +12,10 @@ from types import ModuleType
 from . import _provided
 from ._backends import discovery
 from ._backends.base import Backend
-from ._core import children, import_hook, job, ledger, state, usage, views
+from ._core import children, import_hook, job, ledger, private, state, usage, views
 from ._core.errors import BackendError, SettingError
 from ._core.settings import Settings, as_variables, unknown_variables
 from ._visibility import helpers, selection
-
-TESTED_TORCH = ((2, 6), (2, 16))
 
 # Why the backend could not be loaded; raised at every CUDA use.
 _failure: BackendError | None = None
@@ -91,8 +89,7 @@ def _change(settings: Settings) -> None:
     elif backend is not None and state.patched and backend.started:
         raise SettingError(
             f"cudashim is already running on {backend.name}, so its backend and devices cannot "
-            "change. "
-            "Call cudashim.uninstall() first."
+            "change. Call cudashim.uninstall() first."
         )
     else:
         ledger.undo()
@@ -229,9 +226,9 @@ def _bind() -> Backend:
 def _check_torch_version(torch: ModuleType) -> None:
     from packaging.version import Version
 
-    oldest, newest = TESTED_TORCH
+    oldest, newest = private.TESTED_TORCH
     if not oldest <= Version(str(torch.__version__)).release[:2] <= newest:
-        tested = " to ".join(".".join(map(str, version)) for version in TESTED_TORCH)
+        tested = " to ".join(".".join(map(str, version)) for version in private.TESTED_TORCH)
         usage.warn_once(
             f"torch {torch.__version__} is outside the tested range, {tested}. Run `cudashim "
             "doctor`."
@@ -259,6 +256,6 @@ def _warn_about_stale_references() -> None:
     if stale:
         usage.warn_once(
             "these modules took names from torch before install(), and keep the unshimmed ones: "
-            f"{'; '.join(stale)}. "
-            "Call cudashim.install() before importing them, or use `python -m cudashim.run`."
+            f"{'; '.join(stale)}. Call cudashim.install() before importing them, or use `python -m "
+            "cudashim.run`."
         )

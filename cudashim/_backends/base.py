@@ -1,4 +1,4 @@
-"""The generic backend: whatever torch or a plugin registers. Vendors override data first, and methods if they must.
+"""The generic backend. Vendors override its data first, and its methods if they must.
 
 This module loads before torch does, because visibility variables are carried over at install.
 """
@@ -10,28 +10,22 @@ import functools
 import importlib
 import sys
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from .._core import packages, views
+from .._core import ledger, packages, private, state, views
 from .._core.errors import BackendError
 from .._core.lazy import torch
 from .._visibility import selection
+from .._visibility.vendor_variable import Visibility
+from . import installed
 
 if TYPE_CHECKING:
     from .._core.registry import Support
 
-
-class Visibility(NamedTuple):
-    variable: str
-    keeps_order: bool = True
-    empty_shows_all: bool = False
-    nothing: str = ""  # the value that hides every device
-    outranked_by: tuple[str, ...] = ()  # variables that the vendor reads first
-
-
-# Names that most device modules have. Others count as missing unless a vendor lists them under `extras`.
-_USUAL = """Stream Event default_stream default_generators empty_cache memory_allocated max_memory_allocated
-    mem_get_info set_per_process_memory_fraction reset_accumulated_memory_stats get_rng_state"""
+# What most device modules have. Others count as missing unless a vendor lists them as `extras`.
+_USUAL = """Stream Event default_stream default_generators empty_cache memory_allocated
+    max_memory_allocated mem_get_info set_per_process_memory_fraction
+    reset_accumulated_memory_stats get_rng_state"""
 
 
 class Backend:
@@ -46,29 +40,33 @@ class Backend:
     has_sync_batch_norm = True
     served_by_inductor = False  # torch itself has a code generator for it
     follows_torch_seed = True  # torch.manual_seed reaches it
+    libraries_since: Mapping[str, str] = {}  # the first release of each that knows the device
     visibility: Visibility | None = None
-    collectives: str | None = (
-        None  # None: what torch has registered for the device, else gloo through the host
-    )
+    driver_count: str | None = None  # the module's function that counts and starts nothing
+    environment: Mapping[str, str] = {}  # the vendor's variables, unless the user has set them
+    fallback_variable: str | None = None  # has the CPU run missing operators; read as torch loads
+    # If None: what torch has registered for the device, or else gloo through the host.
+    collectives: str | None = None
     collective_variables: Mapping[str, str] = {}  # NCCL's: the vendor's
     allocator_variable: str | None = None
     allocator_options: tuple[str, ...] = ()
     graph_class: str | None = None
     profiler_activity: str | None = None
-    markers: str | None = (
-        None  # a dotted path below torch, to an object with range_push, range_pop and mark
-    )
+    profiler_times_operators = True  # otherwise the device's work is only in the exported trace
+    markers: str | None = None  # the path below torch of an object with range_push and the like
     switches: Mapping[str, str] = {}  # ours: the dotted path of the vendor's, below torch
     compile_backend: str | None = None
-    plugin_extends_inductor = (
-        False  # it registers a code generator, perhaps only when Inductor first runs
-    )
-    has_triton = False
+    plugin_extends_inductor = False  # perhaps only when Inductor first runs
+    inductor_needs_triton = False  # the vendor's build of it
+    has_triton = False  # torch brings that build with it
+    has_channels_last = True
+    has_safe_async_copies = True  # non_blocking=True keeps its source alive
+    fused_steps_obey_scaler = True  # a fused optimizer unscales, and skips on overflow
     raises_out_of_memory = True  # as torch.OutOfMemoryError
     float64: bool | None = None  # None: probe the device
     pins_memory: bool | None = None
     lazy_tensors: bool | None = None
-    # What the vendor's module is known to have, for answering about a device that this machine lacks.
+    # What the vendor's module has, for answering about a device that this machine lacks.
     lacks: ClassVar[str] = ""
     extras: ClassVar[str] = ""
 
@@ -79,6 +77,20 @@ class Backend:
         self._devices: dict[int | None, torch.device] = {}
 
     # Loading
+
+    @classmethod
+    def default_variables(cls) -> dict[str, str]:
+        """What the environment should hold before the backend loads, unless it says otherwise."""
+        variables = dict(cls.environment)
+        if "torch" in sys.modules:
+            return variables
+        if cls.fallback_variable and not state.settings.strict:
+            variables[cls.fallback_variable] = "1"
+        # A broken plugin stops torch from importing, and a sound one takes the simulator's place.
+        plugins = (vendor.plugin for vendor in Backend.__subclasses__())
+        if cls.name in ("cpu", "sim") and any(map(installed.is_installed, plugins)):
+            variables["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+        return variables
 
     def load(self) -> None:
         """Import the plugin if need be. The runtime is not started."""
@@ -94,13 +106,21 @@ class Backend:
             raise self.unusable(
                 f"{self.plugin or 'torch'} did not register torch.{self.device_type}"
             )
+        alias = f"torch.{self.device_type}"  # torch_musa sets only the attribute
+        if self._find_module() and alias not in sys.modules:
+            sys.modules[alias] = self.module
+            ledger.on_undo(functools.partial(_forget_module, alias))
         self.loaded = True
+
+    def idle_answers(self) -> dict[str, Any]:
+        """The plugin's functions that start its runtime needlessly, and what to say until then."""
+        return {}
 
     def _find_module(self) -> Any:
         return vars(importlib.import_module("torch")).get(self.device_type)
 
     def _plugin_as_module(self) -> Any:
-        """For a device type that torch itself knows, such as XLA's, the plugin need not register a module."""
+        """For a device type that torch knows, such as XLA's, a plugin need register no module."""
         plugin = sys.modules.get(self.plugin or "")
         try:
             torch.device(self.device_type)
@@ -120,7 +140,10 @@ class Backend:
         if views.within(module, tuple(filter(None, (self.plugin, home, *self.own_packages)))):
             return True
         package = packages.find(module)
-        return package is not None and self.device_type in package.native_on
+        if package is None or self.device_type not in package.native_on:
+            return False
+        since = self.libraries_since.get(package.module)
+        return since is None or not installed.is_older(package.module, since)
 
     def describe(self) -> str:
         return self.name
@@ -146,9 +169,12 @@ class Backend:
 
     @property
     def started(self) -> bool:
-        return self._count is not None or (
-            self.loaded and bool(getattr(self.module, "is_initialized", bool)())
-        )
+        """Whether this process has fixed its choice of devices, and can use them."""
+        if not self.loaded:
+            return self._count is not None
+        if getattr(self.module, "_is_in_bad_fork", bool)():
+            return False
+        return self._count is not None or bool(getattr(self.module, "is_initialized", bool)())
 
     def is_initialized(self) -> bool:
         return bool(self.module.is_initialized()) if self.offers("is_initialized") else self.started
@@ -159,10 +185,22 @@ class Backend:
         return int(getattr(self.module, "device_count", lambda: 1)())
 
     def device_count(self) -> int:
-        """How many devices the program may use. The first call starts the runtime, and fixes the selection."""
+        """How many devices the program may use. The first call fixes the selection."""
         if self._count is None:
-            self._count = selection.usable_count(self)
+            self._count = selection.usable_count(self, self.real_count)
         return self._count
+
+    def count_without_starting(self) -> int:
+        """As `device_count`, but where the driver can be asked, the selection stays open."""
+        ask = getattr(self.module, self.driver_count, None) if self.driver_count else None
+        if self._count is not None or self.started or ask is None or (count := ask()) < 0:
+            return self.device_count()
+        return selection.usable_count(self, lambda: count)
+
+    @classmethod
+    def usable_ids(cls) -> list[str] | None:
+        """What to list in the visibility variable for torch's devices, if not 0, 1, 2 and so on."""
+        return None
 
     def check_index(self, index: int | None) -> None:
         count = self.device_count()
@@ -171,7 +209,8 @@ class Backend:
         if index is not None and not 0 <= index < count:
             advice = " Pass --devices for more." if self.name in ("cpu", "sim") else ""
             raise RuntimeError(
-                f"CUDA error: invalid device ordinal. cuda:{index} was asked for, and {self.name} shows "
+                f"CUDA error: invalid device ordinal. cuda:{index} was asked for, "
+                f"and {self.name} shows "
                 f"{count} device{'s' * (count != 1)}.{advice}"
             )
 
@@ -190,7 +229,7 @@ class Backend:
         return device.index
 
     def is_cuda_alias(self, device: Any) -> bool:
-        """Whether a device object stands for a GPU, though neither its type nor its name says so."""
+        """Whether a device object stands for a GPU, though its type and name do not say so."""
         return False
 
     def current_device(self) -> int:
@@ -201,7 +240,7 @@ class Backend:
             self.module.set_device(index)
         elif index != self.current_device():
             raise self.unusable(
-                f"torch.{self.device_type} has no set_device, so only its first device can be current"
+                f"torch.{self.device_type} has no set_device, so only device 0 can be current"
             )
 
     @contextlib.contextmanager
@@ -219,9 +258,12 @@ class Backend:
         if hasattr(self.module, "synchronize"):
             self.call("synchronize", index)
         else:
-            torch.zeros(
-                1, device=self.device(index)
-            ).cpu()  # a read waits for the work queued before it
+            # A read waits for the work that was queued before it.
+            torch.zeros(1, device=self.device(index)).cpu()
+
+    def has_collectives(self, library: str) -> bool:
+        """Whether a library that the backend or torch names for the device is really there."""
+        return True
 
     def has_markers(self) -> bool:
         return self.markers is not None
@@ -234,11 +276,9 @@ class Backend:
 
     def properties(self, index: int) -> dict[str, Any]:
         """What the vendor reports, under CUDA's field names. Absent fields become nominal."""
-        reported = (
-            self.call("get_device_properties", index)
-            if self.offers("get_device_properties")
-            else None
-        )
+        reported = None
+        if self.offers("get_device_properties"):
+            reported = self.call("get_device_properties", index)
         fields = (
             "name",
             "total_memory",
@@ -265,7 +305,7 @@ class Backend:
         if dtype is torch.bfloat16 and self.offers("is_bf16_supported"):
             with self.on_device(index):
                 return bool(self.module.is_bf16_supported())
-        make = torch._C._VariableFunctions.empty  # torch.empty would narrow the dtype
+        make = private.VariableFunctions.empty  # torch.empty would narrow the dtype
         make(0, dtype=torch.uint8, device=self.device(index))  # an unreachable device raises here
         try:
             return make(0, dtype=dtype, device=self.device(index)).dtype is dtype
@@ -284,17 +324,17 @@ class Backend:
     def can_pin(self) -> bool:
         if self.pins_memory is None and self.loaded and self.device_count():
             try:
-                probe = torch._C._VariableFunctions.empty(1, device="cpu", pin_memory=True)
-                self.pins_memory = torch._C.TensorBase.is_pinned(probe)
+                probe = private.VariableFunctions.empty(1, device="cpu", pin_memory=True)
+                self.pins_memory = private.TensorBase.is_pinned(probe)
             except RuntimeError:
                 self.pins_memory = False
         return self.pins_memory is not False
 
     def has_storages(self) -> bool:
-        """False for a lazy device such as XLA's, whose tensors are values with no memory behind them."""
+        """False for a lazy device such as XLA's, whose tensors have no memory behind them."""
         if self.lazy_tensors is None and self.loaded and self.device_count():
-            probe = torch._C._VariableFunctions.empty(0, device=self.device(self.current_device()))
-            self.lazy_tensors = torch._is_functional_tensor(probe) or not torch._C._has_storage(
+            probe = private.VariableFunctions.empty(0, device=self.device(self.current_device()))
+            self.lazy_tensors = private.is_functional_tensor(probe) or not private.has_storage(
                 probe
             )
         return not self.lazy_tensors
@@ -302,12 +342,10 @@ class Backend:
     def autocast_dtypes(self) -> list[torch.dtype]:
         if hasattr(self.module, "get_amp_supported_dtype"):
             return list(self.module.get_amp_supported_dtype())
-        in_tree = self.device_type != torch._C._get_privateuse1_backend_name()
-        return (
-            [torch.float16, torch.bfloat16]
-            if in_tree and torch.amp.is_autocast_available(self.device_type)
-            else []
-        )
+        in_tree = self.device_type != private.get_privateuse1_backend_name()
+        if in_tree and torch.amp.is_autocast_available(self.device_type):
+            return [torch.float16, torch.bfloat16]
+        return []
 
     # Memory
 
@@ -338,18 +376,20 @@ class Backend:
         return tuple(self.module.default_generators)
 
     def manual_seed(self, seed: int, every_device: bool) -> None:
-        name = (
-            "manual_seed_all"
-            if every_device and hasattr(self.module, "manual_seed_all")
-            else "manual_seed"
-        )
-        getattr(self.module, name)(seed)
+        if every_device and hasattr(self.module, "manual_seed_all"):
+            self.module.manual_seed_all(seed)
+        else:
+            self.module.manual_seed(seed)
 
     def get_rng_state(self, index: int) -> torch.Tensor:
         return self.call("get_rng_state", index)  # type: ignore[no-any-return]
 
     def set_rng_state(self, new_state: torch.Tensor, index: int) -> None:
         self.call("set_rng_state", index, new_state)
+
+
+def _forget_module(name: str) -> None:
+    sys.modules.pop(name, None)
 
 
 @functools.cache

@@ -1,26 +1,28 @@
-"""A torch.distributed backend for a device that gloo does not know: tensors are staged through the host."""
+"""A torch.distributed backend for a device that gloo does not know, by way of the host."""
 
 from __future__ import annotations
 
 import collections
 import functools
-import threading
 import warnings
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-_c10d: Any = torch._C._distributed_c10d
+from . import private
+from .background_work import BackgroundWork
+
+_c10d: Any = private.distributed_c10d
 _libraries: dict[str, torch.library.Library] = {}
-# If gloo's thread drops the last reference to a tensor, it needs the GIL. Older torch holds the GIL while it joins
-# that thread, so destroy_process_group would hang. The latest host copies are therefore kept, emptied.
+# If gloo's thread drops the last reference to a tensor, it needs the GIL. Older torch holds the GIL
+# while it joins that thread, so destroy_process_group would hang. The latest host copies are
+# therefore kept, emptied.
 _outlive_their_work: collections.deque[list[torch.Tensor]] = collections.deque(maxlen=16)
 
 # Every other operator writes to its first argument.
-_WRITE_NOTHING = ("send", "barrier", "monitored_barrier_")
+_WRITE_NOTHING = ("barrier", "monitored_barrier_")
 # These take the parts of every rank in one tensor.
 _BY_SIZE = (
     *("_allgather_base_", "allgather_into_tensor_coalesced_"),
@@ -29,7 +31,7 @@ _BY_SIZE = (
 
 
 def as_gloo_wants(tensor: Any) -> Any:
-    """NCCL asks only that sizes agree, where gloo wants the parts stacked on the first dimension."""
+    """NCCL asks only that sizes agree. gloo wants the parts stacked on the first dimension."""
     is_dense = isinstance(tensor, torch.Tensor) and not tensor.is_sparse
     return tensor.view(-1) if is_dense and tensor.is_contiguous() else tensor
 
@@ -49,14 +51,13 @@ def _register_kernels(device_type: str, dispatch_key: str) -> None:
     if dispatch_key in _libraries:
         return
     library = _libraries[dispatch_key] = torch.library.Library("c10d", "IMPL")
-    for qualified in torch._C._dispatch_get_all_op_names():
+    for qualified in private.dispatch_get_all_op_names():
         namespace, _, name = qualified.partition("::")
         op = getattr(torch.ops.c10d, name).default if namespace == "c10d" else None
         if op is not None and "ProcessGroup" in str(op._schema):
+            # torch has generic kernels here, and warns when they are replaced.
             with warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore"
-                )  # torch has generic kernels here, and warns when they are replaced
+                warnings.simplefilter("ignore")
                 library.impl(name, functools.partial(_carry, name, op, device_type), dispatch_key)
 
 
@@ -80,7 +81,7 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
             return host
         return as_gloo_wants(host.contiguous()) if name in _BY_SIZE else host.contiguous()
 
-    staged = list(tree_map_only(torch.Tensor, stage, args))
+    staged = list(private.tree_map_only(torch.Tensor, stage, args))
     position = next(
         i for i, argument in enumerate(op._schema.arguments) if argument.name == "process_group"
     )
@@ -89,33 +90,31 @@ def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
     if name in _WRITE_NOTHING:
         return result
     work = _c10d.Work.unbox(result[-1] if isinstance(result, tuple) else result)
-    outputs = tree_leaves(args[0])
-    future: torch.futures.Future[Any] = torch.futures.Future()
+    outputs = private.tree_leaves(args[0])
+    # gloo uses the other ranks' tensors as scratch space in a reduction. NCCL leaves them alone.
+    keeps_input = name == "send" or (
+        name == "reduce_" and _c10d.ProcessGroup.unbox(args[position]).rank() != args[3]
+    )
 
     def finish() -> None:
         work.wait()
         with torch.no_grad():
-            for output, host in zip(outputs, tree_leaves(staged[0]), strict=True):
-                output.copy_(host) if output.is_sparse else output.data.copy_(
-                    host.view(output.shape)
-                )
+            for output, host in zip(outputs, private.tree_leaves(staged[0]), strict=True):
+                if output.is_sparse and not keeps_input:
+                    output.copy_(host)
+                elif not keeps_input:
+                    output.data.copy_(host.view(output.shape))
             copies: list[Any] = [
-                value for value in tree_leaves(staged) if isinstance(value, torch.Tensor)
+                value for value in private.tree_leaves(staged) if isinstance(value, torch.Tensor)
             ]
             _outlive_their_work.append([copy if copy.is_sparse else copy.set_() for copy in copies])
-        future.set_result(outputs)
 
-    def finish_in_background() -> None:
-        try:
-            finish()
-        except Exception as error:
-            future.set_exception(error)
-
-    if name == "recv_":  # must not block: this rank may still have to send what the peer waits for
-        threading.Thread(target=finish_in_background, daemon=True).start()
-    else:
-        finish()
+    if name in ("send", "recv_"):
+        return BackgroundWork(finish, is_send=name == "send").boxed()
+    finish()
     if name == "recv_any_source_":
         return result  # only gloo's own work knows the sender
+    future: torch.futures.Future[Any] = torch.futures.Future()
+    future.set_result(outputs)
     done = _c10d._create_work_from_future(future).boxed()
     return (args[0], done) if isinstance(result, tuple) else done

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .._core import state, usage
+from .._core import private, state, usage
 from .._core.errors import UnsupportedError
 from .._core.registry import emulated, unsupported
+from .._patches.cuda import graphs
 
 
 def note(call: str, route: str = "torch's own operators, unfused") -> None:
@@ -27,20 +28,18 @@ def refuse(call: str, reason: str, advice: str) -> NoReturn:
 
 def is_off_device(tensor: Tensor) -> bool:
     """Whether an NVIDIA machine would have this tensor on the host."""
-    if torch.compiler.is_compiling() or not state.patched:
+    if not tensor.is_cpu or torch.compiler.is_compiling() or not state.patched:
         return False
-    return tensor.is_cpu and state.bound().device_type != "cpu"
+    return state.bound().device_type != "cpu"
 
 
 def is_capturing() -> bool:
-    from .._patches.cuda import graphs
-
     return state.backend is not None and graphs.is_current_stream_capturing()
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     device_type = tensor.device.type
-    if torch._C._is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
+    if private.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
         return torch.get_autocast_dtype(device_type)
     return None
 

@@ -2,10 +2,12 @@
 
 import os
 import runpy
+import subprocess
+import sys
 
 import pytest
 import torch
-from harness import ROOT, program
+from harness import ROOT, environment, program
 
 import cudashim
 
@@ -17,7 +19,14 @@ PROVIDED = {
 }
 
 
-@program(**PROVIDED)
+@pytest.fixture(scope="module", autouse=True)
+def build_first():
+    """From an empty cache this can take longer than a forked test is allowed."""
+    runner = [sys.executable, "-m", "cudashim.run", "--backend", "cpu", "--provide", "nvcc"]
+    subprocess.run([*runner, PROVIDED["SAMPLE"]], env=environment(), check=True)
+
+
+@program("sim", "cpu", **PROVIDED)
 def test_the_language():
     built = runpy.run_path(os.environ["SAMPLE"])["load"]()
     torch.set_num_threads(3)
@@ -32,6 +41,7 @@ def test_the_language():
         "votes": [0xAAA] * 12 + [6, 36] * 6 + [0xF] * 4 + [0xF0] * 4 + [0xF00] * 4 + [2] * 12,
         "early_exit": early[0] + early[1],
         "lockstep": [sum(lanes)],
+        "missing_barrier": [611] * 64,
         "functor": list(reversed(lanes)),
         "groups": [28] * 8 + [1092] * 8 + [156] * 8 + [1220] * 8,
         "atomics": [256, 256, -256, 128, 6, 255, 255],

@@ -1,4 +1,4 @@
-"""pip's own process, and every use of pip's private names. Checked on pip 22.3, 23.2, 24.2 and 26.3.
+"""pip's own process, and every use of its private names. Checked on 22.3, 23.2, 24.2 and 26.3.
 
 pip offers no way to overrule a package's pin, so each requirement is changed on its way to the
 resolver. Options, files, markers, extras, hashes and the install itself remain pip's work.
@@ -24,6 +24,7 @@ from .builds import Builds
 from .outcome import Outcome
 from .rules import Change, Rules
 
+_NOT_FOR_BUILDS = "left out, since builds use this environment's torch"
 _PYPI = "https://pypi.org/simple"
 
 
@@ -231,6 +232,7 @@ class _Hooks:
 
     def _prepare(self, prepare: Any, preparer: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
         self._builds.needed_cuda = False
+        self._builds.projects.append(req)
         known_as = packages.canonical(req.name) if req.name else req.link.url
         try:
             return prepare(preparer, req, *args, **kwargs)
@@ -257,7 +259,7 @@ class _Hooks:
             if not change or change.missing:
                 wanted.append(text)
             elif not change.met:
-                self._tell(f"{text} (to build {req.name or req.link.url}): not installed for that")
+                self._tell(f"{text} (to build {req.name or req.link.url}): {_NOT_FOR_BUILDS}")
         return wanted
 
     def _subprocess(self, call: Any, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._core import state, usage, views
+from ..._core import private, state, usage, views
 from ..._core.registry import Patch, Record, degraded, unsupported
 from ..._core.wrappers import (
     Args,
@@ -28,11 +28,10 @@ _set_enabled = torch.set_autocast_enabled
 
 
 def _device_type() -> str:
-    """Where the backend has no autocast, CUDA's own switches hold the state, which can only be off."""
+    """Where the backend has no autocast, CUDA's switches hold the state, which can only be off."""
     backend = state.bound()
-    has_autocast = (
-        backend.device_type != torch._C._get_privateuse1_backend_name()
-        or backend.offers("get_amp_supported_dtype")
+    has_autocast = backend.device_type != private.get_privateuse1_backend_name() or backend.offers(
+        "get_amp_supported_dtype"
     )
     return (
         backend.device_type
@@ -83,9 +82,9 @@ def _autocast_init(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Non
         argument(args, kwargs, 3, "cache_enabled"),
     )
     for_cuda = str(device_type).partition(":")[0] == "cuda" and isinstance(device_type, str)
-    if for_cuda and not _torch_found_no_device():
+    if for_cuda and (enabled or not _torch_found_no_device()):
         device_type, dtype, enabled = resolve(dtype, enabled)
-        region._cuda_dtypes = []
+        region._for_cuda = True
     elif not (enabled and dtype is torch.float32 and _is_the_backends(device_type)):
         return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
     # Only CUDA's constructor accepts float32, though every device's casts do. Checkpointing and
@@ -103,22 +102,28 @@ def _is_the_backends(device_type: Any) -> bool:
 
 
 def _torch_found_no_device() -> bool:
-    """Checkpointing enters a CUDA region, switched off, around host tensors. It must not reach the backend's."""
+    """Checkpointing enters a CUDA region, switched off, around host tensors. It asks for no GPU."""
     frame = views.outside_caller()
     return frame is not None and frame.f_globals.get("__name__") == "torch.utils.checkpoint"
 
 
 def _autocast_enter(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Any:
+    """CUDA's switches follow the backend's, since attention layers and TorchScript read them."""
     result = wrapped(*args, **kwargs)
-    if hasattr(region, "_cuda_dtypes") and region.device != "cuda":
-        region._cuda_dtypes.append(_get_dtype("cuda"))
-        _set_dtype("cuda", region.fast_dtype)
+    if _is_the_backends(region.device):
+        outer = vars(region).setdefault("_outer_cuda_states", [])
+        outer.append((_is_enabled("cuda"), _get_dtype("cuda")))
+        _set_enabled("cuda", region._enabled)
+        if region._enabled or hasattr(region, "_for_cuda"):
+            _set_dtype("cuda", region.fast_dtype)
     return result
 
 
 def _autocast_exit(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Any:
-    if getattr(region, "_cuda_dtypes", None):
-        _set_dtype("cuda", region._cuda_dtypes.pop())
+    if getattr(region, "_outer_cuda_states", None):
+        enabled, dtype = region._outer_cuda_states.pop()
+        _set_enabled("cuda", enabled)
+        _set_dtype("cuda", dtype)
     return wrapped(*args, **kwargs)
 
 
@@ -140,6 +145,7 @@ def _set_autocast_enabled(*args: Any, **kwargs: Any) -> None:
         return _set_enabled(*args, **kwargs)  # for torch's own error
     real_type, dtype, enabled = resolve(None, wanted)
     _set_dtype(real_type, dtype)
+    _set_enabled("cuda", enabled)
     return _set_enabled(real_type, enabled)
 
 
@@ -168,6 +174,13 @@ PATCHES: list[Record] = [
         "torch.amp.autocast_mode:custom_bwd",
         converting("device_type", _autocast_type),
         aliases=("torch.amp",),
+    ),
+    # The rules that register_autocast makes cast the tensors whose device has this type.
+    Patch(
+        "torch._library.custom_ops:_cast",
+        converting("device_type", _autocast_type),
+        aliases=("torch.library",),
+        since="2.7",
     ),
 ]
 top = PublicNames(PATCHES, "torch")

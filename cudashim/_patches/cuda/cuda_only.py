@@ -1,13 +1,11 @@
-"""What cannot be redirected. Each fails with an error that says why, of a type that programs already catch."""
+"""What cannot be redirected. Each raises an error that says why, and that programs catch."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
 from types import ModuleType
-from typing import Any
 
-from ..._core import usage
 from ..._core.registry import Patch, Record, ignored, unsupported
 from ..._core.wrappers import (
     refuse,
@@ -19,34 +17,11 @@ from .extensions import CUDA_CODE
 PATCHES: list[Record] = []
 
 
-class _Runtime:
-    """`cudart()`, which most programs use only to signal Nsight."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if name in ("cudaProfilerStart", "cudaProfilerStop"):
-            return lambda: 0
-        return usage.note(f"torch.cuda.cudart().{name}", CUDA_CODE)
-
-
-def _check_error(res: int) -> None:
-    if res != 0:
-        raise RuntimeError(f"CUDA error {res}")
-
-
 cuda = PublicNames(PATCHES, "torch.cuda")
-cuda.add(
-    "cudart",
-    replace_for_legacy(_Runtime),
-    ignored("the profiler signals do nothing, and other calls raise"),
-)
-cuda.add("check_error", replace_for_legacy(_check_error))
 cuda.add("CudaError DeferredCudaCallError OutOfMemoryError AcceleratorError cudaStatus", None)
 cuda.add("_compile_kernel", refuse, CUDA_CODE)
-PublicNames(PATCHES, "torch.cuda.jiterator").add(
-    "_create_jit_fn _create_multi_output_jit_fn", refuse, CUDA_CODE
-)
+# Making one compiles nothing, and modules do it as they are imported.
+PublicNames(PATCHES, "torch.cuda.jiterator").add("_JittedFunction.__call__", refuse, CUDA_CODE)
 _FEATURE = unsupported("it is a feature of NVIDIA's driver")
 PublicNames(PATCHES, "torch.cuda.green_contexts", "torch.cuda").add(
     "GreenContext SMPartition get_num_locality_domains", refuse, _FEATURE
@@ -56,14 +31,15 @@ PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add(
 )
 cuda.add("execute_on_streams", refuse, _FEATURE)
 PublicNames(PATCHES, "torch.cuda.graphs", "torch.cuda").add(
-    """export_dot export_graph_data register_graph_capture_start_hook register_graph_capture_end_hook
-    register_graph_instantiate_hook register_graph_replay_start_hook register_graph_replay_end_hook
-    register_graph_destroy_hook""",
+    """export_dot export_graph_data register_graph_capture_start_hook
+    register_graph_capture_end_hook register_graph_instantiate_hook register_graph_replay_start_hook
+    register_graph_replay_end_hook register_graph_destroy_hook""",
     refuse,
     unsupported("it looks inside CUDA's own graphs"),
 )
 PublicNames(PATCHES, "torch.cuda.graph_annotations").add(
-    "clear_kernel_annotations dump_kernel_py_stacks get_kernel_annotations get_kernel_py_stacks mark_kernels",
+    """clear_kernel_annotations dump_kernel_py_stacks get_kernel_annotations get_kernel_py_stacks
+    mark_kernels""",
     refuse,
     unsupported("it looks inside CUDA's own graphs"),
 )
@@ -78,17 +54,12 @@ for _module, _probe in (
 PublicNames(PATCHES, "torch.cuda.gds").add(
     "GdsFile gds_register_buffer gds_deregister_buffer", refuse, _FEATURE
 )
-PublicNames(PATCHES, "torch.cuda.nccl").add(
-    "all_gather all_reduce broadcast reduce reduce_scatter",
-    refuse,
-    unsupported("it calls NCCL directly", "Use torch.distributed or torch.cuda.comm."),
-)
 tunable = PublicNames(PATCHES, "torch.cuda.tunable")
 _TUNING = ignored("TunableOp tunes CUDA's matrix kernels")
 tunable.add(
-    """enable tuning_enable record_untuned_enable set_filename set_max_tuning_duration set_max_tuning_iterations
-    set_numerical_check_tolerances set_rotating_buffer_size write_file_on_exit wildcard_fallback_enable
-    set_cublaslt_requested_algo_count""",
+    """enable tuning_enable record_untuned_enable set_filename set_max_tuning_duration
+    set_max_tuning_iterations set_numerical_check_tolerances set_rotating_buffer_size
+    write_file_on_exit wildcard_fallback_enable set_cublaslt_requested_algo_count""",
     replace_for_legacy(lambda *args, **kwargs: None),
     _TUNING,
 )
@@ -98,9 +69,9 @@ tunable.add(
     _TUNING,
 )
 tunable.add(
-    """get_filename get_max_tuning_duration get_max_tuning_iterations get_results get_rotating_buffer_size
-    get_validators mgpu_tune_gemm_in_file read_file tune_gemm_in_file write_file dynamic_dims_mask
-    get_cublaslt_requested_algo_count""",
+    """get_filename get_max_tuning_duration get_max_tuning_iterations get_results
+    get_rotating_buffer_size get_validators mgpu_tune_gemm_in_file read_file tune_gemm_in_file
+    write_file dynamic_dims_mask get_cublaslt_requested_algo_count""",
     refuse,
     unsupported("TunableOp tunes CUDA's matrix kernels"),
 )
@@ -117,7 +88,7 @@ def public_names(modules: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 
 def for_unknown_names(patches: Iterable[Patch]) -> Iterator[Patch]:
-    """A torch newer than this registry has names that would otherwise fail in torch's own obscure ways."""
+    """A newer torch has names that would otherwise fail in torch's own obscure ways."""
     known: set[tuple[str, str]] = set()
     for patch in patches:
         module, _, name = patch.target.partition(":")

@@ -6,16 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._device import DeviceContext, _device_constructors
 
-from ..._core import devices, hot_paths, speedups, state, usage, views
+from ..._core import devices, hot_paths, private, speedups, state, usage, views
 from ..._core.hot_paths import Path
 from ..._core.registry import Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, Wrapper, converting
-from . import pinning, placement
+from . import hints, pinning, placement
 
 # This set is cached at its first call, and must hold the functions that C code hands to modes.
-_CONSTRUCTORS = _device_constructors()
+_CONSTRUCTORS = private.device_constructors()
 
 _WITHOUT_SCHEMA = (
     "torch:asarray",
@@ -32,7 +31,7 @@ _MAKE_NO_FLOATS = ("randint", "randperm", "tri", "arange", "full", "sparse", "_"
 def _from_schemas() -> tuple[set[str], set[str]]:
     """The operators that take a device, and those of them that take a generator."""
     with_device, with_generator = set(), set()
-    for schema in torch._C._jit_get_all_schemas():
+    for schema in private.jit_get_all_schemas():
         text = str(schema)
         if "Device" in text:
             with_device.add(schema.name)
@@ -67,8 +66,15 @@ def _dtype_of_source(args: Args) -> Any:
     if type(source) is float:
         return torch.get_default_dtype()
     if isinstance(source, (list, tuple)):
-        return torch._C._VariableFunctions.as_tensor(source, device="meta").dtype
+        return private.VariableFunctions.as_tensor(source, device="meta").dtype
     return None
+
+
+def _destination(args: Args, kwargs: Kwargs) -> Any:
+    device = kwargs.get("device")
+    if device is None and args and isinstance(args[0], torch.Tensor):
+        return args[0].device
+    return device
 
 
 class Factory:
@@ -108,6 +114,8 @@ class Factory:
             usage.account(self.patch)
         if device is not None:
             kwargs["device"] = device
+        if "memory_format" in kwargs and hints.refused_layout(kwargs, _destination(args, kwargs)):
+            kwargs = hints.without_layout(kwargs)
         if kwargs.get("pin_memory") and pinning.is_emulated():
             return pinning.mark_pinned(self.original(*args, **{**kwargs, "pin_memory": False}))
         return make(self, args, kwargs, for_gpu)
@@ -115,9 +123,9 @@ class Factory:
     def _default_device(self, args: Args, kwargs: Kwargs) -> Any:
         """The device that torch would use on CUDA for a call that names none, if it is a GPU."""
         if self.is_constructor:
-            for position in reversed(range(torch._C._len_torch_function_stack())):
-                mode = torch._C._get_function_stack_at(position)
-                if isinstance(mode, DeviceContext):
+            for position in reversed(range(private.len_torch_function_stack())):
+                mode = private.get_function_stack_at(position)
+                if isinstance(mode, private.DeviceContext):
                     return mode.device
         if not placement.default_type_on_device or kwargs.get("out") is not None:
             return None
@@ -133,11 +141,12 @@ def fast_path(factory: Factory) -> Path:
     """Renames a device that has been seen before, and leaves all else to the careful path."""
     original, carefully, implied_dtype = factory.original, factory.carefully, factory.implied_dtype
     routes, open_blocks, doubtful = devices.routes, views.open_blocks, placement.doubtful_dtypes()
+    drops_layouts = not state.bound().has_channels_last
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not kwargs:
             return original(*args)
-        if open_blocks or "pin_memory" in kwargs:
+        if open_blocks or "pin_memory" in kwargs or (drops_layouts and "memory_format" in kwargs):
             return carefully(args, kwargs)
         device = kwargs.get("device")
         if (
@@ -163,9 +172,7 @@ def make(factory: Factory, args: Args, kwargs: Kwargs, for_gpu: bool) -> Any:
     """Call a factory whose device has been translated."""
     # torch's own code may rely on the width that it asked for, and gets the backend's own error.
     if state.backend is not None and (for_gpu or views.frame_is_legacy(views.outside_caller())):
-        where = kwargs.get("device")
-        if where is None and args and isinstance(args[0], torch.Tensor):
-            where = args[0].device
+        where = _destination(args, kwargs)
         if where is not None and placement.doubtful_dtypes():
             dtype = kwargs.get("dtype") or factory.implied_dtype(args)
             if narrower := placement.narrow(factory.patch.name, where, dtype):

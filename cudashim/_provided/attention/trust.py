@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
-from ..._core import state, usage
+from ..._core import private, state, usage
 from .._operators import is_capturing
 from . import chunked
 from .problem import Packing, Route, Rule, Runs
@@ -52,16 +51,18 @@ def is_sound(route: Route, q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Ru
 
 @contextlib.contextmanager
 def _apart_from_the_program() -> Iterator[None]:
-    """Activation checkpointing would count the check's tensors, and then miss them."""
+    """Activation checkpointing would count the check's tensors, and then miss them.
+
+    Leaving inference mode also turns autograd back on inside the compiled operator.
+    """
     keep = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
         keep,
-        # These three are private; checked on torch 2.6 to 2.13.
-        _disable_current_modes(),
-        torch._C._DisableAutocast(),
-        torch._C.DisableTorchFunction(),
+        private.disable_current_modes(),
+        private.DisableAutocast(),
+        private.DisableTorchFunction(),
     ):
         yield
 
