@@ -65,7 +65,7 @@ def test_a_device_that_has_been_seen_takes_the_fast_path():
         lambda: torch.empty(4, device="cuda", dtype=torch.float16),
         lambda: torch.zeros_like(x, device=x.device),
         lambda: x.to("cuda"),
-        lambda: x.to("cuda:0", torch.float16, non_blocking=True),
+        lambda: x.to("cuda:0", torch.float16, copy=True),
         lambda: x.to(torch.float16),
         lambda: x.is_cuda and x.device,
     ):

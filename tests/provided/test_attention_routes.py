@@ -86,14 +86,16 @@ def test_the_check_runs_once_and_leaves_no_trace():
 
     calls = vendor_kernels.add_ascend()
     x = torch.randn(1, 6, 2, 16, device="cuda").half().requires_grad_()
-    results = []
+    # Three leaves: the mock's gradients arrive from two threads, and would be summed in any order.
+    inputs = [x.detach().requires_grad_() for _ in "qkv"]
+    results, counts = [], []
     for _ in range(2):
         torch.manual_seed(0)
         calls.clear()
-        out = checkpoint(flash_attn_func, x, x, x, 0.5, use_reentrant=False)
-        results.append([out, *torch.autograd.grad(out.sum(), x), torch.rand(3), len(calls)])
-    assert all(map(torch.equal, results[0][:3], results[1][:3]))
-    assert (results[0][3], results[1][3]) == (4, 2)
+        out = checkpoint(flash_attn_func, *inputs, 0.5, use_reentrant=False)
+        results.append([out, *torch.autograd.grad(out.sum(), inputs), torch.rand(3)])
+        counts.append(len(calls))
+    assert all(map(torch.equal, *results)) and counts == [4, 2]
     with torch.inference_mode():
         assert ref.routes(lambda: flash_attn_func(x, x, x, causal=True)) == {"npu_fusion_attention"}
 

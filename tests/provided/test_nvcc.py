@@ -44,7 +44,7 @@ def test_the_language():
         "missing_barrier": [611] * 64,
         "functor": list(reversed(lanes)),
         "groups": [28] * 8 + [1092] * 8 + [156] * 8 + [1220] * 8,
-        "atomics": [256, 256, -256, 128, 6, 255, 255],
+        "atomics": [256, 256, -256, 128, 6, 255, 255, 512],
         "by_address": [1, 2, 3, 116, 1, 2, 3, 126],
         "intrinsics": [
             2,

@@ -113,12 +113,15 @@ __global__ void groups(float* out) {
   out[t] = cg::reduce(tile, t, cg::plus<int>()) + 1000 * tile.meta_group_rank();
 }
 
-struct Totals { half h; nv_bfloat162 b; double d; unsigned ring; int most; unsigned long long bits; };
+struct Totals {
+  half h; nv_bfloat162 b; double d; unsigned ring; int most; unsigned long long bits; float2 pair;
+};
 __global__ void atomics(Totals* to) {
   const int t = blockIdx.x * blockDim.x + threadIdx.x;
   atomicAdd(&to->h, __float2half(1));
   atomicAdd(&to->b, __floats2bfloat162_rn(1, -1));
   atomicAdd(&to->d, 0.5);
+  atomicAdd(&to->pair, make_float2(1, 2));
   atomicInc(&to->ring, 9);
   atomicMax(&to->most, t);
   atomicOr(&to->bits, 1ull << t % 8);
@@ -176,7 +179,7 @@ void run_case(const std::string& name, float* out) {
     cudaMemcpy(&totals, on_device, sizeof(Totals), cudaMemcpyDeviceToHost);
     cudaFree(on_device);
     const float values[] = {totals.h, totals.b.x, totals.b.y, float(totals.d), float(totals.ring),
-                            float(totals.most), float(totals.bits)};
+                            float(totals.most), float(totals.bits), totals.pair.y};
     cudaMemcpy(out, values, sizeof(values), cudaMemcpyHostToDevice);
   } else if (name == "by_address") {
     const float values[] = {1, 2, 3, 4};

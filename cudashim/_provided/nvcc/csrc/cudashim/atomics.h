@@ -68,3 +68,14 @@ CUDASHIM_ATOMIC(atomicAdd, __half2, __hadd2(old, value))
 CUDASHIM_ATOMIC(atomicAdd, __nv_bfloat16, __hadd(old, value))
 CUDASHIM_ATOMIC(atomicAdd, __nv_bfloat162, __hadd2(old, value))
 #endif
+
+// As on a GPU, each element is added on its own. Templates, so that a program's own version wins.
+template <class = void>
+float2 atomicAdd(float2* to, float2 value) {
+  return {atomicAdd(&to->x, value.x), atomicAdd(&to->y, value.y)};
+}
+template <class = void>
+float4 atomicAdd(float4* to, float4 value) {
+  return {atomicAdd(&to->x, value.x), atomicAdd(&to->y, value.y), atomicAdd(&to->z, value.z),
+          atomicAdd(&to->w, value.w)};
+}
