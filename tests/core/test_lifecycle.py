@@ -47,7 +47,9 @@ def test_install_before_torch_imports_nothing_heavy_and_says_one_line():
         assert str(cudashim.real_device(x)) == "sim:0" and "torch._dynamo" not in sys.modules
     """)
     ours = [line for line in done.stderr.splitlines() if "building" not in line]
-    assert done.stdout == "" and ours == ["cudashim: running CUDA code on sim, a simulated device"]
+    assert done.stdout == "" and ours == [
+        "cudashim: running CUDA code on sim, with 2 simulated devices (--devices changes that)"
+    ]
 
 
 def test_install_after_torch_names_stale_references(tmp_path):
