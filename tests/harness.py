@@ -9,6 +9,7 @@ import functools
 import inspect
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -26,6 +27,8 @@ VENDORS = tuple(profiles.PACKAGES)
 REPORTS_CPU = "on cpu: tensors report cpu"  # what a program that asks `is_cuda` there is told
 _plugins = tempfile.TemporaryDirectory(prefix="plugins-")
 atexit.register(_plugins.cleanup)
+# A shell's background job, which this may be, inherits Ctrl-C ignored, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def environment(backend=None, **more):

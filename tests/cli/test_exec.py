@@ -63,11 +63,7 @@ def test_every_python_below_a_script_is_shimmed_and_reported_once(tmp_path):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_a_signal_arrives_exactly_once(send):
-    def heed_ctrl_c():  # a shell's background job, which this may be, inherits it ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    options = {"start_new_session": True, "preexec_fn": heed_ctrl_c}
-    process, _ = start(sys.executable, "-c", COUNTS_SIGNALS, **options)
+    process, _ = start(sys.executable, "-c", COUNTS_SIGNALS, start_new_session=True)
     send(process.pid, signal.SIGINT)
     assert process.wait(60) == 41
 
