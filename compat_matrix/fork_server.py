@@ -49,6 +49,7 @@ def serve():
                 os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
             return script
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    gc.unfreeze()  # or extensions report what was frozen as leaked
     sys.exit()
 
 
