@@ -15,7 +15,7 @@ def agrees(row):
 
 
 def outcome(row):
-    """An import that failed for want of time, the network or a package that scan named is a draw."""
+    """A failure for want of time, the network or a package that scan named is a draw."""
     if agrees(row):
         return "agrees"
     missing = (f"named '{name}'" for name in row["not_installed"])
