@@ -1,5 +1,7 @@
 """The limits that the cases from public bug reports meet."""
 
+from packaging.version import Version
+
 from . import Limit
 
 LIMITS = [
@@ -7,4 +9,18 @@ LIMITS = [
         "there is one device", "mps vulkan xla", "get_device_round_trip", "invalid device ordinal"
     ),
     Limit("a process has one device", "hpu", "get_device_round_trip", "only one Gaudi device"),
+    Limit("the mock has no `aclnnSleep`", "npu:wheel", "sleep_kernel", "aclnnSleep"),
+    Limit(
+        "the plugin has no sparse products",
+        "npu:wheel",
+        "sparse_coo_matmul",
+        "not currently supported on the NPU",
+    ),
+    Limit(
+        "torch has `out_dtype` from 2.8",
+        "* cuda",
+        "matmul_out_dtype",
+        "unexpected keyword argument 'out_dtype'",
+        when=lambda backend, version: Version(version).release < (2, 8),
+    ),
 ]

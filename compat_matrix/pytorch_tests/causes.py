@@ -77,10 +77,11 @@ CAUSES = [
     ),
     Cause(
         "No verdict: it ran out of time, or was left unrun, on a machine that was short of CPU",
-        r"""loop_overflow$ multiple_threads_same_device test_multiple_dataloaders
-        test_multiprocessing_ nested_tensor_multiprocessing""",
+        "loop_overflow$ multiple_threads_same_device test_multiprocessing_",
     ),
-    Cause("sim could not check a coalesced sparse tensor in that run", "sparse_tensor_multiproc"),
+    Cause(
+        "torch's check of a coalesced sparse tensor has no code for sim", "sparse_tensor_multiproc"
+    ),
     Cause("The shim's own refusal has other words", "keep_graph_false test_preferred_blas"),
     Cause("Emulated graphs lack `register_generator_state`", "test_graphsafe_set_get_rng_state"),
     Cause("It is expected to fail on CUDA, and passes", "without_amp_not_allow_unused_input"),
