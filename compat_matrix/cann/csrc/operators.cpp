@@ -201,6 +201,8 @@ bool needs_replacing(const c10::OperatorHandle& op) {
   const auto& name = op.operator_name();
   if (name.getNamespace() != "aten" || !op.hasSchema()) return false;
   if (!op.hasKernelForDispatchKey(Key::PrivateUse1)) return false;
+  // With nothing to put in its place, a kernel stays: it may be one that the shim registered.
+  if (!op.hasComputedKernelForDispatchKey(Key::CPU)) return false;
   const auto& results = op.schema().returns();
   bool is_view = !results.empty() && results[0].alias_info() && !results[0].alias_info()->isWrite();
   return !is_view && !LEFT_TO_THE_VENDOR.count(name.name.substr(strlen("aten::")));

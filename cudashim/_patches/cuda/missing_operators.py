@@ -87,21 +87,12 @@ for _name in ("mm", "addmm", "bmm", "baddbmm"):
     _KERNELS[f"{_name}.dtype"] = _KERNELS[f"{_name}.dtype_out"] = _product
 
 
-def _has_none(name: str, device_type: str) -> bool:
-    key = private.dispatch_key_for_device(device_type)
+def _lacks(name: str, backend: Backend) -> bool:
+    key = private.dispatch_key_for_device(backend.device_type)
     return private.dispatch_has_kernel(name) and not any(
         private.dispatch_has_kernel_for_dispatch_key(name, candidate)
         for candidate in (key, "CompositeExplicitAutograd", "CompositeImplicitAutograd")
     )
-
-
-def _lacks(name: str, backend: Backend) -> bool:
-    return _has_none(name, backend.device_type)
-
-
-def _may_fall_back(name: str, backend: Backend) -> bool:
-    """A plugin's kernel may only pass the call on to the CPU, which has none either."""
-    return bool(backend.plugin) and not _lacks(name, backend) and _has_none(name, "cpu")
 
 
 def _run(function: Callable[..., Any], op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -125,12 +116,11 @@ def _lacks_autocast(name: str, backend: Backend) -> bool:
 PATCHES: list[Record] = [
     Kernel(
         f"aten::{name}",
-        key,
+        None,
         functools.partial(_run, function),
-        only_if=functools.partial(when, f"aten::{name}"),
+        only_if=functools.partial(_lacks, f"aten::{name}"),
     )
     for name, function in _KERNELS.items()
-    for key, when in (("CPU", _may_fall_back), (None, _lacks))
 ]
 PATCHES += [
     Kernel(name, _AUTOCAST, _casts_down, only_if=functools.partial(_lacks_autocast, name))
