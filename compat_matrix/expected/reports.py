@@ -9,6 +9,12 @@ LIMITS = [
         "there is one device", "mps vulkan xla", "get_device_round_trip", "invalid device ordinal"
     ),
     Limit("a process has one device", "hpu", "get_device_round_trip", "only one Gaudi device"),
+    Limit(
+        "the mock has no compiled `MatMul`",
+        "npu:wheel",
+        "matmul_out_dtype",
+        "function error: MatMul",
+    ),
     Limit("the mock has no `aclnnSleep`", "npu:wheel", "sleep_kernel", "aclnnSleep"),
     Limit(
         "the plugin has no sparse products",
