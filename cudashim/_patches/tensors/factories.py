@@ -141,12 +141,12 @@ def fast_path(factory: Factory) -> Path:
     """Renames a device that has been seen before, and leaves all else to the careful path."""
     original, carefully, implied_dtype = factory.original, factory.carefully, factory.implied_dtype
     routes, open_blocks, doubtful = devices.routes, views.open_blocks, placement.doubtful_dtypes()
-    drops_layouts = not state.bound().has_channels_last
+    layouts = () if state.bound().has_channels_last else hints.LAYOUTS
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not kwargs:
             return original(*args)
-        if open_blocks or "pin_memory" in kwargs or (drops_layouts and "memory_format" in kwargs):
+        if open_blocks or "pin_memory" in kwargs or kwargs.get("memory_format") in layouts:
             return carefully(args, kwargs)
         device = kwargs.get("device")
         if (

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..._backends.base import Backend
 
 # The order of a layout's dimensions in memory.
-_LAYOUTS = {torch.channels_last: (0, 2, 3, 1), torch.channels_last_3d: (0, 2, 3, 4, 1)}
+LAYOUTS = {torch.channels_last: (0, 2, 3, 1), torch.channels_last_3d: (0, 2, 3, 4, 1)}
 _NO_LAYOUT = emulated(
     "the device computes in its usual layout; only a tensor that is converted gets the strides"
 )
@@ -25,7 +25,7 @@ _BLOCKING = ignored("an asynchronous copy may outlive its source here, so the co
 def refused_layout(options: Kwargs, *places: Any) -> torch.memory_format | None:
     """The layout that is asked for, if the backend lacks it and one of the places is its own."""
     backend, layout = state.backend, options.get("memory_format")
-    if backend is None or backend.has_channels_last or layout not in _LAYOUTS:
+    if backend is None or backend.has_channels_last or layout not in LAYOUTS:
         return None
     if not any(map(placement.names_backend, places)):
         return None
@@ -41,7 +41,7 @@ def with_strides(tensor: torch.Tensor, layout: torch.memory_format) -> torch.Ten
     """Programs check for the layout, and take views that need it."""
     if tensor.is_contiguous(memory_format=layout):
         return tensor
-    order = _LAYOUTS[layout]
+    order = LAYOUTS[layout]
     if tensor.dim() != len(order):
         raise RuntimeError(f"required rank {len(order)} tensor to use {str(layout)[6:]} format")
     return tensor.permute(order).contiguous().movedim(-1, 1)
