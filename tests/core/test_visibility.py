@@ -227,3 +227,20 @@ pytest.raises(TypeError, helper.pick, "x")
 """
     done = used(code, flags=["--helpers", "helper:pick,helper:missing"], cwd=tmp_path)
     assert done.stdout == "[2]\n" and "helper:missing does not exist" in done.stderr
+
+
+def test_auto_rounds_helper_is_wrapped_unasked_under_both_its_names(tmp_path):
+    utils = tmp_path / "auto_round" / "utils"
+    utils.mkdir(parents=True)
+    (utils / "__init__.py").write_text("from .device import set_cuda_visible_devices\n")
+    # Written past os.environ, so that only the wrapper can carry it over.
+    (utils / "device.py").write_text(
+        "import ctypes\ndef set_cuda_visible_devices(n):\n"
+        "    ctypes.CDLL(None).setenv(b'CUDA_VISIBLE_DEVICES', n.encode(), 1)\n"
+    )
+    code = """
+import auto_round.utils as utils
+assert utils.set_cuda_visible_devices is utils.device.set_cuda_visible_devices
+utils.set_cuda_visible_devices("2")
+"""
+    assert used(code, cwd=tmp_path).stdout == "[2]\n"
