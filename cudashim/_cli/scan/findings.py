@@ -6,6 +6,7 @@ import textwrap
 from typing import Any, NamedTuple
 
 from ..._core import packages
+from ..._core.output import printable
 from .guards import Error, Risk
 
 VERSION = 1
@@ -79,13 +80,6 @@ def cuda_package(name: str, line: int) -> Finding:
 
 def not_scanned(reason: object) -> Finding:
     return Finding("difference", f"not scanned: {reason}", "Check this file by hand.", 1)
-
-
-def printable(text: str) -> str:
-    """Scanned text is untrusted, and must not reach the terminal as control codes."""
-    return "".join(
-        character if character.isprintable() else ascii(character)[1:-1] for character in text
-    )
 
 
 def summarise(found: list[Finding], backend: str, file_count: int) -> dict[str, Any]:
