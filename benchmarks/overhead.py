@@ -5,7 +5,8 @@
     python benchmarks/overhead.py --backend npu     an installed plugin
 
 Each figure is the shimmed CUDA program over the same work ported by hand, with the shim
-uninstalled. The two alternate in one process, and the median of the rounds' ratios is reported.
+uninstalled. The two alternate in one process, on one core, and the median of the rounds' ratios is
+reported. The last row is the ported step over itself, which shows the noise.
 """
 
 import argparse
@@ -30,14 +31,18 @@ optimizer.step()
 """
 # A name: the statement, the calls in one timing, and the bar for a real device.
 WORK = {
-    "small training step": (STEP.format("target"), 4, 1.03),
-    "the step with an upload": (STEP.format("batch.to('cuda')"), 4, None),
+    "small training step": (STEP.format("target"), 1, 1.03),
+    "the step with an upload": (STEP.format("batch.to('cuda')"), 1, None),
     '`torch.empty(4, device="cuda")`': ("torch.empty(4, device='cuda')", 300, 1.3),
     "`torch.empty(4)`": ("torch.empty(4)", 500, 1.15),
     '`x.to("cuda")`, already there': ("x.to('cuda')", 1000, 2.0),
     "`x.is_cuda`": ("x.is_cuda", 3000, 4.0),
     "`x.device`": ("x.device", 3000, 4.0),
 }
+
+
+NOISE = "the ported step over itself"
+REPEATS = 25
 
 
 def measure(backend, rounds):
@@ -49,6 +54,8 @@ def measure(backend, rounds):
 
     warnings.simplefilter("ignore", cudashim.CudaShimWarning)
     torch.set_num_threads(1)
+    if hasattr(os, "sched_setaffinity"):  # or the time depends on where autograd's thread wakes
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     cudashim.install(backend, quiet=True)
     layers = [layer for _ in range(3) for layer in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers[:-1]).cuda()
@@ -57,17 +64,27 @@ def measure(backend, rounds):
     names.update(x=torch.ones(4).cuda())
     real = cudashim.real_device(names["x"]).type
 
-    def quickest(statement, number):
-        return min(timeit.repeat(statement, globals=names, number=number, repeat=6))
+    def quickest(code, number, device):
+        timer = timeit.Timer(code.replace("'cuda'", repr(device)), globals=names)
+        # Patching a class makes Python specialise the code that uses it afresh, over many calls.
+        return min(timer.repeat(2 * REPEATS, number)[REPEATS:])
 
-    ratios = {name: [] for name in WORK}
-    for _ in range(rounds):
+    def ratio(code, number, shimmed=True):
         cudashim.uninstall()
-        ported = [quickest(code.replace("'cuda'", repr(real)), n) for code, n, _ in WORK.values()]
+        ported = quickest(code, number, real)
         cudashim.install(backend, quiet=True)
-        for (name, (code, number, _)), before in zip(WORK.items(), ported, strict=True):
-            ratios[name].append(quickest(code, number) / before)
-    return {name: statistics.median(values) for name, values in ratios.items()}
+        if not shimmed:
+            cudashim.uninstall()
+        return quickest(code, number, "cuda" if shimmed else real) / ported
+
+    work = {name: (code, number) for name, (code, number, _) in WORK.items()}
+    work[NOISE] = (STEP.format("target"), 1, False)
+    return {
+        name: statistics.median(
+            ratio(*how) for _ in range(rounds if how[1] == 1 else 1 + rounds // 5)
+        )
+        for name, how in work.items()
+    }
 
 
 def in_new_process(backend, rounds, as_profile):
@@ -85,7 +102,7 @@ def main():
     )
     parser.add_argument("columns", nargs="*", default=["sim", *profiles.PACKAGES, "cpu"])
     parser.add_argument("--backend")
-    parser.add_argument("--rounds", type=int, default=101)
+    parser.add_argument("--rounds", type=int, default=101, help="of a step; a call gets a fifth")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
@@ -98,7 +115,7 @@ def main():
         for name in ([options.backend] if options.backend else options.columns)
     }
     print(f"| work | bar | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 2)}")
-    for name, (_, _, bar) in WORK.items():
+    for name, (_, _, bar) in {**WORK, NOISE: (None,) * 3}.items():
         figures = " | ".join(f"{column[name]:.2f}" for column in columns.values())
         print(f"| {name} | {bar or ''} | {figures} |")
 

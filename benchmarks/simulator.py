@@ -4,6 +4,7 @@ The shim is not installed. The two devices are interleaved in one run and timed 
 the whole process, so autograd's device thread counts. The round with the median ratio is reported.
 """
 
+import os
 import time
 
 import torch
@@ -12,7 +13,7 @@ from torch.nn.functional import mse_loss, scaled_dot_product_attention
 
 from cudashim import _sim
 
-ROUNDS = 21
+ROUNDS = 61
 
 
 def small_op(device):
@@ -73,6 +74,8 @@ def peak_mib(work):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     _sim.load()
+    if hasattr(os, "sched_setaffinity"):  # or the time depends on where autograd's thread wakes
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print("| work | sim over the CPU | on the CPU |\n|---|---|---|")
     for name, make, number in (
         ("`x + x`, 4 elements", small_op, 5000),

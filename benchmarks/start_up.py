@@ -74,7 +74,7 @@ def start_up():
         ("loading the simulator natively", NATIVE + use),
         ("`import torch` alone", "import torch"),
     ):
-        shimmed, native = fresh((SHIMMED + use, baseline), 25)
+        shimmed, native = fresh((SHIMMED + use, baseline), 15)
         extra = f"{(shimmed[0] - native[0]) * 1e3:+.0f} ms, {shimmed[1] - native[1]:+.1f} MiB"
         row(
             f"start-up, against {name}",

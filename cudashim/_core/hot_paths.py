@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import MethodType
+from types import BuiltinFunctionType
 from typing import Any
 
-from . import ledger, state
+from . import ledger, speedups, state
 from .registry import Patch
 from .wrappers import Args, Kwargs, Wrapper
 
@@ -31,10 +31,7 @@ def wrap(original: Any, patch: Patch, choose_path: Callable[[], Path]) -> Wrappe
     path = original
 
     class HotWrapper(Wrapper):
-        def __get__(self, instance: Any, owner: Any = None) -> Any:
-            if instance is None or not is_method:
-                return super().__get__(instance, owner)
-            return MethodType(path, instance)  # a third of what wrapt's binding costs
+        """A type of its own, since Python looks `__call__` and `__get__` up on the type."""
 
     def through_wrapt(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         if is_method and instance is not None:
@@ -44,10 +41,14 @@ def wrap(original: Any, patch: Patch, choose_path: Callable[[], Path]) -> Wrappe
     def take(chosen: Path) -> None:
         nonlocal path
         if is_method and chosen is not original:  # a bound method is pickled by its name
+            if isinstance(chosen, BuiltinFunctionType):  # whose name cannot be set
+                chosen = functools.partial(chosen)
             functools.update_wrapper(chosen, original)
             chosen.__name__ = patch.target.rpartition(".")[2]
         path = chosen
         HotWrapper.__call__ = staticmethod(chosen)  # type: ignore[method-assign]
+        if is_method:  # a fraction of what wrapt's binding costs
+            HotWrapper.__get__ = speedups.binder(chosen, Wrapper.__get__)  # type: ignore[method-assign]
 
     def choose() -> None:
         take(choose_path())

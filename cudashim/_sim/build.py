@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+_UNOPTIMISED = "autocast"  # hundreds of template instances that only forward their arguments
 _SOURCES = Path(__file__).parent / "csrc"
 _TORCH = Path(torch.__file__).parent
 
@@ -126,7 +127,8 @@ def _build(folder: Path) -> Path:
     for leftover in folder.glob("work-*"):
         shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix="work-", dir=folder) as work:
-        sources = sorted(_SOURCES.glob("*.cpp"))
+        # The linker keeps the first copy of each inline function, which must be an optimised one.
+        sources = sorted(_SOURCES.glob("*.cpp"), key=lambda path: (path.stem == _UNOPTIMISED, path))
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
             list(
                 pool.map(
@@ -154,8 +156,7 @@ def _compile_flags(source: Path) -> list[str]:
     # Some conda builds keep the headers and libraries in the environment's own folders.
     root = _TORCH if (_TORCH / "include/ATen/core").is_dir() else Path(sys.base_prefix)
     includes = [root / "include", root / "include/torch/csrc/api/include"]
-    # The autocast table is hundreds of template instances that only forward their arguments.
-    optimisation = "-O0" if source.stem == "autocast" else "-O2"
+    optimisation = "-O0" if source.stem == _UNOPTIMISED else "-O2"
     return [
         "-c",
         str(source),

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -75,17 +73,11 @@ def _thnn_fused_gru_cell_backward(
     return grad_input, grad_hidden, grad_hy * z, *biases
 
 
-def _validate_sparse_coo_tensor_args(indices: Tensor, values: Tensor, *rest: Any) -> None:
-    """Its check that the indices are coalesced has code for torch's own devices only."""
-    torch._validate_sparse_coo_tensor_args(indices.cpu(), values.cpu(), *rest)
-
-
 def register() -> None:
     global _library
     _library = torch.library.Library("aten", "IMPL")
     cells = _thnn_fused_lstm_cell, _thnn_fused_lstm_cell_backward_impl, _thnn_fused_gru_cell
-    others = _thnn_fused_gru_cell_backward, _validate_sparse_coo_tensor_args
-    for kernel in (*cells, *others, *batch_norm.KERNELS):
+    for kernel in (*cells, _thnn_fused_gru_cell_backward, *batch_norm.KERNELS):
         _library.impl(kernel.__name__, kernel, "PrivateUse1")
     for name, attend in strip_attention.KERNELS.items():
         _library.impl(name, attend, "PrivateUse1")

@@ -109,7 +109,7 @@ def test_a_wrapper_taken_earlier_follows_a_change_of_settings():
 @pytest.mark.parametrize("compiled", [True, False])
 def test_the_answers_are_the_same_without_the_compiled_part(compiled):
     source = f"""
-        import sys, threading, cudashim
+        import pickle, sys, cudashim
         if not {compiled}:
             sys.modules["cudashim._core.speedups.shortcuts"] = None
         cudashim.install("sim")
@@ -123,10 +123,17 @@ def test_the_answers_are_the_same_without_the_compiled_part(compiled):
             for _ in range(100):
                 assert look(gpu) == (True, "cuda:1", "cuda:1") and look(host) == (False, "cpu", "cpu")
                 assert torch.ones(1, **options).is_cuda and options == {{"device": "cuda"}}
+                assert gpu.to("cuda:1") is gpu and gpu.to(gpu.device) is gpu.to(torch.float32)
+                assert look(host.to(1))[:2] == (True, "cuda:1") and not gpu.to("cpu").is_cuda
+                made = torch.ones(1, device="cuda:1", dtype=torch.half, requires_grad=True)
+                like = torch.zeros_like(made, memory_format=torch.preserve_format)
+                assert made.requires_grad and like.dtype is torch.half and like.device == gpu.device
             assert repeat == 0 or counts == (sys.getrefcount(gpu), sys.getrefcount(gpu.device))
             assert torch.nn.utils.rnn.pack_sequence([gpu]).data.device == gpu.device
             with cudashim.native():
                 assert look(gpu) == (False, "sim:1", "sim:1")
+            assert pickle.loads(pickle.dumps(host.to))("cuda").is_cuda
+            assert torch.Tensor.to(host, "cuda").is_cuda and gpu.to.__name__ == "to"
     """
     if run(source, shim=False).stdout != f"{compiled}\n":
         pytest.skip("this install has no compiled part")

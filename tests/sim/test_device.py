@@ -37,6 +37,9 @@ def test_sparse_and_nested_tensors():
     backwards = torch.tensor([[1, 0], [1, 0]]).cuda(), torch.ones(2).cuda(), (2, 2)
     with pytest.raises(RuntimeError, match="uncoalesced"):
         torch._validate_sparse_coo_tensor_args(*backwards, True)
+    with torch.sparse.check_sparse_tensor_invariants():
+        ordered = torch.sparse_coo_tensor(backwards[0].flip(1), *backwards[1:], is_coalesced=True)
+    assert ordered.is_cuda and ordered.to_dense().tolist() == [[1, 0], [0, 1]]
     shape = torch.tensor([[1], [2]]), torch.tensor([[1], [1]]), torch.tensor([0, 1])
     assert torch._nested_view_from_buffer_copy(dense[1].cuda(), *shape)[1].tolist() == [1, 0]
     encoder = torch.nn.TransformerEncoder(

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sized
+from types import MethodType
 from typing import Any
 
 from .. import views
@@ -20,18 +21,47 @@ except ImportError:
     compiled = None
 
 
+Routes = Mapping[
+    type, Mapping[Any, Any]
+]  # by an argument's type and value. None: it stays as it is
+
+
 def factory(
     original: Any,
     otherwise: Callable[..., Any],
-    routes: Mapping[type, Mapping[Any, Any]],
-    default_dtype: Callable[[], Any],
+    routes: Routes,
     doubtful_dtypes: frozenset[Any],
+    plain_options: Mapping[str, Routes],
+    implied_dtype: Callable[[], Any] | None,
 ) -> Callable[..., Any]:
-    """Takes a call with no keywords, or with only a device that `routes` has."""
+    """Takes a call whose keywords are all in `plain_options`, but for a device in `routes`."""
     if compiled is None:
         return otherwise
-    state = (original, otherwise, routes, default_dtype, doubtful_dtypes, views.open_blocks)
-    return compiled.factory(state)  # type: ignore[no-any-return]
+    state = (original, otherwise, routes, doubtful_dtypes, views.open_blocks)
+    return compiled.factory((*state, plain_options, implied_dtype))  # type: ignore[no-any-return]
+
+
+def mover(
+    original: Any, otherwise: Callable[..., Any], routes: Routes, doubtful_dtypes: frozenset[Any]
+) -> Callable[..., Any]:
+    """Takes `to(tensor, argument)`, for an argument in `routes`."""
+    if compiled is None:
+        return otherwise
+    state = (original, otherwise, routes, doubtful_dtypes, views.open_blocks)
+    return compiled.mover(state)  # type: ignore[no-any-return]
+
+
+def binder(function: Callable[..., Any], from_class: Callable[..., Any]) -> Callable[..., Any]:
+    """A descriptor's `__get__`, which binds `function` to an instance."""
+    if compiled is not None:
+        return compiled.binder((function, from_class))  # type: ignore[no-any-return]
+
+    def get(descriptor: Any, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return from_class(descriptor, instance, owner)
+        return MethodType(function, instance)
+
+    return get
 
 
 def reader(

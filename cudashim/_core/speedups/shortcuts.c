@@ -5,37 +5,80 @@
 
 #define STATE(field) PyTuple_GET_ITEM(state, field)
 
-static PyObject *device_keyword;
+static PyObject *device_keyword, *dtype_keyword;
 
-enum { ORIGINAL, OTHERWISE, ROUTES, DEFAULT_DTYPE, DOUBTFUL, FACTORY_BLOCKS, FACTORY_FIELDS };
+// What a table of routes makes of an argument, as a borrowed reference. NULL if it has no entry.
+static PyObject *route(PyObject *routes, PyObject *argument) {
+  PyObject *table = PyDict_GetItemWithError(routes, (PyObject *)Py_TYPE(argument));
+  PyObject *target = table ? PyDict_GetItemWithError(table, argument) : NULL;
+  return target == Py_None ? argument : target;
+}
 
-// A borrowed reference to where the only keyword, a device, leads. NULL if that is not known.
-static PyObject *known_device(PyObject *state, PyObject *kwargs) {
-  if (PyDict_GET_SIZE(kwargs) != 1 || PySet_GET_SIZE(STATE(FACTORY_BLOCKS))) return NULL;
-  if (PySet_GET_SIZE(STATE(DOUBTFUL))) {
-    PyObject *dtype = PyObject_CallNoArgs(STATE(DEFAULT_DTYPE));
-    int in_doubt = dtype ? PySet_Contains(STATE(DOUBTFUL), dtype) : -1;
-    Py_XDECREF(dtype);
-    if (in_doubt) return NULL;
-  }
-  PyObject *device = PyDict_GetItemWithError(kwargs, device_keyword);
-  if (!device) return NULL;
-  PyObject *table = PyDict_GetItemWithError(STATE(ROUTES), (PyObject *)Py_TYPE(device));
-  PyObject *target = table ? PyDict_GetItemWithError(table, device) : NULL;
-  return target == Py_None ? device : target;
+// Takes over the reference to the dtype. True on an error too.
+static int is_doubtful(PyObject *doubtful, PyObject *dtype) {
+  int found = dtype ? PySet_Contains(doubtful, dtype) : -1;
+  Py_XDECREF(dtype);
+  return found;
+}
+
+// A factory's state and a mover's begin alike.
+enum { ORIGINAL, OTHERWISE, ROUTES, DOUBTFUL, OPEN_BLOCKS, MOVER_FIELDS };
+enum { PLAIN_OPTIONS = MOVER_FIELDS, IMPLIED_DTYPE, FACTORY_FIELDS };
+
+static PyObject *leave(PyObject *state, PyObject *args, PyObject *kwargs) {
+  return PyErr_Occurred() ? NULL : PyObject_Call(STATE(OTHERWISE), args, kwargs);
 }
 
 static PyObject *make(PyObject *state, PyObject *args, PyObject *kwargs) {
   if (!kwargs || PyDict_GET_SIZE(kwargs) == 0) return PyObject_Call(STATE(ORIGINAL), args, NULL);
-  PyObject *device = known_device(state, kwargs);
-  if (!device) return PyErr_Occurred() ? NULL : PyObject_Call(STATE(OTHERWISE), args, kwargs);
+  if (PySet_GET_SIZE(STATE(OPEN_BLOCKS))) return leave(state, args, kwargs);
+  PyObject *name, *value, *asked = NULL;
+  int has_dtype = 0;
+  for (Py_ssize_t position = 0; PyDict_Next(kwargs, &position, &name, &value);) {
+    has_dtype |= name == dtype_keyword;
+    if (name == device_keyword) {
+      asked = value;
+      continue;
+    }
+    PyObject *plain = PyDict_GetItemWithError(STATE(PLAIN_OPTIONS), name);
+    if (!plain || !route(plain, value)) return leave(state, args, kwargs);
+  }
+  if (!asked) return PyObject_Call(STATE(ORIGINAL), args, kwargs);
+  if (!has_dtype && PySet_GET_SIZE(STATE(DOUBTFUL))) {
+    PyObject *implied = STATE(IMPLIED_DTYPE);
+    if (implied == Py_None || is_doubtful(STATE(DOUBTFUL), PyObject_CallNoArgs(implied)))
+      return leave(state, args, kwargs);
+  }
+  PyObject *device = route(STATE(ROUTES), asked);
+  if (!device) return leave(state, args, kwargs);
   Py_INCREF(device);  // allocating may run code that empties the table
-  PyObject *renamed = PyDict_New();
+  PyObject *renamed = PyDict_Copy(kwargs);
   int failed = !renamed || PyDict_SetItem(renamed, device_keyword, device) < 0;
   PyObject *result = failed ? NULL : PyObject_Call(STATE(ORIGINAL), args, renamed);
   Py_XDECREF(renamed);
   Py_DECREF(device);
   return result;
+}
+
+static PyObject *move(PyObject *state, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+  int is_plain = count == 2 && !names && !PySet_GET_SIZE(STATE(OPEN_BLOCKS));
+  if (is_plain && PySet_GET_SIZE(STATE(DOUBTFUL)))
+    is_plain = !is_doubtful(STATE(DOUBTFUL), PyObject_GetAttr(args[0], dtype_keyword));
+  PyObject *target = is_plain ? route(STATE(ROUTES), args[1]) : NULL;
+  if (!target)
+    return PyErr_Occurred() ? NULL : PyObject_Vectorcall(STATE(OTHERWISE), args, count, names);
+  PyObject *renamed[] = {args[0], Py_NewRef(target)};
+  PyObject *result = PyObject_Vectorcall(STATE(ORIGINAL), renamed, 2, NULL);
+  Py_DECREF(target);
+  return result;
+}
+
+enum { FUNCTION, FROM_CLASS, BINDER_FIELDS };
+
+// As a type's __get__, it is given the descriptor, the instance and the owner.
+static PyObject *as_method(PyObject *state, PyObject *const *args, Py_ssize_t count) {
+  if (count > 1 && args[1] != Py_None) return PyMethod_New(STATE(FUNCTION), args[1]);
+  return PyObject_Vectorcall(STATE(FROM_CLASS), args, count, NULL);
 }
 
 enum { READ, CAREFULLY, OVERRIDDEN, GET_INDEX, IS_LEGACY, ANSWERS, READING, BLOCKS, READER_FIELDS };
@@ -82,14 +125,29 @@ static PyObject *factory(PyObject *module, PyObject *state) {
   return bind(&function, state, FACTORY_FIELDS);
 }
 
+static PyObject *mover(PyObject *module, PyObject *state) {
+  static PyMethodDef function = {"to", (PyCFunction)(void *)move, METH_FASTCALL | METH_KEYWORDS};
+  return bind(&function, state, MOVER_FIELDS);
+}
+
+static PyObject *binder(PyObject *module, PyObject *state) {
+  static PyMethodDef function = {"__get__", (PyCFunction)(void *)as_method, METH_FASTCALL};
+  return bind(&function, state, BINDER_FIELDS);
+}
+
 static PyObject *reader(PyObject *module, PyObject *state) {
   static PyMethodDef function = {"get", get, METH_O};
   return bind(&function, state, READER_FIELDS);
 }
 
 PyMODINIT_FUNC PyInit_shortcuts(void) {
-  static PyMethodDef functions[] = {{"factory", factory, METH_O}, {"reader", reader, METH_O}, {NULL}};
+  static PyMethodDef functions[] = {{"factory", factory, METH_O},
+                                    {"mover", mover, METH_O},
+                                    {"binder", binder, METH_O},
+                                    {"reader", reader, METH_O},
+                                    {NULL}};
   static PyModuleDef module = {PyModuleDef_HEAD_INIT, "shortcuts", NULL, -1, functions};
   device_keyword = PyUnicode_InternFromString("device");
-  return device_keyword ? PyModule_Create(&module) : NULL;
+  dtype_keyword = PyUnicode_InternFromString("dtype");
+  return device_keyword && dtype_keyword ? PyModule_Create(&module) : NULL;
 }

@@ -149,11 +149,9 @@ def fast_path(factory: Factory) -> Path:
         if open_blocks or "pin_memory" in kwargs or kwargs.get("memory_format") in layouts:
             return carefully(args, kwargs)
         device = kwargs.get("device")
-        if (
-            doubtful
-            and (kwargs.get("dtype") or (device is not None and implied_dtype(args))) in doubtful
-        ):
-            return carefully(args, kwargs)
+        if doubtful and device != "cpu":
+            if (kwargs.get("dtype") or (device is not None and implied_dtype(args))) in doubtful:
+                return carefully(args, kwargs)
         try:
             target = routes[type(device)][device]
         except KeyError:
@@ -162,9 +160,14 @@ def fast_path(factory: Factory) -> Path:
             kwargs["device"] = target
         return original(*args, **kwargs)
 
-    if factory.has_source:  # its dtype follows that source, which only `call` looks at
-        return call
-    return speedups.factory(original, call, routes, torch.get_default_dtype, doubtful)
+    plain_options: dict[str, speedups.Routes] = {
+        "dtype": {torch.dtype: placement.plain_casts(doubtful)},
+        "memory_format": {torch.memory_format: {torch.preserve_format: None}},
+        "requires_grad": {bool: {True: None, False: None}},
+    }
+    # A dtype may follow a source, which only `call` looks at.
+    implied = None if factory.has_source else torch.get_default_dtype
+    return speedups.factory(original, call, routes, doubtful, plain_options, implied)
 
 
 @Replaceable

@@ -19,6 +19,7 @@ NARROWER: dict[Any, torch.dtype] = {
     torch.complex128: torch.complex64,
     complex: torch.complex64,
 }
+_DTYPES = [value for value in vars(torch).values() if type(value) is torch.dtype]
 NARROWED = degraded("the device has no float64, so float32 is used")
 # These widen only to format, compare or invert numbers, which is no business of the program's.
 # Plugins have their own copies of them.
@@ -76,3 +77,8 @@ def narrow(call: str, device: Any, dtype: Any) -> torch.dtype | None:
 def _widens_for_itself(frame: FrameType | None) -> bool:
     module = views.module_of(frame.f_globals) if frame else ""
     return module.rpartition(".")[2] in _WIDEN_FOR_THEMSELVES and not views.module_is_legacy(module)
+
+
+def plain_casts(doubtful: frozenset[Any]) -> dict[Any, None]:
+    """The dtypes that need no help, as a table of routes."""
+    return dict.fromkeys(dtype for dtype in _DTYPES if dtype not in doubtful)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from ..._core import devices, hot_paths, state, usage, views
+from ..._core import devices, hot_paths, speedups, state, usage, views
 from ..._core.hot_paths import Path
 from ..._core.registry import Patch, Record, Replaceable
 from ..._core.wrappers import Args, Kwargs, Wrapper, is_wrapper, wrap_unless_native
@@ -91,17 +91,14 @@ def move_specially(patch: Patch, to: Any, tensor: torch.Tensor, request: Request
     return to(device, narrower, *flags, **options)
 
 
-def plain_casts(doubtful: frozenset[Any]) -> dict[Any, None]:
-    """The dtypes that to() needs no help with, as a table of routes."""
-    dtypes = (value for value in vars(torch).values() if type(value) is torch.dtype)
-    return dict.fromkeys(dtype for dtype in dtypes if dtype not in doubtful)
-
-
 @Replaceable
 def fast_to(original: Any, carefully: Path) -> Path:
     """Renames a device that has been seen before, and leaves all else to the careful path."""
     open_blocks, doubtful = views.open_blocks, placement.doubtful_dtypes()
-    routes: dict[type, dict[Any, Any]] = {**devices.routes, torch.dtype: plain_casts(doubtful)}
+    routes: dict[type, dict[Any, Any]] = {
+        **devices.routes,
+        torch.dtype: placement.plain_casts(doubtful),
+    }
     drops_layouts = not state.bound().has_channels_last
     must_block = not state.bound().has_safe_async_copies
 
@@ -122,7 +119,7 @@ def fast_to(original: Any, carefully: Path) -> Path:
             return carefully(self, first, *args, **kwargs)
         return original(self, target or first, *args, **kwargs)
 
-    return to
+    return speedups.mover(original, to, routes, doubtful)
 
 
 def _wrap_to(original: Any, patch: Patch) -> Wrapper:

@@ -16,7 +16,7 @@ class Aliases {
   c10::Storage to_host(const c10::Storage& storage, bool may_write = true) {
     if (may_write) storage.mutable_data();  // a lazy clone gets memory of its own
     if (Block* block = block_of(storage)) {
-      storages_.push_back({storage, block->host.unsafeGetStorageImpl()});
+      storages_.emplace_back(storage, block->host.unsafeGetStorageImpl());
       return block->host;
     }
     for (const auto& [on_device, host] : storages_) {
@@ -36,9 +36,8 @@ class Aliases {
     Block* block = is_plain(tensor) ? block_of(tensor.storage()) : nullptr;
     if (!block) return to_host(tensor, false);
     c10::TensorImpl* kept = block->alias.load(std::memory_order_acquire);
-    if (kept && kept->dtype() == tensor.dtype() && kept->sizes() == tensor.sizes() &&
-        kept->strides() == tensor.strides() && kept->storage_offset() == tensor.storage_offset()) {
-      storages_.push_back({tensor.storage(), block->host.unsafeGetStorageImpl()});
+    if (kept && kept->dtype() == tensor.dtype() && has_shape_of(*kept, tensor)) {
+      storages_.emplace_back(tensor.storage(), block->host.unsafeGetStorageImpl());
       return at::Tensor(
           c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(kept));
     }
@@ -86,13 +85,24 @@ class Aliases {
 
  private:
   c10::Storage to_device(const c10::Storage& storage, c10::DeviceIndex index) {
-    for (size_t i = storage.unique() ? storages_.size() : 0; i < storages_.size(); ++i) {
+    if (storage.unique()) return adopt(storage, index);  // no other tensor can share it
+    for (size_t i = 0; i < storages_.size(); ++i) {
       if (storages_[i].second != storage.unsafeGetStorageImpl()) continue;
       follow_resize(storages_[i].first, storage);
       return storages_[i].first;
     }
     storages_.push_back({adopt(storage, index), storage.unsafeGetStorageImpl()});
     return storages_.back().first;
+  }
+
+  // A loop, since calling memcmp costs more than comparing a few numbers does.
+  static bool has_shape_of(const c10::TensorImpl& kept, const at::Tensor& tensor) {
+    const auto sizes = tensor.sizes(), strides = tensor.strides();
+    if (kept.sizes().size() != sizes.size()) return false;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (kept.sizes()[i] != sizes[i] || kept.strides()[i] != strides[i]) return false;
+    }
+    return kept.storage_offset() == tensor.storage_offset();
   }
 
   static bool is_plain(const at::Tensor& tensor) {

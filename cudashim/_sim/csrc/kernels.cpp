@@ -1,6 +1,7 @@
 // The operators that the device implements itself, and the registration of all of them.
 #include <ATen/Context.h>
 #include <ATen/SDPBackend.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/core/GeneratorForPrivateuseone.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
@@ -17,6 +18,12 @@
 #include "aliases.h"
 #include "generator.h"
 #include "host_kernel.h"
+
+// torch exports this, but does not install its header.
+namespace at::native {
+using flatten_indices_fn = Tensor (*)(const Tensor&, IntArrayRef);
+DECLARE_DISPATCH(flatten_indices_fn, flatten_indices_stub);
+}  // namespace at::native
 
 namespace sim {
 namespace {
@@ -114,6 +121,13 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
   return efficient ? int64_t(at::SDPBackend::efficient_attention) : choice;
 }
 
+// The place of each entry of a sparse tensor in row-major order.
+at::Tensor flatten_indices(const at::Tensor& indices, at::IntArrayRef size) {
+  at::Tensor flat = indices[0].to(at::kLong, false, /*copy=*/true);
+  for (int64_t dim = 1; dim < indices.size(0); ++dim) flat.mul_(size[dim]).add_(indices[dim]);
+  return flat;
+}
+
 // Without this Module.to() replaces Parameters, and an optimizer made earlier goes stale.
 bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& from) {
   auto plain = [](const at::Tensor& t) { return t.is_cpu() || t.device().type() == kType; };
@@ -179,6 +193,7 @@ SIM_EXPORT void sim_init_kernels(int float64) {
   aten.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
   aten.impl("_fused_sdp_choice", TORCH_FN(choose_attention));
+  at::native::flatten_indices_stub.set_privateuse1_dispatch_ptr(&flatten_indices);
   aten.impl("record_stream", [](at::Tensor&, at::Stream) {});
   // Composite kernels that choose their code by device type.
   for (const char* name : {"convolution", "_convolution", "convolution_backward", "kaiser_window",
