@@ -11,7 +11,7 @@ from typing import Any
 
 import wrapt
 
-from . import ledger, usage, views
+from . import ledger, speedups, usage, views
 from .registry import Patch
 
 Kwargs = dict[str, Any]
@@ -81,13 +81,8 @@ def wrap_unless_native(around: Around) -> Replace:
     return lambda original, patch: Wrapper(original, around, patch, enabled=views.redirecting)
 
 
+@speedups.caller_test  # torch calls some of these in every optimizer step
 def _caller_is_legacy() -> bool:
-    # torch calls some of these in every optimizer step, so a known native caller gets no further.
-    try:
-        if not views.verdicts[sys._getframe(1).f_globals.get("__name__")]:
-            return False
-    except (KeyError, ValueError):  # a new caller, or a thread's entry point
-        pass
     return views.frame_is_legacy(views.caller())
 
 

@@ -64,6 +64,11 @@ def binder(function: Callable[..., Any], from_class: Callable[..., Any]) -> Call
     return get
 
 
+def caller_test(decide: Callable[[], bool]) -> Callable[[], bool]:
+    """`decide`, which says whether its caller is legacy, unless that is known to be native."""
+    return compiled.caller_test((views.verdicts, decide)) if compiled else decide
+
+
 def reader(
     read: Callable[[Any], Any],
     carefully: Callable[[Any, Any], Any],
@@ -77,7 +82,7 @@ def reader(
     open_blocks, getframe = views.open_blocks, sys._getframe
     if compiled is not None:
         state = (read, carefully, overridden, get_index, is_legacy, answers, reading, open_blocks)
-        return compiled.reader(state)  # type: ignore[no-any-return]
+        return compiled.reader((views.verdicts, *state))  # type: ignore[no-any-return]
 
     def get(tensor: Any) -> Any:
         try:

@@ -5,7 +5,7 @@
 
 #define STATE(field) PyTuple_GET_ITEM(state, field)
 
-static PyObject *device_keyword, *dtype_keyword;
+static PyObject *device_keyword, *dtype_keyword, *name_key;
 
 // What a table of routes makes of an argument, as a borrowed reference. NULL if it has no entry.
 static PyObject *route(PyObject *routes, PyObject *argument) {
@@ -81,7 +81,22 @@ static PyObject *as_method(PyObject *state, PyObject *const *args, Py_ssize_t co
   return PyObject_Vectorcall(STATE(FROM_CLASS), args, count, NULL);
 }
 
-enum { READ, CAREFULLY, OVERRIDDEN, GET_INDEX, IS_LEGACY, ANSWERS, READING, BLOCKS, READER_FIELDS };
+// Whether the calling module is known to be native. Unlike its frame, its globals exist already.
+static int caller_is_native(PyObject *verdicts) {
+  PyObject *globals = PyEval_GetGlobals();
+  PyObject *name = globals ? PyDict_GetItem(globals, name_key) : NULL;
+  return name && PyDict_GetItem(verdicts, name) == Py_False;
+}
+
+enum { VERDICTS, DECIDE, TEST_FIELDS };
+
+static PyObject *is_legacy(PyObject *state, PyObject *unused) {
+  if (caller_is_native(STATE(VERDICTS))) Py_RETURN_FALSE;
+  return PyObject_CallNoArgs(STATE(DECIDE));
+}
+
+enum { READ = VERDICTS + 1, CAREFULLY, OVERRIDDEN, GET_INDEX, IS_LEGACY, ANSWERS, READING, BLOCKS };
+enum { READER_FIELDS = BLOCKS + 1 };
 
 // Takes over the reference to the key. Returns a borrowed one, or NULL.
 static PyObject *look_up(PyObject *table, PyObject *key) {
@@ -95,13 +110,13 @@ static PyObject *get(PyObject *state, PyObject *tensor) {
   if (!overridden) return NULL;
   int is_plain = overridden == Py_False;
   Py_DECREF(overridden);
+  if (is_plain && caller_is_native(STATE(VERDICTS))) return PyObject_CallOneArg(STATE(READ), tensor);
   PyFrameObject *frame = PyEval_GetFrame();
   if (frame && is_plain) {
     PyCodeObject *code = PyFrame_GetCode(frame);
-    PyObject *is_legacy = look_up(STATE(IS_LEGACY), PyLong_FromVoidPtr(code));
+    PyObject *verdict = look_up(STATE(IS_LEGACY), PyLong_FromVoidPtr(code));
     Py_DECREF(code);
-    if (is_legacy == Py_False) return PyObject_CallOneArg(STATE(READ), tensor);
-    if (is_legacy && !PySet_GET_SIZE(STATE(READING)) && !PySet_GET_SIZE(STATE(BLOCKS))) {
+    if (verdict == Py_True && !PySet_GET_SIZE(STATE(READING)) && !PySet_GET_SIZE(STATE(BLOCKS))) {
       PyObject *answer = look_up(STATE(ANSWERS), PyObject_CallOneArg(STATE(GET_INDEX), tensor));
       if (answer) return Py_NewRef(answer);
     }
@@ -135,6 +150,11 @@ static PyObject *binder(PyObject *module, PyObject *state) {
   return bind(&function, state, BINDER_FIELDS);
 }
 
+static PyObject *caller_test(PyObject *module, PyObject *state) {
+  static PyMethodDef function = {"is_legacy", is_legacy, METH_NOARGS};
+  return bind(&function, state, TEST_FIELDS);
+}
+
 static PyObject *reader(PyObject *module, PyObject *state) {
   static PyMethodDef function = {"get", get, METH_O};
   return bind(&function, state, READER_FIELDS);
@@ -144,10 +164,12 @@ PyMODINIT_FUNC PyInit_shortcuts(void) {
   static PyMethodDef functions[] = {{"factory", factory, METH_O},
                                     {"mover", mover, METH_O},
                                     {"binder", binder, METH_O},
+                                    {"caller_test", caller_test, METH_O},
                                     {"reader", reader, METH_O},
                                     {NULL}};
   static PyModuleDef module = {PyModuleDef_HEAD_INIT, "shortcuts", NULL, -1, functions};
   device_keyword = PyUnicode_InternFromString("device");
   dtype_keyword = PyUnicode_InternFromString("dtype");
-  return device_keyword && dtype_keyword ? PyModule_Create(&module) : NULL;
+  name_key = PyUnicode_InternFromString("__name__");
+  return device_keyword && dtype_keyword && name_key ? PyModule_Create(&module) : NULL;
 }

@@ -114,9 +114,13 @@ PATCHES += [
 
 
 def _renaming(original: Any, patch: Patch) -> Any:
+    sets_device = patch.target.endswith(":set_device")
+
     def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        if patch.target.endswith(":set_device") and views.frame_is_legacy(views.caller()):
+        if sets_device and views.frame_is_legacy(views.caller()):
             devices.warn_about_naming()
+        if not kwargs and len(args) == 1 and type(args[0]) is int:  # as in each optimizer step
+            return wrapped(*args)
         return wrapped(
             *map(_rename_spelled, args),
             **{key: _rename_spelled(value) for key, value in kwargs.items()},
