@@ -99,3 +99,28 @@ def test_a_capture_begun_by_hand_needs_a_side_stream():
     graph.instantiate()
     graph.replay()
     assert x.item() == 1
+
+
+@program()
+def test_a_replay_draws_from_the_state_that_the_capture_used():
+    default = torch.cuda.default_generators[0]
+    usual, other = default.graphsafe_get_state(), default.clone_state().manual_seed(7)
+
+    def draw():
+        first = torch.rand(4, device="cuda")
+        default.graphsafe_set_state(other)
+        second = torch.rand(4, device="cuda")
+        default.graphsafe_set_state(usual)
+        return torch.stack([first, second, torch.rand(4, device="cuda")])
+
+    torch.cuda.manual_seed(1)
+    expected = [draw(), draw()]
+    torch.cuda.manual_seed(1)
+    other.manual_seed(7)
+    graph = torch.cuda.CUDAGraph()
+    graph.register_generator_state(other)
+    with torch.cuda.graph(graph):
+        drawn = draw()
+    for numbers in expected:
+        graph.replay()
+        assert drawn.equal(numbers)

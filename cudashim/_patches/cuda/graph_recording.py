@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -26,6 +27,7 @@ class _Step(NamedTuple):
     kwargs: Kwargs
     outputs: list[torch.Tensor | None]  # None for one that the operator writes in place
     rewinders: list[Callable[[], Any]]
+    random_state: tuple[Any, Any] | None  # a generator, and the state that it drew from
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
@@ -78,14 +80,45 @@ def _is_composite(op: Any) -> bool:
     return exists and has_kernel("CompositeImplicitAutograd") and not has_kernel(backend_key)
 
 
+def _given_generator(args: Args, kwargs: Kwargs) -> Any:
+    given = (*args, *kwargs.values())
+    return next((value for value in given if isinstance(value, torch.Generator)), None)
+
+
 def _rewinders(op: Any, args: Args, kwargs: Kwargs) -> list[Callable[[], Any]]:
     """What takes back the random numbers that an operator is about to draw."""
     if torch.Tag.nondeterministic_seeded not in op.tags:
         return []
-    for given in (*args, *kwargs.values()):
-        if isinstance(given, torch.Generator):
-            return [functools.partial(given.set_state, given.get_state())]
+    if (given := _given_generator(args, kwargs)) is not None:
+        return [functools.partial(given.set_state, given.get_state())]
     return default_rewinders()
+
+
+def _random_state(op: Any, args: Args, kwargs: Kwargs) -> tuple[Any, Any] | None:
+    """`graphsafe_set_state` may point the generator at another state before the replay."""
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return None
+    backend, generator = state.bound(), _given_generator(args, kwargs)
+    if generator is None and backend.offers("default_generators"):
+        generator = backend.default_generators()[backend.current_device()]
+    try:
+        return generator and (generator, generator.graphsafe_get_state())
+    except RuntimeError:  # then it cannot be pointed elsewhere either
+        return None
+
+
+@contextlib.contextmanager
+def _drawing_as_captured(step: _Step) -> Iterator[None]:
+    if step.random_state is None:
+        yield
+        return
+    generator, captured = step.random_state
+    present = generator.graphsafe_get_state()
+    generator.graphsafe_set_state(captured)
+    try:
+        yield
+    finally:
+        generator.graphsafe_set_state(present)
 
 
 @Replaceable
@@ -161,7 +194,8 @@ class _Recorder(private.TorchDispatchMode):
             self.own_memory.update(
                 tensor.untyped_storage().data_ptr() for tensor in fresh if tensor is not None
             )
-            self.steps.append(_Step(op, _frozen(op, args), _frozen(op, kwargs), fresh, rewinders))
+            call = op, _frozen(op, args), _frozen(op, kwargs)
+            self.steps.append(_Step(*call, fresh, rewinders, _random_state(op, args, kwargs)))
         return result
 
 
@@ -195,15 +229,18 @@ class Recording:
                 tensor, before = self._recorder.overwritten.pop()
                 tensor.copy_(before)
         for step in reversed(steps):
-            while step.rewinders:
-                step.rewinders.pop()()
+            with _drawing_as_captured(step):
+                while step.rewinders:
+                    step.rewinders.pop()()
 
     def replay(self) -> None:
         if self._recorder is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
         with torch.inference_mode(), private.DisableAutocast():
-            for op, args, kwargs, outputs, _ in self._recorder.steps:
-                for output, result in zip(outputs, _tensors(_run(op, args, kwargs)), strict=True):
+            for step in self._recorder.steps:
+                with _drawing_as_captured(step):
+                    results = _tensors(_run(step.op, step.args, step.kwargs))
+                for output, result in zip(step.outputs, results, strict=True):
                     if output is not None:
                         output.copy_(result)
 

@@ -11,7 +11,7 @@ from ..._core import ledger, patcher, private, state, usage
 from ..._core.registry import DIRECT, Patch, Record, Support, emulated, ignored, unsupported
 from ..._core.wrappers import Args, Kwargs, class_for_legacy, wrap_unless_native
 from ..records import PublicNames
-from . import autocast, streams
+from . import autocast, randomness, streams
 from .graph_recording import Recording, has_own_graphs, is_capturing
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class CUDAGraph:
     def register_generator_state(self, generator: Any) -> None:
         """A recording needs no notice: it draws from the generator that each operator was given."""
         if not isinstance(self._real, Recording):
-            self.__getattr__("register_generator_state")(generator)
+            self.__getattr__("register_generator_state")(randomness.as_torchs_own(generator))
 
     def enable_debug_mode(self) -> None:
         usage.note("torch.cuda.CUDAGraph.enable_debug_mode", ignored("it serves only debug_dump"))

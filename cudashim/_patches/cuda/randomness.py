@@ -8,7 +8,7 @@ import os
 import types
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -36,9 +36,6 @@ from ..._core.wrappers import (
 )
 from ..records import PublicNames, once_bound
 from ..tensors import reads
-
-if TYPE_CHECKING:
-    pass
 
 PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda.random", "torch.cuda")
@@ -222,14 +219,20 @@ _twins: dict[Any, Any] = {}
 state.on_uninstall(_twins.clear)
 
 
+def as_torchs_own(generator: Any) -> Any:
+    """A generator with the same state, for the calls of torch's that refuse a subclass."""
+    is_subclass = type(generator) is not _TorchGenerator and isinstance(generator, _TorchGenerator)
+    return _TorchGenerator.graphsafe_get_state(generator) if is_subclass else generator
+
+
 def _shown(real: Any) -> Any:
     """torch's own class cannot say `cuda`, so legacy code gets a twin that shares its state."""
     if type(real) is not _TorchGenerator:
         return real
 
     def graphsafe_set_state(twin: Any, other: Any) -> Any:
-        real.graphsafe_set_state(other)
-        return _TorchGenerator.graphsafe_set_state(twin, other)
+        real.graphsafe_set_state(as_torchs_own(other))
+        return _TorchGenerator.graphsafe_set_state(twin, real)
 
     if real not in _twins:
         _twins[real] = torch.Generator(real.device)
@@ -292,7 +295,14 @@ def _generator_class(original: Any, patch: Patch) -> type:
         self.manual_seed(saved[0])
         self.set_state(saved[-1])
 
-    methods = {"set_state": set_state, "clone_state": clone_state, "__setstate__": __setstate__}
+    def graphsafe_set_state(self: Any, other: Any) -> Any:
+        return original.graphsafe_set_state(self, as_torchs_own(other))
+
+    def graphsafe_get_state(self: Any) -> Any:
+        return graphsafe_set_state(original.__new__(type(self), self.device), self)
+
+    own = set_state, clone_state, __setstate__, graphsafe_set_state, graphsafe_get_state
+    methods = {method.__name__: method for method in own}
     replacement = stand_in(
         original, original, patch, __new__=__new__, device=property(device), **methods
     )
