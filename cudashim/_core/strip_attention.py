@@ -16,10 +16,10 @@ from torch import Tensor
 from . import private
 
 _ROWS = 128
-_LSE_ALIGNMENT = 32  # the memory-efficient kernel pads its log-sum-exp to a multiple of this
+LSE_ALIGNMENT = 32  # the memory-efficient kernel pads its log-sum-exp to a multiple of this
 
 
-class _Problem(NamedTuple):
+class Problem(NamedTuple):
     query: Tensor
     key: Tensor
     value: Tensor
@@ -27,6 +27,7 @@ class _Problem(NamedTuple):
     dropout: float
     diagonal: int | None  # causal: query i sees the keys up to i + diagonal
     scale: float | None
+    window: int | None = None  # query i sees no key before i + window
 
     @property
     def factor(self) -> float:
@@ -50,13 +51,17 @@ class _Problem(NamedTuple):
         first = max(0, -(self.diagonal or 0))
         for top in range(first, queries if keys else 0, _ROWS):
             rows = slice(top, min(top + _ROWS, queries))
-            columns = slice(0, keys if self.diagonal is None else rows.stop + self.diagonal)
+            left = 0 if self.window is None else max(0, top + self.window)
+            columns = slice(left, keys if self.diagonal is None else rows.stop + self.diagonal)
             scores = (query[:, :, rows] * self.factor) @ key[:, :, columns].mT
             if self.bias is not None:
                 scores += self.bias.expand(*query.shape[:3], keys)[:, :, rows, columns]
             if self.diagonal is not None:
                 hidden = torch.ones(scores.shape[2:], dtype=torch.bool, device=device)
-                scores.masked_fill_(hidden.triu_(top + self.diagonal + 1), -math.inf)
+                scores.masked_fill_(hidden.triu_(top - left + self.diagonal + 1), -math.inf)
+            if self.window is not None:
+                hidden = torch.ones(scores.shape[2:], dtype=torch.bool, device=device)
+                scores.masked_fill_(hidden.tril_(top - left + self.window - 1), -math.inf)
             kept: Tensor | float = 1.0
             if generator is not None:
                 kept = torch.empty_like(scores).bernoulli_(1 - self.dropout, generator=generator)
@@ -69,13 +74,16 @@ def _weights(scores: Tensor, lse: Tensor) -> Tensor:
     return scores.sub_(lse.masked_fill(lse.isinf(), 0)[..., None]).exp_()
 
 
-def _forward(problem: _Problem) -> tuple[Tensor, Tensor, Tensor]:
+def new_seed(query: Tensor, dropout: float) -> Tensor:
+    seed = query.new_zeros((), dtype=torch.int64)
+    return seed.random_(2**31) if dropout else seed
+
+
+def forward(problem: Problem, seed: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the log-sum-exp, and the seed of the dropout."""
     query, key, value = problem.widened()
     batch, heads, queries, _ = query.shape
-    seed = query.new_zeros((), dtype=torch.int64)
-    if problem.dropout:
-        seed.random_(2**31)
+    seed = new_seed(query, problem.dropout) if seed is None else seed
     # Laid out as CUDA's is, since callers transpose it and then take a view.
     out = problem.query.new_zeros(batch, queries, heads, value.shape[3]).transpose(1, 2)
     lse = query.new_full((batch, heads, queries), math.inf)
@@ -86,8 +94,8 @@ def _forward(problem: _Problem) -> tuple[Tensor, Tensor, Tensor]:
     return out, lse, seed
 
 
-def _backward(
-    problem: _Problem, grad: Tensor, out: Tensor, lse: Tensor, seed: Tensor, for_bias: bool = False
+def backward(
+    problem: Problem, grad: Tensor, out: Tensor, lse: Tensor, seed: Tensor, for_bias: bool = False
 ) -> tuple[Any, ...]:
     """The gradients of the query, key, value and bias."""
     query, key, value = problem.widened()
@@ -133,20 +141,20 @@ def _efficient(
     *,
     scale: float | None = None,
 ) -> tuple[Tensor, ...]:
-    problem = _Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
-    out, lse, seed = _forward(problem)
-    lse = torch.constant_pad_nd(lse, (0, -lse.shape[2] % _LSE_ALIGNMENT), math.inf)
+    problem = Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
+    out, lse, seed = forward(problem)
+    lse = torch.constant_pad_nd(lse, (0, -lse.shape[2] % LSE_ALIGNMENT), math.inf)
     return out, lse if compute_log_sumexp else lse[..., :0].clone(), seed, torch.zeros_like(seed)
 
 
 def _efficient_backward(grad: Tensor, *args: Any, scale: float | None = None) -> tuple[Any, ...]:
     query, key, value, bias, out, lse, seed, _offset, dropout, wanted = args[:10]
     is_causal = any(args[10:])  # the dispatcher leaves out a last argument that has its default
-    problem = _Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
-    return _backward(problem, grad, out, lse, seed, for_bias=wanted[3] and bias is not None)
+    problem = Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
+    return backward(problem, grad, out, lse, seed, for_bias=wanted[3] and bias is not None)
 
 
-def _with_lengths(problem: _Problem, out: Tensor, lse: Tensor, seed: Tensor) -> tuple[Any, ...]:
+def _with_lengths(problem: Problem, out: Tensor, lse: Tensor, seed: Tensor) -> tuple[Any, ...]:
     """What the flash and cuDNN operators return, without sequence offsets or a debug mask."""
     lengths = problem.query.shape[2], problem.key.shape[2]
     return out, lse, None, None, *lengths, seed, seed.new_zeros(()), out.new_empty(0)
@@ -163,16 +171,16 @@ def _flash(
     scale: float | None = None,
 ) -> tuple[Any, ...]:
     diagonal = _bottom_right(is_causal, query, key)
-    problem = _Problem(query, key, value, None, dropout, diagonal, scale)
-    out, lse, seed = _forward(problem)
+    problem = Problem(query, key, value, None, dropout, diagonal, scale)
+    out, lse, seed = forward(problem)
     return _with_lengths(problem, out, lse, seed.repeat(2))
 
 
 def _flash_backward(grad: Tensor, *args: Any, scale: float | None = None) -> tuple[Any, ...]:
     query, key, value, out, lse, *_, dropout, is_causal, seed, _offset = args
     diagonal = _bottom_right(is_causal, query, key)
-    problem = _Problem(query, key, value, None, dropout, diagonal, scale)
-    return _backward(problem, grad, out, lse, seed)[:3]
+    problem = Problem(query, key, value, None, dropout, diagonal, scale)
+    return backward(problem, grad, out, lse, seed)[:3]
 
 
 def _cudnn(
@@ -187,15 +195,15 @@ def _cudnn(
     *,
     scale: float | None = None,
 ) -> tuple[Any, ...]:
-    problem = _Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
-    out, lse, seed = _forward(problem)
+    problem = Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
+    out, lse, seed = forward(problem)
     return _with_lengths(problem, out, lse[..., None] if torch.__version__ >= "2.9" else lse, seed)
 
 
 def _cudnn_backward(grad: Tensor, *args: Any, scale: float | None = None) -> tuple[Any, ...]:
     query, key, value, out, lse, seed, _offset, bias, *_, dropout, is_causal = args
-    problem = _Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
-    return _backward(problem, grad, out, lse, seed)[:3]
+    problem = Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
+    return backward(problem, grad, out, lse, seed)[:3]
 
 
 KERNELS: dict[str, Callable[..., Any]] = {

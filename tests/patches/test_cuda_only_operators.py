@@ -51,6 +51,68 @@ def test_fused_attention_drops_the_same_weights_in_both_passes():
     torch.testing.assert_close(v.grad[..., 0], weights.sum(-2))
 
 
+@program("sim", "cpu")
+def test_the_lower_attention_operators_take_packed_sequences_and_windows():
+    aten = torch.ops.aten
+    torch.manual_seed(0)
+
+    def plain(q, k, v, left, right):
+        """One sequence, as (length, heads, dim), with its band aligned at the last key."""
+        gap = torch.arange(len(k))[None] - torch.arange(len(q))[:, None] - (len(k) - len(q))
+        mask = ((gap >= -left) & (gap <= right)).cuda()
+        heads_first = (t.transpose(0, 1) for t in (q, k, v))
+        scores = next(heads_first) @ next(heads_first).mT * q.shape[2] ** -0.5
+        scores = scores.masked_fill(~mask, -torch.inf)
+        return (scores.softmax(-1) @ next(heads_first)).transpose(0, 1), scores.logsumexp(-1)
+
+    def check(got, expected):
+        torch.testing.assert_close(got, expected)
+        grads = [torch.autograd.grad(y.square().sum(), leaves) for y in (got, expected)]
+        torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-4)
+
+    def each(*band):
+        parts = zip(q.split([3, 0, 150]), k.split([5, 2, 160]), v.split([5, 2, 160]), strict=True)
+        outs, sums = zip(*(plain(*part, *band) for part in parts), strict=True)
+        return torch.cat(outs), torch.cat(sums, 1)
+
+    q, k, v = leaves = [
+        torch.randn(n, 2, 8, device="cuda", requires_grad=True) for n in (153, 167, 167)
+    ]
+    offsets = [torch.tensor(o).int().cuda() for o in ([0, 3, 3, 153], [0, 5, 7, 167])]
+    dense = [t[None] for t in leaves]
+    for causal, left, right in (False, -1, -1), (True, -1, -1), (False, 4, 2), (True, 9, -1):
+        window = {"window_size_left": left, "window_size_right": right}
+        band, how = (left % 999, 0 if causal else right % 999), (150, 160, 0.0, causal, False)
+        out, lse, *_ = aten._flash_attention_forward(q, k, v, *offsets, *how, **window)
+        torch.testing.assert_close(lse, each(*band)[1])
+        check(out, each(*band)[0])
+        out = aten._flash_attention_forward(*dense, None, None, *how, **window)[0]
+        check(out[0], plain(q, k, v, *band)[0])
+    for mask, band in (0, (999, 999)), (2, (999, 0)):
+        out = aten._efficient_attention_forward(*dense, None, *offsets, 150, 160, 0.0, mask, True)
+        check(out[0][0], each(*band)[0])
+    out = aten._efficient_attention_forward(*dense, *[None] * 5, 0.0, 2, window_size=6)[0]
+    torch.testing.assert_close(out[0], plain(q, k, v, 5, 0)[0])
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="its arguments are newer")
+@program("sim", "cpu")
+def test_varlen_attn_trains_and_reads_a_paged_cache():
+    from torch.nn.attention.varlen import varlen_attn
+
+    x = torch.randn(6, 2, 8, device="cuda", requires_grad=True)
+    offsets = torch.tensor([0, 2, 6]).int().cuda()
+    got = varlen_attn(x, x, x, offsets, offsets, 4, 4, window_size=(-1, 0))
+    parts = (part.transpose(0, 1) for part in x.split([2, 4]))
+    attend = functional.scaled_dot_product_attention
+    expected = torch.cat([attend(p, p, p, is_causal=True) for p in parts], 1).transpose(0, 1)
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y.sum(), x)) for y in (got, expected)))
+    x = x.detach()
+    pages, table = x.view(3, 2, 2, 8).flip(0), torch.tensor([[2, -1], [1, 0]]).int().cuda()
+    cache = {"seqused_k": offsets.diff(), "block_table": table, "window_size": (-1, 0)}
+    torch.testing.assert_close(varlen_attn(x, pages, pages, offsets, None, 4, 4, **cache), expected)
+
+
 @pytest.mark.skipif(torch.__version__ < "2.8", reason="out_dtype is newer")
 @program("sim", "cpu")
 def test_products_with_out_dtype_ignore_autocast():
@@ -104,6 +166,19 @@ def test_integer_histograms_and_half_precision_ffts():
     torch.testing.assert_close(back, x, atol=0.01, rtol=0)
     back.sum().backward()
     torch.testing.assert_close(x.grad, torch.ones_like(x), atol=0.01, rtol=0)
+
+
+@program("sim", "npu")
+def test_integer_histograms_and_half_precision_ffts_compile():
+    def work(experts, x):
+        counts = torch.histc(experts, bins=3, min=0, max=2), experts.histc(2)
+        return *counts, torch.fft.irfft(torch.fft.rfft(x))
+
+    x = torch.randn(8).cuda().half()
+    compiled = torch.compile(work, backend="aot_eager", fullgraph=True)
+    by_expert, halves, back = compiled(torch.tensor([0, 2, 2, 1]).int().cuda(), x)
+    assert by_expert.tolist() == [1, 1, 2] and halves.tolist() == [1, 3]
+    torch.testing.assert_close(back, x, atol=0.01, rtol=0)
 
 
 @program("sim", "cpu")

@@ -37,13 +37,15 @@ def _count_integers(
     """In whole numbers throughout, as on CUDA: floats would put large values in the wrong bin."""
     if bins <= 0:
         raise RuntimeError("bins must be > 0")
-    values, low, high = input.flatten().long(), int(min), int(max)
-    if low == high and values.numel():
-        low, high = int(values.min()), int(values.max())
-    if low == high:
-        low, high = low - 1, high + 1
-    if low > high:
+    if int(min) > int(max):
         raise RuntimeError("max must be larger than min")
+    values = input.flatten().long()
+    # The bounds stay tensors, since a compiler cannot read a value.
+    low, high = (values.new_full((), int(bound)) for bound in (min, max))
+    if int(min) == int(max) and values.numel():
+        low, high = values.min(), values.max()
+    is_a_point = (low == high).long()
+    low, high = low - is_a_point, high + is_a_point
     inside = (values >= low) & (values <= high)
     places = ((values - low) * bins // (high - low)).clamp_(0, bins - 1)
     counts = values.new_zeros(bins).scatter_add_(0, places, inside.long())

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..._core import private, strip_attention, usage
 from ..._core.registry import Kernel, Record, emulated
+from . import packed_attention
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -73,6 +74,7 @@ def _cudnn_grid_sampler_backward(input: Tensor, grid: Tensor, grad: Tensor) -> A
 
 _KERNELS: dict[str, Callable[..., Any]] = {
     **strip_attention.KERNELS,
+    **packed_attention.KERNELS,
     "_fused_dropout": _fused_dropout,
     "_masked_scale": _masked_scale,
     "cudnn_convolution": _cudnn_convolution,
