@@ -338,3 +338,61 @@ def test_nothing_of_the_program_is_run(answer, repository, monkeypatch):
 def test_a_wrong_call(repository, scan, arguments):
     repository({"a.py": ""})
     assert scan(*arguments) == (2, "")
+
+
+INSTALLED = {
+    "plain/__init__.py": "from .old import kept",
+    "plain/old.py": "kept = 1",
+    "listed/__init__.py": """
+        from ._names import NAMES
+        def __getattr__(name):
+            if name in NAMES:
+                return 1
+            raise AttributeError(name)
+    """,
+    "listed/_names.py": "NAMES = ['lazy']",
+    "forwarding/__init__.py": "import os\ndef __getattr__(name):\n    return getattr(os, name)",
+    "starred/__init__.py": "from ._all import *",
+    "starred/_all.py": "from os import *",
+    "aliasing/__init__.py": "from . import _old",
+    "aliasing/_old.py": "import os, sys\nsys.modules['aliasing.former'] = os",
+    "plain-2.0.dist-info/METADATA": "Name: plain\nVersion: 2.0",
+    "plain-2.0.dist-info/top_level.txt": "plain",
+}
+
+
+@pytest.fixture
+def library(repository, tmp_path, monkeypatch):
+    repository({f"../site/{name}": text for name, text in INSTALLED.items()})
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    return tmp_path / "site"
+
+
+def test_a_name_that_an_installed_package_lacks_blocks_as_it_does_in_python(answer, library):
+    verdicts = []
+    for source in (
+        "from plain import kept",
+        "from plain.old import gone",
+        "import plain.gone",
+        "import plain.old\nplain.old.gone = 1\nfrom plain.old import gone",
+        "try:\n    from plain import gone\nexcept ImportError:\n    pass",
+        "from listed import lazy",
+        "from listed import gone",
+        "from forwarding import getcwd",
+        "from starred import getcwd",
+        "import aliasing.former",
+    ):
+        verdicts.append(answer({"train.py": source})["verdict"])
+        done = subprocess.run(
+            [sys.executable, "train.py"], env=environment(PYTHONPATH=library), capture_output=True
+        )
+        assert verdicts[-1] == ("blocked" if done.returncode else "runs"), source
+    assert verdicts.count("blocked") == 3
+
+
+def test_a_release_that_the_requirements_replace_does_not_block(answer, library, scan):
+    files = {"train.py": "from plain import gone", "requirements.txt": "plain>=1"}
+    assert answer(files)["blocked_by"]["what"] == "the installed plain 2.0 has no plain.gone"
+    found = answer({"requirements.txt": "Plain<2"})
+    assert (found["verdict"], found["to_replace"]) == ("runs", ["plain"])
+    assert "runs, once its packages are installed" in scan("--entry", "train.py")[1]

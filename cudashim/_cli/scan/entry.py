@@ -119,6 +119,14 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     provide = [name for name in packages.STAND_INS if name in remedies]
     extensions = sorted({each.finding.built_by for each in builds if each.finding.built_by})
     plan = commands.Plan(launch, provide, extensions)
+    to_replace: set[str] = set()
+    for site, package in environment.wrong_releases(
+        program, launch.project.needs(plan.installs_package)
+    ):
+        if package is None:
+            placed.append(analysis.place(site))
+        elif program.risk(site) == Risk.CERTAIN:
+            to_replace.add(package)
     installed = launch.project.files_installed(plan.installs_package)
     for path in installed:
         found = reading.outline(path, backend, "declared").requirements
@@ -150,6 +158,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
         "folder": launch.folder,
         "commands": plan.lines(SIMULATOR if needs_sim else named_backend),
         "not_installed": environment.not_installed(program),
+        "to_replace": sorted(to_replace),
         "conda_only": plan.conda_only(),
         "path": [os.path.relpath(path, launch.folder) for path in on_path],
         "other_files": len(set(launch.repository).difference(on_path)),

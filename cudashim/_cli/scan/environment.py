@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
 from collections.abc import Iterator
 
 from ... import _provided
 from ..._core import packages
-from . import knowledge, modules
+from ..requirements import Need
+from . import installed, knowledge, modules
 from .findings import Finding
 from .guards import Risk
 from .modules import Located
@@ -74,6 +77,32 @@ def failing_imports(program: Program, provided: set[str], has_build: bool) -> It
             generated = has_build and finding.what.endswith("repository")
             context = each.context.at_most(Risk.UNCLEAR) if generated else each.context
             yield Site(finding._replace(file=path), context)
+
+
+def wrong_releases(program: Program, needs: list[Need]) -> Iterator[tuple[Site, str | None]]:
+    """Imports of names that an installed, ordinary package lacks.
+
+    Each comes with the package's name if installing `needs` would bring another release of it.
+    """
+    here, folder_of = installed.Packages(), functools.cache(modules.installed_in)
+    lacks = functools.cache(here.lacks)
+    is_added = functools.cache(functools.partial(here.is_added_by, program.files))
+    for path, each in _imports(program):
+        name = join(each.module, each.member)
+        top = name.partition(".")[0]
+        if not top or top in sys.stdlib_module_names or packages.goes_with_torch(top):
+            continue
+        if knowledge.is_cuda_only(name) or not folder_of(top) or program.locate(name, path):
+            continue
+        found = program.finder.below(folder_of(top) or "", name)
+        is_module = _missing_module(each, found)
+        if lacks(top, found, is_module) and not is_added(found.rest[0]):
+            release, is_replaced = here.release(top, needs)
+            what = f"the installed {release} has no {each.module if is_module else name}"
+            advice = f"Install the release of {top} that the program was written for."
+            errors = (ModuleNotFoundError if is_module else ImportError,)
+            finding = Finding("blocker", what, advice, each.line, each.cell, path, errors=errors)
+            yield Site(finding, each.context), top if is_replaced else None
 
 
 def not_installed(program: Program) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 
+from ..requirements import Need
 from . import declared, files
 from .declared import Declared
 
@@ -82,6 +83,10 @@ class Project:
                     paths += {os.path.normpath(included)}.difference(paths)
         builds = (path for path, each in self.declarations.items() if each.installable)
         return [*paths, *(builds if with_package else ())]
+
+    def needs(self, with_package: bool) -> list[Need]:
+        lines = (line for path in self.files_installed(with_package) for line in _read(path).lines)
+        return [line.need for line in lines if line.need and line.text]
 
     def conda_pip_arguments(self, relative: Callable[[str], str]) -> list[str]:
         """The `pip:` list of the conda file, whose paths count from that file's folder."""

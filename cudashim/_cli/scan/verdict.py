@@ -57,7 +57,7 @@ def _sentence(answer: _Answer) -> str:
     ways = [f"{' and '.join(kernels)} on the host, slowly"] if kernels else []
     ways += [f"stand-ins for {', '.join(stand_ins)}"] if stand_ins else []
     sentence = f"runs with {', and '.join(ways)}" if ways else "runs"
-    if answer["not_installed"]:
+    if answer["not_installed"] or answer["to_replace"]:
         sentence += ", once its packages are installed"
     if answer["unless"]:
         first, *others = answer["unless"]
@@ -78,6 +78,9 @@ def as_text(answer: _Answer, backend: str) -> str:
     ]
     if answer["not_installed"]:
         facts.append(f"Imported, but not installed here: {', '.join(answer['not_installed'])}.")
+    if answer["to_replace"]:
+        names = ", ".join(answer["to_replace"])
+        facts.append(f"Installed here, but in a release that it cannot use: {names}.")
     if answer["conda_only"]:
         facts.append(f"Its conda file also names: {', '.join(answer['conda_only'])}.")
     if answer["backend"] != backend:
