@@ -9,12 +9,12 @@ from __future__ import annotations
 import ast
 import functools
 import operator
-import sys
 from importlib import metadata
 from typing import Any
 
 from packaging.version import Version
 
+from ..._core.lazy import torch
 from .guards import dotted
 
 _COMPARISONS: dict[type, Any] = {
@@ -33,7 +33,7 @@ _METHODS = ("split", "startswith")
 @functools.cache
 def _installed(name: str) -> Any:
     if name == "torch":
-        return sys.modules["torch"].__version__  # it compares as a version, and not as text
+        return torch.__version__  # it compares as a version, and not as text
     if name in ("torchvision", "torchaudio"):
         return metadata.version(name)
     raise LookupError(name)
