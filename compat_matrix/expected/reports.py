@@ -17,12 +17,6 @@ LIMITS = [
     ),
     Limit("the mock has no `aclnnSleep`", "npu:wheel", "sleep_kernel", "aclnnSleep"),
     Limit(
-        "the plugin has no sparse products",
-        "npu:wheel",
-        "sparse_coo_matmul",
-        "not currently supported on the NPU",
-    ),
-    Limit(
         "torch has `out_dtype` from 2.8",
         "* cuda",
         "matmul_out_dtype",

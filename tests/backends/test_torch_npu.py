@@ -85,3 +85,37 @@ def test_without_the_runtime_doctor_names_the_library_and_cpu_still_runs(wheel):
     program = "import torch; print(torch.ones(2).cuda().sum().item())"
     done = python("-m", "cudashim.run", "--backend", "cpu", "-c", program, env=env)
     assert done.stdout == "2.0\n"
+
+
+SPARSE_PRODUCTS = """
+import torch
+torch.manual_seed(0)
+matrix, dense = torch.randn(5, 4) * (torch.rand(5, 4) < 0.5), torch.randn(4, 3)
+twice = torch.sparse_coo_tensor([[0, 0, 4], [1, 1, 3]], [1.0, 2.0, 3.0], (5, 4))
+
+def products(sparse, dense):
+    dense = dense.clone().requires_grad_()
+    added = dense.new_ones(3)
+    results = [sparse @ dense, torch.addmm(added, sparse, dense, beta=2, alpha=3)]
+    results += [torch.sparse.mm(sparse, dense), sparse @ dense[:, 0], dense.new_ones(2, 5) @ sparse]
+    results += torch.autograd.grad(results[2].square().sum(), dense)
+    results.append(torch.addmm(added * torch.nan, sparse, dense.detach(), beta=0))
+    if sparse.is_sparse:
+        results.append(torch.sparse.mm(sparse, sparse.t()).to_dense())
+    assert all(result.device == dense.device for result in results)
+    return results
+
+for sparse in matrix.to_sparse(), matrix.to_sparse_csr(), twice:
+    got = products(sparse.cuda(), dense.cuda())
+    torch.testing.assert_close(got, products(sparse, dense), check_device=False)
+    try:
+        sparse.cuda() @ dense.T.cuda()
+    except RuntimeError:
+        continue
+    raise AssertionError("matrices that do not fit were multiplied")
+"""
+
+
+def test_sparse_products_that_the_vendor_lacks_match_the_hosts(wheel, tmp_path):
+    done = run_source(SPARSE_PRODUCTS, tmp_path, wheel)
+    assert done.returncode == 0, done.stderr
