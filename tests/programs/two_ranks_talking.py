@@ -113,6 +113,22 @@ def a_sharded_state_dict_is_portable():
     assert copy.deepcopy(mesh) == mesh == loaded["0.weight"].device_mesh
 
 
+def shards_draw_their_own_numbers_and_replicas_the_same():
+    from torch.distributed.tensor import Replicate, Shard, rand
+
+    mesh = dist.init_device_mesh("cuda", (2,))
+    torch.manual_seed(3)
+    weight = fully_shard(nn.Linear(8, 8).cuda(), mesh=mesh).weight
+    host_state = torch.get_rng_state()
+    first, again = (nn.init.normal_(weight).full_tensor() for _ in range(2))
+    made = rand(8, 8, device_mesh=mesh, placements=[Shard(0)]).full_tensor()
+    assert not any(torch.equal(*pair) for pair in (first.chunk(2), made.chunk(2), (first, again)))
+    copy = rand(8, device_mesh=mesh, placements=[Replicate()]).to_local()
+    ranks_zero = copy.clone()
+    dist.broadcast(ranks_zero, 0)
+    assert torch.equal(copy, ranks_zero) and torch.equal(host_state, torch.get_rng_state())
+
+
 reduce_leaves_the_other_ranks_alone()
 sends_need_no_handle_and_receives_can_be_polled()
 a_graph_replays_its_collective()
@@ -120,6 +136,7 @@ nccl_by_name()
 gradients_are_compressed()
 a_pipeline_trains()
 a_sharded_state_dict_is_portable()
+shards_draw_their_own_numbers_and_replicas_the_same()
 dist.barrier()
 if rank == 1:
     time.sleep(0.3)
