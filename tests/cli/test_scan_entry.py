@@ -356,6 +356,10 @@ INSTALLED = {
     "starred/_all.py": "from os import *",
     "aliasing/__init__.py": "from . import _old",
     "aliasing/_old.py": "import os, sys\nsys.modules['aliasing.former'] = os",
+    "dated/__init__.py": "from . import (  # a comment\n    core,\n)",
+    "dated/core.py": "import os, torch._six",
+    "fused/__init__.py": "import plain\nfrom flash_attn import flash_attn_func as attend",
+    "careful/__init__.py": "'''\nimport cupy\n'''\ntry:\n    import dated\nexcept ImportError:\n    pass",
     "plain-2.0.dist-info/METADATA": "Name: plain\nVersion: 2.0",
     "plain-2.0.dist-info/top_level.txt": "plain",
 }
@@ -396,3 +400,13 @@ def test_a_release_that_the_requirements_replace_does_not_block(answer, library,
     found = answer({"requirements.txt": "Plain<2"})
     assert (found["verdict"], found["to_replace"]) == ("runs", ["plain"])
     assert "runs, once its packages are installed" in scan("--entry", "train.py")[1]
+
+
+def test_the_imports_of_an_installed_package_count(answer, library):
+    blocker = answer({"train.py": "import careful\nimport dated"})["blocked_by"]
+    assert place(blocker) == "train.py:2"
+    assert "torch._six does not exist" in blocker["what"] and "dated/core.py" in blocker["what"]
+    found = answer({"train.py": "import careful, fused"})
+    assert (found["verdict"], found["provide"]) == ("stand-ins", ["flash_attn"])
+    stopgap = "import sys, types\nsys.modules['torch._six'] = types\nimport dated"
+    assert answer({"train.py": stopgap})["verdict"] == "runs"

@@ -110,6 +110,8 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     launch = Launch(target, backend)
     analysis, program = _Analysis(launch), launch.program
     placed, elsewhere = analysis.with_cuda_sources(analysis.on_path()), analysis.elsewhere()
+    libraries = environment.Libraries(program, launch.project.needs())
+    placed += map(analysis.place, libraries.failing_inside())
     remedies = {each.finding.remedy for each in placed if each.needs_remedy}
     has_build = launch.project.package is not None
     placed += map(analysis.place, environment.failing_imports(program, remedies, has_build))
@@ -120,9 +122,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     extensions = sorted({each.finding.built_by for each in builds if each.finding.built_by})
     plan = commands.Plan(launch, provide, extensions)
     to_replace: set[str] = set()
-    for site, package in environment.wrong_releases(
-        program, launch.project.needs(plan.installs_package)
-    ):
+    for site, package in libraries.missing_names():
         if package is None:
             placed.append(analysis.place(site))
         elif program.risk(site) == Risk.CERTAIN:

@@ -62,8 +62,10 @@ class Packages:
         if not names:
             return top, False
         version, name = metadata.version(names[0]), packages.canonical(names[0])
+        is_from_a_url = metadata.distribution(names[0]).read_text("direct_url.json") is not None
         is_replaced = any(
-            need.location or not SpecifierSet(need.specifier).contains(version, prereleases=True)
+            (need.location and not is_from_a_url)
+            or not SpecifierSet(need.specifier).contains(version, prereleases=True)
             for need in needs
             if need.name == name
         )

@@ -81,6 +81,8 @@ def as_text(answer: _Answer, backend: str) -> str:
     if answer["to_replace"]:
         names = ", ".join(answer["to_replace"])
         facts.append(f"Installed here, but in a release that it cannot use: {names}.")
+    if answer["not_installed"] or answer["to_replace"]:
+        facts.append("Scan again after installing, so that those packages are checked too.")
     if answer["conda_only"]:
         facts.append(f"Its conda file also names: {', '.join(answer['conda_only'])}.")
     if answer["backend"] != backend:
