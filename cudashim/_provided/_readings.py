@@ -9,13 +9,11 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import platform
 import subprocess
 import sys
 import time
-import uuid
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._backends.base import Backend
 from .._core import state, views
@@ -63,27 +61,6 @@ def cuda_version() -> str:
     return probes.CUDA_VERSION
 
 
-def _ids(backend: Backend) -> list[str]:
-    """This process's devices, in order."""
-    count, rule = backend.device_count(), backend.visibility
-    listed = None
-    if rule is not None:
-        listed = selection.entries_of(rule, os.environ.get(selection.variable_in_force(rule)))
-    elif cuda_variable.NAME in os.environ:
-        listed = cuda_variable.parse(os.environ[cuda_variable.NAME])
-    return (listed or [str(index) for index in range(count)])[:count]
-
-
-def _uuid(reported: Any, backend: Backend, device_id: str) -> str:
-    try:
-        known = uuid.UUID(str(reported))
-    except ValueError:
-        known = uuid.UUID(int=0)
-    # Programs tell devices apart by it, so one that the vendor lacks is made from what is known.
-    derived = uuid.uuid5(uuid.NAMESPACE_OID, f"{platform.node()} {backend.name} {device_id}")
-    return f"GPU-{known if known.int else derived}"
-
-
 def _sensor(backend: Backend, name: str, index: int) -> int | None:
     with contextlib.suppress(RuntimeError, ImportError):  # some need a library of the vendor's
         if backend.offers(name):
@@ -115,7 +92,7 @@ def _read(backend: Backend, index: int, device_id: str) -> Reading:
         sensors = ("utilization", "temperature", "power_draw", "clock_rate")
         figures = {name: _sensor(backend, name, index) for name in sensors}
     name = str(facts.get("name", backend.name))
-    identity = _uuid(facts.get("uuid"), backend, device_id)
+    identity = f"GPU-{probes.uuid_for(facts.get('uuid'), device_id)}"
     capability = probes.get_device_capability(index)
     return Reading(device_id, name, identity, capability, total, free, **figures)
 
@@ -137,7 +114,10 @@ def _stdout_kept_clean() -> Iterator[None]:
 def read_here() -> list[Reading]:
     """Every device that this process sees. It starts the backend's runtime."""
     backend = state.bound()
-    return [_read(backend, index, device_id) for index, device_id in enumerate(_ids(backend))]
+    return [
+        _read(backend, index, device_id)
+        for index, device_id in enumerate(selection.ids_in_use(backend))
+    ]
 
 
 def read_as_program() -> list[Reading]:
@@ -178,6 +158,6 @@ def machine() -> list[Reading]:
 
 def refresh(device: Reading, max_age: float) -> Reading:
     backend = _running()
-    if backend and device.id in (ids := _ids(backend)):
+    if backend and device.id in (ids := selection.ids_in_use(backend)):
         return _read(backend, ids.index(device.id), device.id)
     return next(reading for reading in _read_elsewhere(max_age) if reading.id == device.id)

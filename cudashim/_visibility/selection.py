@@ -263,3 +263,14 @@ def usable_count(backend: Backend, count_devices: Callable[[], int]) -> int:
             "so the program sees no GPU and may run on the CPU"
         )
     return count
+
+
+def ids_in_use(backend: Backend) -> list[str]:
+    """This process's devices, in order, as the vendor's variable names them."""
+    count, rule = backend.device_count(), backend.visibility
+    listed = None
+    if rule is not None:
+        listed = entries_of(rule, os.environ.get(variable_in_force(rule)))
+    elif cuda_variable.NAME in os.environ:
+        listed = cuda_variable.parse(os.environ[cuda_variable.NAME])
+    return (listed or [str(index) for index in range(count)])[:count]

@@ -126,3 +126,13 @@ def test_data_parallel_subclasses_and_helpers():
     from torch.cuda import comm
 
     assert comm.reduce_add(comm.broadcast(torch.ones(1).cuda(), [0, 1])).item() == 2
+
+
+@program()
+def test_no_replica_runs_under_the_callers_hooks():
+    packed = []
+    model = torch.nn.DataParallel(torch.nn.Linear(2, 2).cuda())
+    with torch.autograd.graph.saved_tensors_hooks(packed.append, lambda nothing: nothing):
+        output = model(torch.ones(4, 2, device="cuda", requires_grad=True))
+    output.sum().backward()
+    assert not packed and model.module.weight.grad.tolist() == [[4, 4]] * 2

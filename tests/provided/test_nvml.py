@@ -40,6 +40,7 @@ def test_only_the_backend_s_own_figures_are_given():
     pynvml.nvmlInit()
     handle = pynvml.nvmlDeviceGetHandleByIndex(1)
     assert pynvml.nvmlDeviceGetHandleByUUID(pynvml.nvmlDeviceGetUUID(handle).encode()) is handle
+    assert pynvml.nvmlDeviceGetUUID(handle) == f"GPU-{torch.cuda.get_device_properties(1).uuid}"
     assert pynvml.nvmlDeviceGetCudaComputeCapability(handle) == torch.cuda.get_device_capability(1)
     for figure in ("UtilizationRates", "PowerUsage", "FanSpeed", "ComputeRunningProcesses"):
         with pytest.raises(pynvml.NVMLError_NotSupported, match="Not Supported") as caught:

@@ -9,6 +9,7 @@ import torch
 from ..._core import devices, state
 from ..._core.registry import Record, nominal, unsupported
 from ..._core.wrappers import refuse, replace_for_legacy, value_for_legacy
+from ..._visibility import selection
 from ..records import PublicNames
 from ..tensors import legacy_types
 
@@ -41,17 +42,24 @@ _CAPABILITY = nominal("8.0 where the device has bfloat16, else 7.0; set it with 
 
 
 class _Uuid(str):
-    """A stand-in that is the same from run to run."""
+    """As torch's, which prints without NVML's `GPU-`."""
 
     @property
     def bytes(self) -> list[int]:
         return list(bytes.fromhex(self.replace("-", "")))
 
 
-def _uuid_of(name: str) -> _Uuid:
+def uuid_for(reported: Any, device_id: str) -> _Uuid:
+    """Programs tell devices apart by it, so one that the vendor lacks is made up."""
+    import platform
     import uuid
 
-    return _Uuid(uuid.uuid5(uuid.NAMESPACE_OID, name))
+    try:
+        known = uuid.UUID(str(reported))
+    except ValueError:
+        known = uuid.UUID(int=0)
+    name = f"{platform.node()} {state.bound().name} {device_id}"
+    return _Uuid(known if known.int else uuid.uuid5(uuid.NAMESPACE_OID, name))
 
 
 class DeviceProperties:
@@ -96,12 +104,9 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
 def get_device_properties(device: Any = None) -> DeviceProperties:
     backend, index = state.bound(), devices.existing_index(device)
     major, minor = get_device_capability(index)
-    fields = {
-        **_NOMINAL_FIELDS,
-        "name": backend.name,
-        "uuid": _uuid_of(f"{backend.name}-{index}"),
-        **backend.properties(index),
-    }
+    fields = {**_NOMINAL_FIELDS, "name": backend.name, **backend.properties(index)}
+    ids = selection.ids_in_use(backend)  # the program may have changed its variable since
+    fields["uuid"] = uuid_for(fields.get("uuid"), ids[index] if index < len(ids) else str(index))
     return DeviceProperties(**fields, major=major, minor=minor, gcnArchName=fields["name"])
 
 
@@ -149,7 +154,8 @@ cuda.forward(
 PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda").add(
     "list_gpu_processes", refuse, _NO_SENSOR
 )
-cuda.add("has_half has_magma", None, nominal("describes this build of torch"))
+cuda.add("has_half", None, nominal("describes this build of torch"))
+cuda.add("has_magma", value_for_legacy(lambda: True), nominal("answered True"))
 PublicNames(PATCHES, "torch.version").add(
     "cuda", value_for_legacy(lambda: CUDA_VERSION), nominal(f"says {CUDA_VERSION}")
 )

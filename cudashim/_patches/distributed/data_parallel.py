@@ -102,11 +102,13 @@ def parallel_apply(
         except Exception:
             results[n] = private.ExceptionWrapper(where=f"in replica {n} on device {indices[n]}")
 
-    # Replicas may wait for each other, as synchronised batch norms do.
-    threads = [threading.Thread(target=work, args=(n,)) for n in range(1, count)]
+    # Replicas may wait for each other, as synchronised batch norms do. As on CUDA, none of several
+    # runs under the caller's hooks and modes.
+    threads = [threading.Thread(target=work, args=(n,)) for n in range(count) if count > 1]
     for thread in threads:
         thread.start()
-    work(0)
+    if count == 1:
+        work(0)
     for thread in threads:
         thread.join()
     for result in results:
