@@ -56,9 +56,36 @@ def test_sparse_and_nested_tensors():
 
 
 @program()
+def test_a_view_is_an_inference_tensor_only_if_its_base_is():
+    def bases():
+        dense = torch.ones(4, 2, device="cuda")
+        return dense, dense.to_sparse(), torch.nested.nested_tensor([dense, dense[:2]])
+
+    def views(dense, sparse, nested):
+        pairs = torch.view_as_complex(dense)
+        plain = dense.unfold(0, 2, 1), pairs, torch.view_as_real(pairs)
+        return *plain, sparse.values(), nested.view(2, -1, 2, 1)
+
+    normal = bases()
+    with torch.inference_mode():
+        assert not any(view.is_inference() for view in views(*normal))
+        assert all(view.is_inference() for view in views(*bases()))
+
+
+@program()
+def test_a_sparse_tensors_like_is_made_where_it_is_asked_for():
+    for sparse in (torch.eye(2).cuda().to_sparse(), torch.eye(2).cuda().to_sparse_csr()):
+        assert torch.empty_like(sparse, device="cpu").is_cpu and torch.empty_like(sparse).is_cuda
+
+
+@program()
 def test_devices_mix_only_where_cuda_lets_them():
     x, host = torch.ones(2, device="cuda"), torch.ones(2)
     assert x[torch.tensor([0])].is_cuda and (torch.tensor(2.0) * x).is_cuda
+    weight = torch.nn.Parameter(x.clone())
+    weight.grad = x
+    torch.optim.SGD([weight], lr=torch.tensor([0.5]), fused=True).step()
+    assert weight.tolist() == [0.5, 0.5]
     for mixed in (
         lambda: x + x.cuda(1),
         lambda: torch.cat([x, host]),

@@ -28,7 +28,7 @@ struct Plan {
   };
   c10::SmallVector<Argument, 8> arguments;
   c10::SmallVector<bool, 4> results_stay_on_host;
-  bool is_copy, computes, is_builtin, multiplies, widens, is_random = false;
+  bool is_view, is_copy, computes, is_builtin, multiplies, widens, is_random = false;
 
   explicit Plan(const c10::FunctionSchema& schema) {
     static const std::unordered_set<std::string> metadata = {
@@ -36,7 +36,7 @@ struct Plan {
         "nested_strides", "nested_offsets", "cpu_nested_shape_example"};
     const auto& name = schema.name();
     const auto& results = schema.returns();
-    const bool is_view = !results.empty() && results[0].alias_info() && !is_written(results[0]);
+    is_view = !results.empty() && results[0].alias_info() && !is_written(results[0]);
     is_builtin = name.starts_with("aten::");
     multiplies = schema.overload_name().empty() && (name == "aten::mm" || name == "aten::addmm" ||
                                                     name == "aten::bmm" || name == "aten::baddbmm");
@@ -57,6 +57,7 @@ struct Plan {
           argument.name() == "indices" && argument.type()->kind() == c10::TypeKind::ListType;
       const bool is_metadata =
           metadata.count(argument.name()) ||
+          (argument.name() == "lr" && name.starts_with("aten::_fused_")) ||
           (argument.name() == "offsets" && name.starts_with("aten::_nested_view_from_buffer"));
       arguments.push_back({is_written(argument), is_index_list || is_metadata, is_generator});
       is_random |= is_generator;
@@ -129,6 +130,10 @@ void run(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet ke
   Aliases aliases;
   c10::SmallVector<std::pair<at::Tensor, at::Tensor>, 4> written;  // as passed, on the host
   std::optional<c10::Device> device, stray;
+  bool asks_for_host = false;
+  // A view is an inference tensor if its base is, whatever the mode.
+  const bool views_normal_tensor = plan.is_view && c10::InferenceMode::is_enabled() &&
+                                   values[0].isTensor() && !values[0].toTensor().is_inference();
   auto found_on = [&](c10::Device other) {
     if (other.type() != kType || (device && *device != other)) stray = other;
     else device = other;
@@ -139,6 +144,8 @@ void run(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet ke
     if (value.isDevice() && value.toDevice().type() == kType) {
       found_on(c10::Device(kType, checked_index(value.toDevice().index())));
       value = c10::Device(c10::kCPU);
+    } else if (value.isDevice()) {
+      asks_for_host = plan.is_builtin && value.toDevice().is_cpu();
     } else if (value.isStorage()) {
       found_on(value.toStorage().device());
       if (!stray) value = aliases.to_host(value.toStorage());
@@ -182,9 +189,11 @@ void run(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet ke
       for (const auto& [tensor, host] : written) {
         if (host.is_same(result)) return void(result = tensor);
       }
-      if (plan.results_stay_on_host[i]) return;
+      if (plan.results_stay_on_host[i] || asks_for_host) return;
       if (narrow) result = result.to(*narrow);
       check_dtype(result.scalar_type());
+      std::optional<c10::InferenceMode> mode;
+      if (views_normal_tensor) mode.emplace(false);
       at::Tensor tensor = aliases.to_device(result, index);
       if (notes) note(tensor, result, true, op.schema().name());
       if (plan.is_builtin) Aliases::keep(tensor, result);
