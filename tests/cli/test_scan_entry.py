@@ -394,12 +394,12 @@ def test_a_name_that_an_installed_package_lacks_blocks_as_it_does_in_python(answ
     assert verdicts.count("blocked") == 3
 
 
-def test_a_release_that_the_requirements_replace_does_not_block(answer, library, scan):
+def test_a_release_that_the_requirements_replace_leaves_the_verdict_open(answer, library, scan):
     files = {"train.py": "from plain import gone", "requirements.txt": "plain>=1"}
     assert answer(files)["blocked_by"]["what"] == "the installed plain 2.0 has no plain.gone"
     found = answer({"requirements.txt": "Plain<2"})
-    assert (found["verdict"], found["to_replace"]) == ("runs", ["plain"])
-    assert "runs, once its packages are installed" in scan("--entry", "train.py")[1]
+    assert (found["verdict"], found["to_replace"]) == ("unknown", ["plain"])
+    assert "cannot tell until its requirements are installed" in scan("--entry", "train.py")[1]
 
 
 def test_the_imports_of_an_installed_package_count(answer, library):

@@ -149,7 +149,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     blockers.sort(key=lambda each: each.reach != "module")
     unread = [path for path in on_path if program.outlines[path].refused]
     needs_sim = SIMULATOR in remedies
-    verdict = _verdict(bool(blockers), launch.starts_python and not unread, provide)
+    verdict = _verdict(bool(blockers), launch.starts_python and not (unread or to_replace), provide)
     return {
         "verdict": verdict,
         "blocked_by": shown(blockers[0]) if blockers else None,

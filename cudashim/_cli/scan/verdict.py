@@ -50,6 +50,8 @@ def _sections(answer: _Answer) -> list[str]:
 def _sentence(answer: _Answer) -> str:
     if blocker := answer["blocked_by"]:
         return f"blocked by {place_of(blocker)}: {blocker['what']}"
+    if answer["to_replace"]:
+        return "cannot tell until its requirements are installed"
     if answer["verdict"] == "unknown":
         return "cannot tell: scan could not read all the Python that this starts"
     kernels = [words for name, words in _KERNELS.items() if name in answer["provide"]]
@@ -57,7 +59,7 @@ def _sentence(answer: _Answer) -> str:
     ways = [f"{' and '.join(kernels)} on the host, slowly"] if kernels else []
     ways += [f"stand-ins for {', '.join(stand_ins)}"] if stand_ins else []
     sentence = f"runs with {', and '.join(ways)}" if ways else "runs"
-    if answer["not_installed"] or answer["to_replace"]:
+    if answer["not_installed"]:
         sentence += ", once its packages are installed"
     if answer["unless"]:
         first, *others = answer["unless"]
