@@ -95,6 +95,25 @@ def test_the_lower_attention_operators_take_packed_sequences_and_windows():
     torch.testing.assert_close(out[0], plain(q, k, v, 5, 0)[0])
 
 
+@program("sim", "cpu")
+def test_causal_attention_over_jagged_tensors_trains():
+    rows = torch.randn(7, 2, 8, device="cuda", requires_grad=True)
+    jagged = torch.nested.nested_tensor_from_jagged(rows, torch.tensor([0, 3, 7]).cuda())
+    attend, x = functional.scaled_dot_product_attention, jagged.transpose(1, 2)
+    got = attend(x, x, x, is_causal=True).transpose(1, 2).values()
+    parts = (part.transpose(0, 1) for part in rows.split([3, 4]))
+    expected = torch.cat([attend(p, p, p, is_causal=True) for p in parts], 1).transpose(0, 1)
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y.sum(), rows)) for y in (got, expected)))
+
+
+@program("sim", "cpu")
+def test_the_fft_plan_cache_keeps_its_settings():
+    cache = torch.backends.cuda.cufft_plan_cache
+    cache.clear()
+    cache.max_size, cache[1].max_size = 8, 2
+    assert (cache.size, cache[0].max_size, cache["cuda:1"].max_size) == (0, 8, 2)
+
+
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="its arguments are newer")
 @program("sim", "cpu")
 def test_varlen_attn_trains_and_reads_a_paged_cache():

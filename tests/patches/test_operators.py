@@ -68,3 +68,16 @@ def test_modes_and_subclasses_see_cuda_by_its_name():
     tagged = x.as_subclass(Tagged)
     calls.clear()
     assert type(tagged.cuda()) is Tagged and calls == ["cuda"]
+
+
+@program("sim")
+def test_the_older_way_to_register_a_kernel_for_cuda():
+    from torch import _custom_ops
+
+    @_custom_ops.custom_op("older::sign")
+    def sign(x: torch.Tensor) -> torch.Tensor: ...
+
+    _custom_ops.impl("older::sign", device_types="cpu")(lambda x: x * 1)
+    _custom_ops.impl("older::sign", device_types="cuda")(lambda x: x * -1)
+    x = torch.ones(1)
+    assert [torch.ops.older.sign(t).item() for t in (x, x.cuda())] == [1, -1]

@@ -24,6 +24,7 @@ from ..._core.wrappers import (
 # Each operator and key for which we registered a kernel in a program's library. Those last as long
 # as it does, uninstalled or not, and so this is never reset.
 _borrowed: set[tuple[str, str]] = set()
+_REGISTRARS = ("torch.library", "torch._library", "torch._custom_op", "torch._custom_ops")
 
 
 def backend_key(cuda_key: str) -> str | None:
@@ -57,9 +58,7 @@ def may_override(operator: str) -> bool:
 
 def _registrant() -> FrameType | None:
     frame = views.outside_caller()
-    while frame is not None and views.within(
-        views.module_of(frame.f_globals), ("torch.library", "torch._library")
-    ):
+    while frame is not None and views.within(views.module_of(frame.f_globals), _REGISTRARS):
         frame = frame.f_back
     return frame
 
