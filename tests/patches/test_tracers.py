@@ -219,3 +219,21 @@ def test_packages_hold_cuda_models():
     assert available and cudashim.real_device(moved) == cudashim.real_device(0)
     pickled = importer.load_binary("model", "net.pkl")
     assert b"cudashim" not in pickled and (x.is_cpu or b"cuda:1" in pickled)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+@program("sim", "cpu", "npu")
+def test_a_traced_network_follows_its_input():
+    layers = torch.nn
+    net = layers.Sequential(
+        layers.Conv2d(1, 2, 3),
+        layers.BatchNorm2d(2),
+        layers.ConvTranspose2d(2, 2, 2),
+        layers.Flatten(2),
+        layers.Conv1d(2, 2, 3),
+        layers.GRU(23, 4),
+    )
+    net, (example, other) = net.cuda().eval(), torch.randn(2, 1, 1, 6, 6).cuda()
+    for with_gradients in (True, False):
+        with torch.set_grad_enabled(with_gradients):
+            torch.testing.assert_close(torch.jit.trace(net, example)(other), net(other))

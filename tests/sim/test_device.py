@@ -148,3 +148,18 @@ def test_half_precision_products_round_once_and_keep_their_errors():
 def test_running_out_is_told_in_cudas_words():
     with pytest.raises(torch.OutOfMemoryError, match=r"allocate 9.00 GiB. GPU 1 has a total cap"):
         torch.empty(9 << 30, dtype=torch.uint8, device="cuda:1")
+
+
+@program()
+def test_half_precision_operators_that_the_cpu_lacks():
+    functional, target = torch.nn.functional, torch.tensor([0, 2]).cuda()
+    for work in (
+        lambda x: functional.interpolate(x, size=2, mode="bicubic", antialias=True),
+        lambda x: functional.interpolate(x, size=2, mode="bilinear", antialias=True),
+        lambda x: functional.multi_margin_loss(x[0, 0, :2], target),
+        lambda x: x[0, 0].trace(),
+    ):
+        half = torch.rand(1, 1, 4, 4, device="cuda").half().requires_grad_()
+        full = half.detach().float().requires_grad_()
+        results = [(y, *torch.autograd.grad(y.sum(), x)) for x in (half, full) for y in [work(x)]]
+        torch.testing.assert_close(results[0], [each.half() for each in results[1]])

@@ -42,10 +42,14 @@ struct Plan {
                                                     name == "aten::bmm" || name == "aten::baddbmm");
     // In 16 bits the CPU is slow at these, or has no kernel where CUDA has one.
     static const std::unordered_set<std::string> wide = {
-        "aten::convolution",     "aten::convolution_backward",
-        "aten::avg_pool3d",      "aten::avg_pool3d_backward",
-        "aten::grid_sampler_2d", "aten::grid_sampler_2d_backward",
-        "aten::grid_sampler_3d", "aten::grid_sampler_3d_backward"};
+        "aten::_convolution",           "aten::convolution_backward",
+        "aten::avg_pool3d",             "aten::avg_pool3d_backward",
+        "aten::grid_sampler_2d",        "aten::grid_sampler_2d_backward",
+        "aten::grid_sampler_3d",        "aten::grid_sampler_3d_backward",
+        "aten::_upsample_bilinear2d_aa", "aten::_upsample_bilinear2d_aa_backward",
+        "aten::_upsample_bicubic2d_aa", "aten::_upsample_bicubic2d_aa_backward",
+        "aten::multi_margin_loss",      "aten::multi_margin_loss_backward",
+        "aten::trace"};
     widens = multiplies || (schema.overload_name().empty() && wide.count(name));
     is_copy = name == "aten::copy_" || name == "aten::copy_sparse_to_sparse_";
     computes = !is_view && !is_copy && name != "aten::set_" && name != "aten::resize_";
@@ -100,6 +104,7 @@ std::optional<at::ScalarType> widen(const Plan& plan, c10::IValue* values) {
     if (!values[i].isTensor() || !values[i].toTensor().defined()) continue;
     const at::Tensor& tensor = values[i].toTensor();
     const auto dtype = tensor.scalar_type();
+    if (dtype == at::kLong) continue;  // class indices
     if ((dtype != at::kHalf && dtype != at::kBFloat16) || dtype != narrow.value_or(dtype))
       return {};
     if (tensor.layout() != at::kStrided || tensor.is_nested()) return {};
@@ -108,7 +113,9 @@ std::optional<at::ScalarType> widen(const Plan& plan, c10::IValue* values) {
     narrow = dtype;
   }
   for (size_t i = 0; i < plan.arguments.size(); ++i) {
-    each_tensor(values[i], [](at::Tensor& tensor) { tensor = tensor.to(at::kFloat); });
+    each_tensor(values[i], [&](at::Tensor& tensor) {
+      if (tensor.scalar_type() == narrow) tensor = tensor.to(at::kFloat);
+    });
   }
   return narrow;
 }

@@ -195,8 +195,9 @@ SIM_EXPORT void sim_init_kernels(int float64) {
   aten.impl("_fused_sdp_choice", TORCH_FN(choose_attention));
   at::native::flatten_indices_stub.set_privateuse1_dispatch_ptr(&flatten_indices);
   aten.impl("record_stream", [](at::Tensor&, at::Stream) {});
-  // Composite kernels that choose their code by device type.
-  for (const char* name : {"convolution", "_convolution", "convolution_backward", "kaiser_window",
+  // Composite kernels that choose their code by device type. `convolution` must stay torch's: the
+  // tracer records only the `_convolution` inside it, and has to see the device's tensors there.
+  for (const char* name : {"_convolution", "convolution_backward", "kaiser_window",
                            "kaiser_window.periodic", "kaiser_window.beta"}) {
     aten.impl(name, host_kernel());
   }
