@@ -14,7 +14,7 @@ from . import packages, state
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # torchrun counts GPUs for --nproc_per_node=gpu, and test suites ask torch's helpers for devices.
-_LEGACY_MODULES = ("torch.distributed.run", "torch.testing._internal")
+_LEGACY_MODULES = ("torch.distributed.run", "torch.testing._internal", "torch.testing._utils")
 
 # These call things on someone else's behalf, so their caller decides.
 _RELAYS = (

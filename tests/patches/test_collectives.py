@@ -33,7 +33,7 @@ def test_nccl_within_one_process():
     assert values(wide) == [[1, 2, 3, 5]] * 2 and values(narrow) == [[4], [7]]
     nccl.reduce(pair, root=1)
     assert values(pair) == [[1, 2], [4, 7]]
-    nccl.all_reduce(pair, op=1)
+    nccl.all_reduce(set(pair), op=1)
     nccl.broadcast(narrow, root=1)
     assert values(pair) == [[4, 14]] * 2 and values(narrow) == [[7], [7]]
     with pytest.raises(TypeError, match="collection of tensors"):

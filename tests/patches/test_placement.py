@@ -347,3 +347,12 @@ def test_float64_is_an_error_under_strict():
     for _ in range(2):
         with pytest.raises(RuntimeError, match=r"no float64.*strict"):
             torch.ones(1, dtype=torch.float64).cuda()
+
+
+@program("sim", "npu")
+def test_a_packed_sequence_goes_to_the_gpu_that_is_named_and_stays_there():
+    packed = torch.nn.utils.rnn.pack_sequence([torch.ones(1), torch.ones(2)], enforce_sorted=False)
+    for moved in packed.cuda(1), packed.cuda(device="cuda:1"):
+        assert moved.data.device == moved.sorted_indices.device == torch.device("cuda:1")
+        assert moved.cuda() is moved
+    assert packed.cuda().data.device == torch.device("cuda:0")

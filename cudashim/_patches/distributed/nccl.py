@@ -35,7 +35,8 @@ def _reduced(inputs: Tensors, op: int) -> torch.Tensor:
         raise ValueError(f"{op} is none of NCCL's reductions, which are numbered 0 to {_AVERAGE}")
     if len({(tensor.numel(), tensor.dtype) for tensor in inputs}) > 1:
         raise RuntimeError("all inputs must have the same number of elements, and the same dtype")
-    parts = [tensor.detach().flatten().to(inputs[0].device) for tensor in inputs]
+    home = next(iter(inputs)).device  # they may come as a set
+    parts = [tensor.detach().flatten().to(home) for tensor in inputs]
     total: torch.Tensor = functools.reduce(_OPERATIONS[op], parts)
     return total / len(parts) if op == _AVERAGE else total
 

@@ -160,6 +160,15 @@ def _cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
     return to(request.device, **options) if result is None else result
 
 
+def _packed_cuda(wrapped: Any, sequence: Any, args: Args, kwargs: Kwargs) -> Any:
+    """torch asks whether the arguments lead to CUDA, hears no, and drops the index."""
+    device = _parse(args, kwargs).device
+    device = reads.location(sequence.data) if device is None else device
+    if devices.means_cuda(device) or devices.is_on_backend(torch.device(device)):
+        return sequence.to(*args, **kwargs)
+    return wrapped(*args, **kwargs)
+
+
 def plain_to(tensor: torch.Tensor) -> Any:
     """`tensor.to` below our wrapper, and below a subclass's, which `.cuda()` does not call."""
     method = vars(torch.Tensor)["to"]
@@ -201,6 +210,7 @@ PATCHES: list[Record] = [
     Patch("torch:Tensor.to", _wrap_to, placement.support),
     _CUDA,
     Patch("torch._subclasses.functional_tensor:FunctionalTensor.cuda", wrap_unless_native(_cuda)),
+    Patch("torch.nn.utils.rnn:PackedSequence.cuda", wrap_unless_native(_packed_cuda)),
     Patch("torch._C._nn:_parse_to", wrap_unless_native(_parse_to)),
     Patch(
         "torch:Tensor.double",
