@@ -237,3 +237,8 @@ def test_a_traced_network_follows_its_input():
     for with_gradients in (True, False):
         with torch.set_grad_enabled(with_gradients):
             torch.testing.assert_close(torch.jit.trace(net, example)(other), net(other))
+
+    def pick(x):
+        return x[:, :, torch.tensor([4, 1], device="cuda")][x[:, :, :2] > 0]
+
+    torch.testing.assert_close(torch.jit.trace(pick, example)(other), pick(other))

@@ -3,6 +3,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <algorithm>
 #include <atomic>
 #include <unordered_set>
 
@@ -73,12 +74,17 @@ struct Plan {
   }
 };
 
+// Not by the list's type, which TorchScript refines.
+bool holds_tensors(c10::ArrayRef<c10::IValue> items) {
+  return std::any_of(items.begin(), items.end(), [](const auto& item) { return item.isTensor(); });
+}
+
 // Calls visit on each defined tensor in the value. It may put another in that tensor's place.
 template <class Visit>
 void each_tensor(c10::IValue& value, Visit&& visit) {
   if (value.isTensor()) {
     if (value.toTensor().defined()) visit(value.toTensor());
-  } else if (value.isList() && (value.isTensorList() || value.isOptionalTensorList())) {
+  } else if (value.isList() && holds_tensors(value.toListRef())) {
     auto list = value.toList().copy();
     for (size_t i = 0; i < list.size(); ++i) {
       c10::IValue item = list.extract(i);
