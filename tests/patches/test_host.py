@@ -154,3 +154,20 @@ def test_nothing_that_a_program_set_outlives_uninstall():
     cudashim.install("cpu", devices=1, quiet=True)
     assert torch.cuda.current_device() == 0 and torch.backends.cuda.math_sdp_enabled()
     assert torch.equal(torch.rand(2, device="cuda"), first)
+
+
+@program("cpu")
+def test_pooling_and_antialiased_resizing_take_half_precision():
+    functional = torch.nn.functional
+
+    def work(x):
+        smaller = functional.interpolate(x, size=[4, 4], mode="bicubic", antialias=True)
+        return functional.avg_pool3d(smaller, 2)
+
+    x = torch.rand(1, 2, 6, 6, device="cuda")
+    compiled = torch.compile(work, backend="aot_eager", fullgraph=True)
+    for version in work, compiled:
+        torch.testing.assert_close(version(x.half()), work(x).half(), atol=2e-3, rtol=0)
+    if hasattr(torch.jit, "script"):
+        layers = torch.nn.Sequential(torch.nn.Upsample(scale_factor=2.0), torch.nn.AvgPool3d(2))
+        assert torch.jit.script(layers)(x).equal(layers(x))
