@@ -18,7 +18,7 @@ def outcome(row):
     """A failure for want of time, the network or a package that scan named is a draw."""
     if agrees(row):
         return "agrees"
-    missing = (f"named '{name}'" for name in row["not_installed"])
+    missing = [f"named '{name}'" for name in row["not_installed"]]
     excuses = [NEEDS_NETWORK, "load it from 'https://", TIMED_OUT, *missing]
     if row["verdict"] == "unknown" or any(each in (row["failure"] or "") for each in excuses):
         return "undecided"
@@ -37,6 +37,8 @@ def _line(row):
     verdict = _VERDICTS.get(row["verdict"], row["verdict"])
     if row["blocked_by"]:
         verdict += f" by {row['blocked_by']}"
+    elif row.get("to_replace"):
+        verdict += f", until the {', '.join(row['to_replace'])} that it asks for is installed"
     elif row["not_installed"]:
         verdict += f", once {', '.join(row['not_installed'])} is installed"
     elif row["unless"]:
@@ -54,7 +56,7 @@ def _line(row):
 def page(listed, results):
     rows = [{**each, **results["repositories"][each["name"]]} for each in listed["repositories"]]
     groups = {
-        "Seen while scan was written": [row for row in rows if not row["held_out"]],
+        "Used to adjust scan": [row for row in rows if not row["held_out"]],
         "Held out": [row for row in rows if row["held_out"]],
     }
     versions = ", ".join(f"{name} {results['packages'].get(name)}" for name in _SHOWN_PACKAGES)

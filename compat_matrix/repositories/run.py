@@ -104,6 +104,7 @@ def try_one(repository, checkout, timeout):
         "blocked_by": blocker and f"{blocker['file']}:{blocker['line']}: {blocker['what']}",
         "unless": len(answer["unless"]),
         "not_installed": answer["not_installed"],
+        "to_replace": answer["to_replace"],
         "imported": failure is None,
         "failure": failure,
     }
