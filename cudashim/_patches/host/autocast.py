@@ -26,9 +26,10 @@ _FLOAT32 = """acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rs
     logsumexp upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d
     _upsample_bilinear2d_aa upsample_trilinear3d upsample_bicubic2d _upsample_bicubic2d_aa
-    norm.Scalar norm.ScalarOpt_dim"""
+    norm.Scalar norm.ScalarOpt_dim norm.names_ScalarOpt_dim"""
 _FLOAT32_UNLESS_TOLD = """softmax.int log_softmax.int cumprod cumsum linalg_vector_norm
-    linalg_matrix_norm linalg_matrix_norm.str_ord sum sum.dim_IntList"""
+    linalg_matrix_norm linalg_matrix_norm.str_ord sum sum.dim_IntList
+    softmax.Dimname log_softmax.Dimname cumprod.dimname cumsum.dimname sum.dim_DimnameList"""
 _WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot index_put tensordot scatter_add"
 # CUDA leaves these in their input's precision. The CPU widens them, lacking half kernels.
 _AS_THE_INPUT = """reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d

@@ -29,8 +29,9 @@ _MAKE_NO_FLOATS = ("randint", "randperm", "tri", "arange", "full", "sparse", "_"
 
 
 def _from_schemas() -> tuple[set[str], set[str]]:
-    """The operators that take a device, and those of them that take a generator."""
-    with_device, with_generator = set(), set()
+    """The operators that take a device, and those of them that draw random numbers."""
+    with_device: set[str] = set()
+    with_generator = {"rand_like", "randn_like", "randint_like"}  # older torch gives them none
     for schema in private.jit_get_all_schemas():
         text = str(schema)
         if "Device" in text:
