@@ -75,16 +75,12 @@ CAUSES = [
         "The error is raised, in other words than CUDA's",
         "test_stream_compatibility advancedindex_mixed_devices test_data_parallel_model_device",
     ),
-    Cause(
-        "No verdict: it ran out of time, or was left unrun, on a machine that was short of CPU",
-        "loop_overflow$ multiple_threads_same_device test_multiprocessing_",
-    ),
-    Cause(
-        "torch's check of a coalesced sparse tensor has no code for sim", "sparse_tensor_multiproc"
-    ),
+    Cause("It needs more than 300 seconds of one processor", "multiple_threads_same_device"),
     Cause("The shim's own refusal has other words", "keep_graph_false test_preferred_blas"),
-    Cause("Emulated graphs lack `register_generator_state`", "test_graphsafe_set_get_rng_state"),
-    Cause("It is expected to fail on CUDA, and passes", "without_amp_not_allow_unused_input"),
+    Cause(
+        "It is expected to fail on CUDA, and passes",
+        "without_amp_not_allow_unused_input iterdatapipe_with_dill",
+    ),
     Cause("DataParallel's output for complex parameters has another shape", "parallel_complex"),
     Cause("sim fixes its visible devices when they are first counted", "not_cached_pre_init"),
     Cause("torch cannot hand a boxed kernel a scalar above 2**63", "empty_cuda_uint64"),
