@@ -76,7 +76,7 @@ LIMITS = [
         "xla",
         """graph_replay load_gpu_checkpoint device_properties memory_accounting out_of_memory
         out_of_memory_in_op""",
-        "(?i)memory|storage|data_ptr|Error not raised",
+        "(?i)memory|storage|data_ptr|should not fit",
     ),
     Limit(
         "the plugin has no generators, and registers no module for its random state",

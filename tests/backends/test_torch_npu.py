@@ -119,3 +119,18 @@ for sparse in matrix.to_sparse(), matrix.to_sparse_csr(), twice:
 def test_sparse_products_that_the_vendor_lacks_match_the_hosts(wheel, tmp_path):
     done = run_source(SPARSE_PRODUCTS, tmp_path, wheel)
     assert done.returncode == 0, done.stderr
+
+
+RESIZING = """
+import cudashim, torch
+x = torch.ones(1, 1, 2, 2, device="cuda").half()
+with torch.autocast("cuda"):
+    assert torch.nn.functional.interpolate(x, scale_factor=2).dtype is torch.float32
+    with cudashim.native():
+        assert torch.nn.functional.interpolate(x, scale_factor=2).dtype is torch.float16
+"""
+
+
+def test_autocast_widens_what_the_vendors_list_leaves_out(wheel, tmp_path):
+    done = run_source(RESIZING, tmp_path, wheel)
+    assert done.returncode == 0, done.stderr
