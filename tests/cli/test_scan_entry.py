@@ -358,6 +358,8 @@ INSTALLED = {
     "aliasing/_old.py": "import os, sys\nsys.modules['aliasing.former'] = os",
     "dated/__init__.py": "from . import (  # a comment\n    core,\n)",
     "dated/core.py": "import os, torch._six",
+    "monitor.py": "import GPUtil",
+    "GPUtil.py": "",
     "fused/__init__.py": "import plain\nfrom flash_attn import flash_attn_func as attend",
     "careful/__init__.py": "'''\nimport cupy\n'''\ntry:\n    import dated\nexcept ImportError:\n    pass",
     "plain-2.0.dist-info/METADATA": "Name: plain\nVersion: 2.0",
@@ -406,7 +408,7 @@ def test_the_imports_of_an_installed_package_count(answer, library):
     blocker = answer({"train.py": "import careful\nimport dated"})["blocked_by"]
     assert place(blocker) == "train.py:2"
     assert "torch._six does not exist" in blocker["what"] and "dated/core.py" in blocker["what"]
-    found = answer({"train.py": "import careful, fused"})
+    found = answer({"train.py": "import careful, fused, monitor"})
     assert (found["verdict"], found["provide"]) == ("stand-ins", ["flash_attn"])
     stopgap = "import sys, types\nsys.modules['torch._six'] = types\nimport dated"
     assert answer({"train.py": stopgap})["verdict"] == "runs"

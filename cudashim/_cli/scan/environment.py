@@ -132,11 +132,13 @@ class Libraries:
         for (module, member), importer in names.items():
             inner = each._replace(module=module, member=member)
             own = self.program.about_import(path, inner)
+            if own and not own.remedy and knowledge.is_cuda_only(join(module, member)):
+                if modules.is_installed(module.partition(".")[0]):
+                    continue  # many of NVIDIA's packages can be imported anywhere
             for finding in filter(None, (own, _problem(self.program, path, inner, _ALL_STAND_INS))):
-                is_stop = finding.severity == "blocker" and issubclass(
-                    finding.errors[0], ImportError
-                )
-                if is_stop and not self._is_added(module.rpartition(".")[2]):
+                if finding.severity != "blocker" or not issubclass(finding.errors[0], ImportError):
+                    continue
+                if not self._is_added(module.rpartition(".")[2]):
                     file = importer.rpartition("-packages" + os.sep)[2]
                     yield finding._replace(what=f"{finding.what}, and {file} imports it")
 

@@ -19,6 +19,8 @@ try:
     from . import shortcuts as compiled  # type: ignore[attr-defined, no-redef]
 except ImportError:
     compiled = None
+if not hasattr(compiled, "caller_test"):  # an editable install keeps its build through an update
+    compiled = None
 
 
 Routes = Mapping[
