@@ -13,7 +13,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from . import import_hook, ledger, private, state, usage
+from . import dispatch, import_hook, ledger, state, usage
 from .lazy import torch
 from .registry import Hook, Kernel, Patch, Record, Variant, degraded
 
@@ -94,7 +94,7 @@ def _register(kernel: Kernel) -> None:
         if not kernel.optional:
             _report_moved(kernel.operator)
         return
-    key = kernel.key or private.dispatch_key_for_device(state.bound().device_type)
+    key = kernel.key or dispatch.own_key()
     if (namespace, key) not in _libraries:
         _libraries[namespace, key] = torch.library.Library(namespace, "IMPL", key)
         ledger.on_undo(lambda: _libraries.pop((namespace, key))._destroy())

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._core import private, state
+from ..._core import dispatch, private, state
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 
@@ -18,7 +18,7 @@ def _unlisted_index(operator: Any, args: Args, kwargs: Kwargs) -> int | None:
     device = kwargs.get("device") or next((tensor.device for tensor in tensors), None)
     if backend is None or device is None or torch.device(device).type != backend.device_type:
         return None
-    key = private.parse_dispatch_key(private.dispatch_key_for_device(backend.device_type))
+    key = private.parse_dispatch_key(dispatch.own_key())
     if key in operator.py_kernels or private.guards.detect_fake_mode(args):
         return None
     index = backend.index_of(torch.device(device))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from ..._core import patcher, private, state, views
+from ..._core import dispatch, patcher, private, state, views
 from ..._core.registry import Hook, Kernel, Record
 from ..records import once_bound
 
@@ -26,15 +25,6 @@ _FLOAT32_UNLESS_TOLD = """softmax.int log_softmax.int cumprod cumsum linalg_vect
     softmax.Dimname log_softmax.Dimname cumprod.dimname cumsum.dimname sum.dim_DimnameList"""
 
 
-def _own_key() -> str:
-    return "Autocast" + private.dispatch_key_for_device(state.bound().device_type)
-
-
-@functools.cache
-def _key_set(name: str) -> Any:
-    return private.DispatchKeySet(private.dispatch_key_parse(name))
-
-
 def is_eligible(value: Any) -> bool:
     if not isinstance(value, torch.Tensor) or not value.is_floating_point():
         return False
@@ -45,7 +35,7 @@ def run_in(dtype: torch.dtype | None, op: Any, args: Any, kwargs: Any) -> Any:
     def cast(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(dtype) if is_eligible(tensor) else tensor
 
-    with private.ExcludeDispatchKeyGuard(_key_set(_own_key())):
+    with private.ExcludeDispatchKeyGuard(dispatch.key_set(dispatch.own_key("Autocast"))):
         if dtype is not None:
             args, kwargs = private.tree_map_only(torch.Tensor, cast, (args, kwargs))
         return op(*args, **kwargs)
@@ -61,16 +51,14 @@ def _float32_unless_told(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def has_rule(name: str, key: str) -> bool:
-    operator = f"aten::{name}"
-    exists = private.dispatch_has_kernel(operator)
-    return exists and private.dispatch_has_kernel_for_dispatch_key(operator, key)
+    return dispatch.has_kernel(f"aten::{name}", key)
 
 
 def add_where_missing(names: str, rule: Rule) -> None:
     def unless_native(op: Any, *args: Any, **kwargs: Any) -> Any:
         return rule(op, *args, **kwargs) if views.redirecting() else run_in(None, op, args, kwargs)
 
-    key = _own_key()
+    key = dispatch.own_key("Autocast")
     patcher.apply(
         Kernel(f"aten::{name}", key, unless_native)
         for name in names.split()
@@ -79,9 +67,9 @@ def add_where_missing(names: str, rule: Rule) -> None:
 
 
 def _register(module: ModuleType) -> None:
-    key = _own_key()
+    key = dispatch.own_key("Autocast")
     # With no rule even for a product, the backend keeps its lists where they cannot be read.
-    if private.parse_dispatch_key(key) is not None and has_rule("mm", key):
+    if dispatch.is_key(key) and has_rule("mm", key):
         add_where_missing(_FLOAT32, float32)
         add_where_missing(_FLOAT32_UNLESS_TOLD, _float32_unless_told)
 

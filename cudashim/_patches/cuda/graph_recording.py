@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from ..._core import private, state
+from ..._core import dispatch, private, state
 from ..._core.registry import Replaceable
 from ..._core.wrappers import Args, Kwargs, argument
 
@@ -74,10 +74,8 @@ def _waits_for_a_value(op: Any, args: Args, kwargs: Kwargs) -> bool:
 
 def _is_composite(op: Any) -> bool:
     """Autograd takes these apart before a mode sees them, but inference_mode skips it."""
-    backend_key = private.dispatch_key_for_device(state.bound().device_type)
-    has_kernel = functools.partial(private.dispatch_has_kernel_for_dispatch_key, op.name())
-    exists = private.dispatch_has_kernel(op.name())
-    return exists and has_kernel("CompositeImplicitAutograd") and not has_kernel(backend_key)
+    has_kernel = functools.partial(dispatch.has_kernel, op.name())
+    return has_kernel("CompositeImplicitAutograd") and not has_kernel(dispatch.own_key())
 
 
 def _given_generator(args: Args, kwargs: Kwargs) -> Any:

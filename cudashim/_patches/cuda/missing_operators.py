@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..._core import private, strip_attention, usage
+from ..._core import dispatch, private, strip_attention, usage
 from ..._core.registry import Kernel, Record, emulated
 from . import packed_attention
 
@@ -90,11 +90,9 @@ for _name in ("mm", "addmm", "bmm", "baddbmm"):
 
 
 def _lacks(name: str, backend: Backend) -> bool:
-    key = private.dispatch_key_for_device(backend.device_type)
-    return private.dispatch_has_kernel(name) and not any(
-        private.dispatch_has_kernel_for_dispatch_key(name, candidate)
-        for candidate in (key, "CompositeExplicitAutograd", "CompositeImplicitAutograd")
-    )
+    keys = dispatch.own_key(), "CompositeExplicitAutograd", "CompositeImplicitAutograd"
+    is_served = any(dispatch.has_kernel(name, key) for key in keys)
+    return private.dispatch_has_kernel(name) and not is_served
 
 
 def _run(function: Callable[..., Any], op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -112,7 +110,7 @@ def _casts_down(op: Any, input: Tensor, weight: Tensor, *how: Any) -> Any:
 
 def _lacks_autocast(name: str, backend: Backend) -> bool:
     is_plugin = backend.device_type == private.get_privateuse1_backend_name()
-    return is_plugin and not private.dispatch_has_kernel_for_dispatch_key(name, _AUTOCAST)
+    return is_plugin and not dispatch.has_kernel(name, _AUTOCAST)
 
 
 PATCHES: list[Record] = [

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core import patcher, private, state, usage
+from ..._core import dispatch, patcher, private, usage
 from ..._core.registry import Hook, Kernel, Record, emulated
 from ..records import once_bound
 
@@ -104,11 +104,10 @@ _KERNELS: dict[str, Callable[..., Any]] = {
 
 
 def _register_what_is_missing(module: ModuleType) -> None:
-    has_kernel = private.dispatch_has_kernel_for_dispatch_key
-    own = private.dispatch_key_for_device(state.bound().device_type)
+    has_kernel = dispatch.has_kernel
     for layout in ("Sparse", "SparseCsr"):
-        key = layout + own
-        if private.parse_dispatch_key(key) is None or not has_kernel("aten::values", key):
+        key = dispatch.own_key(layout)
+        if not dispatch.is_key(key) or not has_kernel("aten::values", key):
             continue
         patcher.apply(
             Kernel(f"aten::{name}", key, functools.partial(_without_autocast, function))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..._core import patcher, private
+from ..._core import dispatch, patcher, private
 from ..._core.registry import Hook, Kernel, Record
 from ..records import once_bound
 from ..tensors import registrations
@@ -28,7 +28,7 @@ def _in_float32(op: Any, *args: Any) -> Any:
 
 
 def _register(module: ModuleType) -> None:
-    key = registrations.backend_key("AutocastCUDA")
+    key = dispatch.counterpart("AutocastCUDA")
     if key is None:
         return
     rule = registrations.without_autocast(_in_float32, key)
@@ -36,7 +36,7 @@ def _register(module: ModuleType) -> None:
     patcher.apply(
         Kernel(name, key, rule, optional=True)  # torchvision can be built without them
         for name in names
-        if not registrations.has_kernel(name, key)
+        if not dispatch.has_kernel(name, key)
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..._core import private, state, usage, views
+from ..._core import dispatch, private, usage, views
 from ..._core.registry import Patch, Record, Replaceable, emulated
 from ..._core.wrappers import (
     Args,
@@ -27,21 +27,9 @@ _borrowed: set[tuple[str, str]] = set()
 _REGISTRARS = ("torch.library", "torch._library", "torch._custom_op", "torch._custom_ops")
 
 
-def backend_key(cuda_key: str) -> str | None:
-    """`AutogradCUDA` as `AutogradXPU`, and so on. None if the backend has no such key."""
-    own = private.dispatch_key_for_device(state.bound().device_type)
-    key = cuda_key.removesuffix("CUDA") + own
-    return key if private.parse_dispatch_key(key) is not None else None
-
-
-def has_kernel(operator: str, key: str) -> bool:
-    exists = private.dispatch_has_kernel(operator)
-    return exists and private.dispatch_has_kernel_for_dispatch_key(operator, key)
-
-
 def without_autocast(rule: Callable[..., Any], key: str) -> Callable[..., Any]:
     """An autocast rule calls its operator again, having switched off only CUDA's key."""
-    keys = private.DispatchKeySet(private.dispatch_key_parse(key))
+    keys = dispatch.key_set(key)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         with private.ExcludeDispatchKeyGuard(keys):
@@ -89,13 +77,13 @@ def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _borrow(library: Any, name: str, cuda_key: str, kernel: Any, with_keyset: bool) -> None:
-    key = backend_key(cuda_key)
+    key = dispatch.counterpart(cuda_key)
     if key is None:
         return
     if library.ns == "aten":
         if not may_override(name):
             return
-    elif has_kernel(name, key) and (name, key) not in _borrowed:
+    elif dispatch.has_kernel(name, key) and (name, key) not in _borrowed:
         return
     usage.account(_KERNEL)
     if key.startswith("Autocast") and kernel is not torch.library.fallthrough_kernel:
@@ -110,7 +98,8 @@ def _get_kernel(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     key = argument(args, kwargs, 1, "dispatch_key")
     name = getattr(key, "name", key)
     if name.endswith("CUDA"):
-        args, kwargs = with_argument(args, kwargs, 1, "dispatch_key", backend_key(name) or key)
+        own = dispatch.counterpart(name) or key
+        args, kwargs = with_argument(args, kwargs, 1, "dispatch_key", own)
     return wrapped(*args, **kwargs)
 
 

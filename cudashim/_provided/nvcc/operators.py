@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from cudashim._core import ledger, private, state
+from cudashim._core import dispatch, ledger, private
 
 from .calls import Runtime
 from .rewrite_devices import OPERATOR_MARK
@@ -27,7 +27,7 @@ def route_new_ones(runtime: Runtime) -> None:
 
 
 def _route(name: str, keys: set[str], runtime: Runtime) -> None:
-    backend = private.dispatch_key_for_device(state.bound().device_type)
+    backend = dispatch.own_key()
     if keys & {"CUDA", "CompositeImplicitAutograd", "CompositeExplicitAutograd"}:
         is_differentiable = "CompositeImplicitAutograd" in keys and "CUDA" not in keys
         if _register(name, backend, _on_host(name, runtime, False)) and is_differentiable:
@@ -39,7 +39,7 @@ def _route(name: str, keys: set[str], runtime: Runtime) -> None:
 
 def _register(name: str, key: str, kernel: Callable[..., Any]) -> bool:
     """A kernel that the program has for this backend itself is left in place."""
-    if private.dispatch_has_kernel_for_dispatch_key(name, key):
+    if dispatch.has_kernel(name, key):
         return False
     namespace, _, operator = name.partition("::")
     library = torch.library.Library(namespace, "IMPL")
@@ -51,7 +51,7 @@ def _register(name: str, key: str, kernel: Callable[..., Any]) -> bool:
 def _redispatcher(name: str, key: str) -> Callable[..., Any]:
     namespace, _, operator = name.partition("::")
     packet, _, overload = operator.partition(".")
-    keys = private.DispatchKeySet(getattr(private.DispatchKey, key))
+    keys = dispatch.key_set(key)
 
     def redispatch(*args: Any, **kwargs: Any) -> Any:
         found = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")

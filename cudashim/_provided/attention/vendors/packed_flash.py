@@ -10,7 +10,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from cudashim._core import private
+from cudashim._core import dispatch, private
 
 from ..problem import Route, Rule, Runs
 
@@ -18,9 +18,8 @@ _MAX_DIM = 256
 
 
 def is_offered(device_type: str) -> bool:
-    has_kernel = private.dispatch_has_kernel_for_dispatch_key
     is_plugin = device_type == private.get_privateuse1_backend_name()
-    return is_plugin and has_kernel("aten::_flash_attention_forward", "PrivateUse1")
+    return is_plugin and dispatch.has_kernel("aten::_flash_attention_forward", "PrivateUse1")
 
 
 def _accepts(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> bool:
