@@ -12,6 +12,7 @@ from . import commands, environment, folder, kernels, reading
 from .findings import SIMULATOR, Finding
 from .guards import MAIN, Context, Risk
 from .launch import START, Launch, Target
+from .libraries import Libraries
 from .program import Site
 
 _KERNELS = ("triton", "nvcc")
@@ -110,7 +111,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     launch = Launch(target, backend)
     analysis, program = _Analysis(launch), launch.program
     placed, elsewhere = analysis.with_cuda_sources(analysis.on_path()), analysis.elsewhere()
-    libraries = environment.Libraries(program, launch.project.needs())
+    libraries = Libraries(program, launch.project.needs())
     placed += map(analysis.place, libraries.failing_inside())
     remedies = {each.finding.remedy for each in placed if each.needs_remedy}
     has_build = launch.project.package is not None

@@ -23,9 +23,8 @@ if not hasattr(compiled, "caller_test"):  # an editable install keeps its build 
     compiled = None
 
 
-Routes = Mapping[
-    type, Mapping[Any, Any]
-]  # by an argument's type and value. None: it stays as it is
+# By an argument's type and value. None: it stays as it is.
+Routes = Mapping[type, Mapping[Any, Any]]
 
 
 def factory(

@@ -8,19 +8,15 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._core import state, strip_attention
-from ..._core.registry import Patch, Record
+from ..._core import strip_attention
 from ..._core.strip_attention import Problem
-from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 
-_JAGGED = "torch.nested._internal.sdpa"
 _NO_MASK, _TOP_LEFT, _BOTTOM_RIGHT = range(3)  # the memory-efficient kernel's causal masks
 
 
@@ -185,9 +181,8 @@ def _efficient_forward(
     seqlen_k: Tensor | None = None,
     window_size: int | None = None,
 ) -> tuple[Any, ...]:
-    query, key, value, bias, query_offsets, key_offsets, longest, most_keys, dropout, mask = args[
-        :10
-    ]
+    query, key, value, bias, query_offsets, key_offsets = args[:6]
+    longest, most_keys, dropout, mask = args[6:10]
     how = _efficient_band(mask, window_size), dropout, scale, bias, seqlen_k
     batch = _Batch(query, key, value, query_offsets, key_offsets, *how)
     count = len(query) if query_offsets is None else len(query_offsets) - 1
@@ -220,17 +215,3 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "_efficient_attention_forward": _efficient_forward,
     "_efficient_attention_backward": _efficient_backward,
 }
-
-
-def _can_use_efficient(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Off CUDA, jagged tensors have only a plain route, which refuses a causal mask and views."""
-    params, backend = args[0], state.backend
-    is_served = params.attn_mask is None and params.query.size(1) == params.key.size(1)
-    if backend and is_served and params.query.device.type == backend.device_type:
-        return not sys.modules[_JAGGED]._can_use_math_sdpa_jagged(params)
-    return wrapped(*args, **kwargs)
-
-
-PATCHES: list[Record] = [
-    Patch(f"{_JAGGED}:can_use_efficient_attention", wrap_unless_native(_can_use_efficient))
-]
