@@ -404,6 +404,14 @@ def test_a_release_that_the_requirements_replace_leaves_the_verdict_open(answer,
     assert "cannot tell until its requirements are installed" in scan("--entry", "train.py")[1]
 
 
+def test_pins_that_the_printed_commands_do_not_install_change_nothing(answer, library):
+    project = '[project]\nname = "theirs"\ndependencies = ["plain<2"]'
+    found = answer({"train.py": "from plain import gone", "pyproject.toml": project})
+    assert found["verdict"] == "unknown" and found["commands"][0].endswith("-e .")
+    found = answer({"requirements.txt": "plain"})
+    assert found["verdict"] == "blocked" and found["commands"][0].endswith("-r requirements.txt")
+
+
 def test_the_imports_of_an_installed_package_count(answer, library):
     blocker = answer({"train.py": "import careful\nimport dated"})["blocked_by"]
     assert place(blocker) == "train.py:2"

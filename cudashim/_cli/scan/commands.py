@@ -28,20 +28,28 @@ def _line(words: Iterable[str], **variables: str) -> str:
     return " ".join([*settings, *map(_quote, words)])
 
 
+def _off_path(launch: Launch) -> list[str]:
+    """The folders that imports were found in, although nothing puts them on the path."""
+    return [
+        root
+        for root, name in launch.program.roots_used.items()
+        if root in launch.if_installed and root not in launch.search_path
+        if modules.installed_in(name.partition(".")[0]) != root or root == os.getcwd()
+    ]
+
+
+def installs_package(launch: Launch) -> bool:
+    """Whether the commands install the repository itself."""
+    wanted = _off_path(launch) or launch.project.uses_package() or launch.runs_console_script
+    return bool(launch.project.package and wanted)
+
+
 class Plan:
     def __init__(self, launch: Launch, provide: list[str], extensions: list[str]) -> None:
         """`extensions` are the setup.py files whose CUDA modules the program imports."""
         self.launch, self.project, self.provide = launch, launch.project, provide
         self.builds = [os.path.dirname(path) for path in extensions]
-        # The folders that imports were found in, although nothing puts them on the path.
-        self.off_path = [
-            root
-            for root, name in launch.program.roots_used.items()
-            if root in launch.if_installed and root not in launch.search_path
-            if modules.installed_in(name.partition(".")[0]) != root or root == os.getcwd()
-        ]
-        wanted = self.off_path or self.project.uses_package() or launch.runs_console_script
-        self.installs_package = bool(self.project.package and wanted)
+        self.off_path, self.installs_package = _off_path(launch), installs_package(launch)
 
     def _relative(self, path: str, as_path: bool = False) -> str:
         """`as_path` is for where a bare name would mean a package."""

@@ -111,7 +111,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     launch = Launch(target, backend)
     analysis, program = _Analysis(launch), launch.program
     placed, elsewhere = analysis.with_cuda_sources(analysis.on_path()), analysis.elsewhere()
-    libraries = Libraries(program, launch.project.needs())
+    libraries = Libraries(program, launch.project.needs(commands.installs_package(launch)))
     placed += map(analysis.place, libraries.failing_inside())
     remedies = {each.finding.remedy for each in placed if each.needs_remedy}
     has_build = launch.project.package is not None

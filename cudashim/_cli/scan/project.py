@@ -84,8 +84,8 @@ class Project:
         builds = (path for path, each in self.declarations.items() if each.installable)
         return [*paths, *(builds if with_package else ())]
 
-    def needs(self) -> list[Need]:
-        lines = (line for path in self.files_installed(True) for line in _read(path).lines)
+    def needs(self, with_package: bool) -> list[Need]:
+        lines = (line for path in self.files_installed(with_package) for line in _read(path).lines)
         return [line.need for line in lines if line.need and line.text]
 
     def conda_pip_arguments(self, relative: Callable[[str], str]) -> list[str]:
