@@ -122,6 +122,19 @@ def backward(
     return *grads, d_bias
 
 
+def efficient_lse(lse: Tensor) -> Tensor:
+    """The memory-efficient kernel gives 0 for a query that sees no key, where flash gives inf."""
+    return lse.masked_fill(lse.isinf(), 0)
+
+
+def refuse_debug_mask(return_debug_mask: bool) -> None:
+    if return_debug_mask:
+        raise NotImplementedError(
+            "cudashim: this operator does not keep the attention weights here. "
+            "Pass return_debug_mask=False, and compute them from the query and key."
+        )
+
+
 def _top_left(is_causal: bool) -> int | None:
     return 0 if is_causal else None
 
@@ -143,7 +156,7 @@ def _efficient(
 ) -> tuple[Tensor, ...]:
     problem = Problem(query, key, value, bias, dropout, _top_left(is_causal), scale)
     out, lse, seed = forward(problem)
-    lse = torch.constant_pad_nd(lse, (0, -lse.shape[2] % LSE_ALIGNMENT), math.inf)
+    lse = torch.constant_pad_nd(efficient_lse(lse), (0, -lse.shape[2] % LSE_ALIGNMENT), math.inf)
     return out, lse if compute_log_sumexp else lse[..., :0].clone(), seed, torch.zeros_like(seed)
 
 
@@ -170,6 +183,7 @@ def _flash(
     *,
     scale: float | None = None,
 ) -> tuple[Any, ...]:
+    refuse_debug_mask(return_debug_mask)
     diagonal = _bottom_right(is_causal, query, key)
     problem = Problem(query, key, value, None, dropout, diagonal, scale)
     out, lse, seed = forward(problem)

@@ -52,6 +52,30 @@ def test_fused_attention_drops_the_same_weights_in_both_passes():
 
 
 @program("sim", "cpu")
+def test_efficient_attention_gives_zeros_for_a_query_that_sees_no_key():
+    aten, q = torch.ops.aten, torch.randn(1, 1, 3, 8, device="cuda", requires_grad=True)
+    bias = torch.zeros(1, 1, 3, 3, device="cuda")
+    bias[..., 1, :] = -torch.inf
+    out, lse, *_ = aten._scaled_dot_product_efficient_attention(q, q, q, bias, True)
+    assert lse[0, 0, 1] == 0 and not out[0, 0, 1].any() and lse[..., 3:].isposinf().all()
+    assert torch.autograd.grad(out.sum(), q)[0].isfinite().all()
+    q = q.transpose(1, 2)  # with a mask aligned at the only key, two queries see nothing
+    out, lse, *_ = aten._efficient_attention_forward(
+        q, q[:, :1], q[:, :1], *[None] * 5, 0.0, 2, True
+    )
+    assert not lse[..., :2].any() and not out[0, :2].any() and lse[..., 3:].isposinf().all()
+
+
+@program("sim", "cpu")
+def test_flash_attention_refuses_to_return_its_weights():
+    aten, q = torch.ops.aten, torch.randn(1, 4, 4, 8, device="cuda")
+    with pytest.raises(NotImplementedError, match="return_debug_mask"):
+        aten._scaled_dot_product_flash_attention(q, q, q, 0.1, False, True)
+    with pytest.raises(NotImplementedError, match="return_debug_mask"):
+        aten._flash_attention_forward(q, q, q, None, None, 4, 4, 0.1, False, True)
+
+
+@program("sim", "cpu")
 def test_the_lower_attention_operators_take_packed_sequences_and_windows():
     aten = torch.ops.aten
     torch.manual_seed(0)

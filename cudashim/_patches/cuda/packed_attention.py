@@ -64,13 +64,16 @@ class _Batch(NamedTuple):
             keys = slice(starts[index], starts[index] + used[index])
             yield _Sequence(index, slice(index, index + 1), slice(*queries), keys)
 
-    def forward(self, lse_of: Callable[[_Sequence], Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, lse_of: Callable[[_Sequence], Tensor], is_efficient: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """The result and the dropout's seed. It writes each log-sum-exp to `lse_of(sequence)`."""
         out = self.query.new_zeros(*self.query.shape[:3], self.value.shape[3])
         seed = strip_attention.new_seed(self.query, self.dropout)
         for sequence, problem in self.problems():
             part, lse, _ = strip_attention.forward(problem, seed + sequence.number)
             out[:, sequence.queries] = part.transpose(1, 2)
+            lse = strip_attention.efficient_lse(lse) if is_efficient else lse
             lse_of(sequence)[..., : lse.shape[2]] = lse
         return out, seed
 
@@ -135,7 +138,8 @@ def _flash_batch(
 
 
 def _flash_forward(*args: Any, **options: Any) -> tuple[Tensor, ...]:
-    *_, dropout, is_causal, _return_debug_mask = args
+    *_, dropout, is_causal, return_debug_mask = args
+    strip_attention.refuse_debug_mask(return_debug_mask)
     batch = _flash_batch(args[:3], args[3:5], dropout, is_causal, **options)
     size, length, heads, _ = batch.query.shape
     lse = _empty_lse(batch.query, size, heads, length)
@@ -191,7 +195,7 @@ def _efficient_forward(
     lse = _empty_lse(
         query, count, query.shape[2], longest + -longest % strip_attention.LSE_ALIGNMENT
     )
-    out, seed = batch.forward(lambda sequence: lse[sequence.batch])
+    out, seed = batch.forward(lambda sequence: lse[sequence.batch], is_efficient=True)
     if not any(args[10:]):  # the dispatcher leaves out a last argument that has its default
         lse = lse[..., :0].clone()
     return out, lse, seed, torch.zeros_like(seed), longest, most_keys or key.shape[1]
