@@ -88,7 +88,7 @@ def test_without_the_runtime_doctor_names_the_library_and_cpu_still_runs(wheel):
 
 
 SPARSE_PRODUCTS = """
-import torch
+import pytest, torch
 torch.manual_seed(0)
 matrix, dense = torch.randn(5, 4) * (torch.rand(5, 4) < 0.5), torch.randn(4, 3)
 twice = torch.sparse_coo_tensor([[0, 0, 4], [1, 1, 3]], [1.0, 2.0, 3.0], (5, 4))
@@ -108,11 +108,9 @@ def products(sparse, dense):
 for sparse in matrix.to_sparse(), matrix.to_sparse_csr(), twice:
     got = products(sparse.cuda(), dense.cuda())
     torch.testing.assert_close(got, products(sparse, dense), check_device=False)
-    try:
-        sparse.cuda() @ dense.T.cuda()
-    except RuntimeError:
-        continue
-    raise AssertionError("matrices that do not fit were multiplied")
+    for misfit in dense.T.cuda(), dense, dense[:, 0]:
+        with pytest.raises(RuntimeError):
+            sparse.cuda() @ misfit
 """
 
 

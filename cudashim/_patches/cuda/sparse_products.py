@@ -27,9 +27,17 @@ def _result(value: Tensor, out: Tensor | None) -> Tensor:
     return out.resize_as_sparse_(value).copy_(value)
 
 
+def _device_of(*operands: Any) -> torch.device:
+    devices = {str(each.device): each.device for each in operands if isinstance(each, Tensor)}
+    if len(devices) > 1:
+        found = " and ".join(devices)
+        raise RuntimeError(f"Expected all tensors to be on the same device, but found {found}")
+    return devices.popitem()[1]
+
+
 def _on_host(op: Any, *args: Any, out: Tensor | None = None, **kwargs: Any) -> Any:
+    device = _device_of(*args, out)
     usage.note(f"torch.ops.{op}", _ON_HOST)
-    device = next(arg.device for arg in args if isinstance(arg, Tensor))
     args = private.tree_map_only(Tensor, lambda tensor: tensor.detach().cpu(), args)
     value = op.overloadpacket(*args, **kwargs)
     return _result(value.to(device), out)
@@ -73,6 +81,7 @@ def _addmm(op: Any, added: Tensor, first: Tensor, second: Tensor, **options: Any
     fits = is_simple and first.shape[1] == second.shape[0] and first.dtype == second.dtype
     if not fits or added.layout is not torch.strided or added.dtype != first.dtype:
         return _on_host(op, added, first, second, **options)  # which also words the errors
+    _device_of(added, first, second, options.get("out"))
     usage.note(f"torch.ops.{op}", _BY_ROWS)
     total = _multiply(first, second).mul_(options.get("alpha", 1))
     if beta := options.get("beta", 1):  # with 0, even a NaN is left out
