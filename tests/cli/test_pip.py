@@ -11,6 +11,7 @@ import zipfile
 from importlib import metadata
 
 import pytest
+import torch
 from harness import ROOT, environment
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -218,7 +219,7 @@ def test_an_isolated_build_sees_the_installed_torch_with_cuda(env):
     project(env, "asks", "assert torch.cuda.is_available()")
     env.install("-e", "./asks")
     assert env.installed().keys() == {"asks", "xformers"}
-    assert (env.site / "asks.txt").read_text() == f"{TORCH} True"
+    assert (env.site / "asks.txt").read_text() == f"{torch.__version__} True"
 
 
 CUDA_EXTENSION = "from torch.utils.cpp_extension import CUDAExtension; CUDAExtension('k', ['k.cu'])"
@@ -227,7 +228,7 @@ CUDA_EXTENSION = "from torch.utils.cpp_extension import CUDAExtension; CUDAExten
 def test_a_build_with_a_path_for_no_cuda_takes_it(env):
     project(env, "either", f"if torch.cuda.is_available(): {CUDA_EXTENSION}")
     done = env.install("./either")
-    assert (env.site / "either.txt").read_text() == f"{TORCH} False"
+    assert (env.site / "either.txt").read_text() == f"{torch.__version__} False"
     assert "either: built as on a machine without CUDA" in done.stderr
     assert "can be provided" not in done.stderr
 
@@ -246,7 +247,7 @@ def test_a_build_that_needs_cuda_is_left_out(env):
 def test_provide_reaches_the_build(env):
     project(env, "kernels", CUDA_EXTENSION)
     done = env.install("--provide", "nvcc", "./kernels")
-    assert (env.site / "kernels.txt").read_text() == f"{TORCH} True"
+    assert (env.site / "kernels.txt").read_text() == f"{torch.__version__} True"
     assert "without" not in done.stderr
 
 
