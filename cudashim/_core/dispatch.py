@@ -1,8 +1,10 @@
-"""Questions for torch's dispatcher: a backend's keys, and which kernels an operator has."""
+"""torch's dispatcher: a backend's keys, and the kernels that an operator has."""
 
 from __future__ import annotations
 
 import functools
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 from . import private, state
@@ -32,3 +34,12 @@ def has_kernel(operator: str, key: str) -> bool:
     """False too for an operator that this torch lacks."""
     exists = private.dispatch_has_kernel(operator)
     return bool(exists and private.dispatch_has_kernel_for_dispatch_key(operator, key))
+
+
+def set_kernel(
+    library: Any, operator: str, key: str, kernel: Callable[..., Any], with_keyset: bool = False
+) -> None:
+    """Below `Library.impl`, which on older torch refuses anybody's second kernel from Python."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch warns when a kernel takes another's place
+        library.m.impl(operator, key, kernel, with_keyset)

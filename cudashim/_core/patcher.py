@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-import warnings
 from collections.abc import Iterable
 from importlib.machinery import PathFinder
 from types import ModuleType
@@ -98,9 +97,8 @@ def _register(kernel: Kernel) -> None:
     if (namespace, key) not in _libraries:
         _libraries[namespace, key] = torch.library.Library(namespace, "IMPL", key)
         ledger.on_undo(lambda: _libraries.pop((namespace, key))._destroy())
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torch warns when a kernel takes the place of its own
-        _libraries[namespace, key].impl(op, functools.partial(kernel.function, op))
+    function = functools.partial(kernel.function, op)
+    dispatch.set_kernel(_libraries[namespace, key], op.name(), key, function)
 
 
 def _lookup(owner: Any, name: str) -> Any:

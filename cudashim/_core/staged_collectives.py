@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import collections
 import functools
-import warnings
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from . import private
+from . import dispatch, private
 from .background_work import BackgroundWork
 
 _c10d: Any = private.distributed_c10d
@@ -55,10 +54,8 @@ def _register_kernels(device_type: str, dispatch_key: str) -> None:
         namespace, _, name = qualified.partition("::")
         op = getattr(torch.ops.c10d, name).default if namespace == "c10d" else None
         if op is not None and "ProcessGroup" in str(op._schema):
-            # torch has generic kernels here, and warns when they are replaced.
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                library.impl(name, functools.partial(_carry, name, op, device_type), dispatch_key)
+            kernel = functools.partial(_carry, name, op, device_type)
+            dispatch.set_kernel(library, name, dispatch_key, kernel)
 
 
 def _host_twin(boxed_group: Any, device_type: str) -> Any:

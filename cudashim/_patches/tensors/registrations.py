@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -51,14 +50,6 @@ def _registrant() -> FrameType | None:
     return frame
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """torch warns when a kernel is replaced."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
-
-
 def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
     key = argument(args, kwargs, 2, "dispatch_key") or library.dispatch_key
     if not (_borrowed or key.endswith("CUDA")):
@@ -67,7 +58,8 @@ def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
     name = f"{library.ns}::{(op if isinstance(op, str) else op.name()).rpartition('::')[2]}"
     if (name, key) in _borrowed:  # a kernel written for the backend replaces the borrowed one
         _borrowed.discard((name, key))
-        with _quietly():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch warns of that
             return wrapped(*args, **kwargs)
     result = wrapped(*args, **kwargs)
     if key.endswith("CUDA") and views.frame_is_legacy(_registrant()):
@@ -88,8 +80,7 @@ def _borrow(library: Any, name: str, cuda_key: str, kernel: Any, with_keyset: bo
     usage.account(_KERNEL)
     if key.startswith("Autocast") and kernel is not torch.library.fallthrough_kernel:
         kernel = without_autocast(kernel, key)
-    with _quietly():  # below Library.impl, which would refuse the backend's own kernel later
-        library.m.impl(name, key, kernel, with_keyset)
+    dispatch.set_kernel(library, name, key, kernel, with_keyset)
     _borrowed.add((name, key))
 
 
