@@ -37,9 +37,17 @@ def is_capturing() -> bool:
     return state.backend is not None and graphs.is_current_stream_capturing()
 
 
+def _has_autocast(device_type: str) -> bool:
+    return bool(private.is_autocast_available(device_type))
+
+
+# torch 2.6 cannot trace that call. `assume_constant_result` sets this mark, but imports Dynamo.
+vars(_has_autocast)["_dynamo_marked_constant"] = True
+
+
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     device_type = tensor.device.type
-    if private.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
+    if _has_autocast(device_type) and torch.is_autocast_enabled(device_type):
         return torch.get_autocast_dtype(device_type)
     return None
 
