@@ -83,6 +83,8 @@ class Compiler:
             # Some conda builds keep torch's headers in the environment's own folder.
             root = TORCH if (TORCH / "include/ATen/core").is_dir() else Path(sys.base_prefix)
             folders += [root / "include", root / "include/torch/csrc/api/include"]
+            if not (root / "include/pybind11").is_dir():  # others keep only pybind11's there
+                folders.append(Path(sys.base_prefix, "include"))
             folders.append(Path(sysconfig.get_path("include", scheme="posix_prefix")))
         return [f"-isystem{folder}" for folder in folders]
 
