@@ -10,6 +10,8 @@ from harness import environment
 
 from cudashim._cli import scan as command
 
+needs_toml = pytest.mark.skipif(sys.version_info < (3, 11), reason="no TOML parser")
+
 
 @pytest.fixture
 def repository(tmp_path, monkeypatch):
@@ -283,7 +285,7 @@ def test_what_cannot_be_read_is_not_said_to_run(answer):
         ({"setup.py": "NEEDS = [\n'flash-attn>=2']\nsetup(install_requires=NEEDS)"}, "setup.py:2", "-e ."),
         pytest.param(
             {"pyproject.toml": "[project]\ndependencies = [\n'flash-attn',\n'apex; os_name == \"x\"']"}, "pyproject.toml:3", "-e .",
-            marks=pytest.mark.skipif(sys.version_info < (3, 11), reason="no TOML parser"),
+            marks=needs_toml,
         ),
         ({"environment.yml": "dependencies:\n- pytorch=2\n- pip:\n  - flash-attn>=2  # fast\n  - -e .\n- scipy"}, "environment.yml:4", "'flash-attn>=2' -e ."),
     ],
@@ -404,6 +406,7 @@ def test_a_release_that_the_requirements_replace_leaves_the_verdict_open(answer,
     assert "cannot tell until its requirements are installed" in scan("--entry", "train.py")[1]
 
 
+@needs_toml
 def test_pins_that_the_printed_commands_do_not_install_change_nothing(answer, library):
     project = '[project]\nname = "theirs"\ndependencies = ["plain<2"]'
     found = answer({"train.py": "from plain import gone", "pyproject.toml": project})

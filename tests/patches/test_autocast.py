@@ -37,6 +37,8 @@ def test_a_compiled_function_that_enables_it_again_keeps_the_outer_dtype():
     x = torch.ones(2, 2, device="cuda")
     compiled = torch.compile(again, backend="aot_eager", fullgraph=True)
     for dtype in (torch.bfloat16, torch.float16):
+        if torch.__version__ < "2.7":  # with no shim too, it keeps the first dtype's graph
+            torch.compiler.reset()
         with torch.autocast("cuda", dtype):
             assert [y.dtype for y in compiled(x)] == [torch.float32, dtype]
     results = torch.compile(nested, backend="aot_eager", fullgraph=True)(x)

@@ -3,6 +3,9 @@
 import json
 
 import pytest
+
+pytest.importorskip("triton")
+
 import torch
 import triton
 import triton.language as tl
