@@ -1,5 +1,7 @@
 """The limits that the cases from the torch-npu wheel meet elsewhere."""
 
+from packaging.version import Version
+
 from . import Limit
 
 LIMITS = [
@@ -22,5 +24,12 @@ LIMITS = [
         "cpu sim",
         "visible_devices_after_setup",
         r"(is_initialized|device_count)\(\).* -> AssertionError",
+    ),
+    Limit(
+        "torch 2.16 refuses the old, non-zip format under `weights_only`",
+        "* cuda",
+        "legacy_file_float64",
+        r"torch\.load.* not in the zipfile format",
+        when=lambda backend, version: Version(version).release >= (2, 16),
     ),
 ]

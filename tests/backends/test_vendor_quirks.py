@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import cudashim
+from compat_matrix.expected import fails_as_stated, limits
 from compat_matrix.suites import HERE
 
 CASES = HERE / "cases_ascend"
@@ -19,6 +20,9 @@ CASES = HERE / "cases_ascend"
 
 def passes(case, backend, folder, **variables):
     done = run_forked(CASES / f"{case}.py", backend, folder, **variables)
+    if limit := limits(backend, torch.__version__).get(case):
+        assert fails_as_stated(done, limit), done.stderr
+        pytest.xfail(limit.reason)
     assert done.returncode == 0, done.stderr
 
 

@@ -23,4 +23,6 @@ def test_models_operators_and_tensor_types():
     torchvision.ops.roi_align(features, [boxes], 2).sum().backward()
     assert features.grad.is_cuda and features.grad.any()
     typed = torchvision.tv_tensors.BoundingBoxes(boxes.cpu(), format="XYXY", canvas_size=(9, 9))
-    assert type(typed.to("cuda")) is type(typed.cuda()) is type(typed) and typed.to("cuda").is_cuda
+    assert type(typed.to("cuda")) is type(typed) and typed.to("cuda").is_cuda
+    # torchvision keeps the type through a short list of methods, which has `to` and not `cuda`.
+    assert type(typed.cuda()) is torch.Tensor and typed.cuda().is_cuda
