@@ -147,6 +147,8 @@ def _self_test() -> bool:
 
 
 def main(arguments: list[str]) -> None:
+    if hasattr(signal, "SIGPIPE"):  # end quietly under `| head`
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     given, rest = flags.parse(arguments, USAGE)
     if rest:
         fail(f"doctor takes only settings, not {rest[0]!r}. See --help.")

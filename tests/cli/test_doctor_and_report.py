@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from harness import environment, python, run
@@ -62,6 +64,12 @@ def test_without_a_report_only_differences_are_kept_and_strict_stops_at_them():
         done.stderr.startswith("Traceback")
         and "memory_allocated differs from CUDA on cpu" in done.stderr
     )
+
+
+def test_doctor_ends_quietly_when_its_reader_leaves():
+    command = ["sh", "-c", '"$0" -m cudashim doctor | head -1', sys.executable]
+    done = subprocess.run(command, env=environment("cpu"), capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("Versions\n", "")
 
 
 def test_doctor_explains_and_tests():
