@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from . import files, modules
+from . import files
 from .launch import Launch
 
 _CONDA_BASICS = ("python", "pip", "pytorch", "torchvision", "torchaudio", "pytorch-cuda", "cudnn")
@@ -28,28 +28,11 @@ def _line(words: Iterable[str], **variables: str) -> str:
     return " ".join([*settings, *map(_quote, words)])
 
 
-def _off_path(launch: Launch) -> list[str]:
-    """The folders that imports were found in, although nothing puts them on the path."""
-    return [
-        root
-        for root, name in launch.program.roots_used.items()
-        if root in launch.if_installed and root not in launch.search_path
-        if modules.installed_in(name.partition(".")[0]) != root or root == os.getcwd()
-    ]
-
-
-def installs_package(launch: Launch) -> bool:
-    """Whether the commands install the repository itself."""
-    wanted = _off_path(launch) or launch.project.uses_package() or launch.runs_console_script
-    return bool(launch.project.package and wanted)
-
-
 class Plan:
     def __init__(self, launch: Launch, provide: list[str], extensions: list[str]) -> None:
         """`extensions` are the setup.py files whose CUDA modules the program imports."""
         self.launch, self.project, self.provide = launch, launch.project, provide
         self.builds = [os.path.dirname(path) for path in extensions]
-        self.off_path, self.installs_package = _off_path(launch), installs_package(launch)
 
     def _relative(self, path: str, as_path: bool = False) -> str:
         """`as_path` is for where a bare name would mean a package."""
@@ -69,7 +52,7 @@ class Plan:
         elif self.project.conda_file():
             arguments += self.project.conda_pip_arguments(lambda path: self._relative(path, True))
         package = self.project.package
-        if package and self.installs_package and package not in self.builds:
+        if package and self.launch.installs_package and package not in self.builds:
             editable = self._relative(package, as_path=True)
             arguments += ["-e", editable] if editable not in arguments else []
         lines = [_line(["cudashim", "pip", "install", *arguments])] if arguments else []
@@ -92,9 +75,11 @@ class Plan:
             words = ["exec", *flags, "jupyter", "execute", path]
         else:
             words = ["run", *flags, path]
-        package = self.project.package if self.installs_package else None
+        package = self.project.package if self.launch.installs_package else None
         missing = [
-            root for root in self.off_path if not (package and files.is_inside(root, package))
+            root
+            for root in self.launch.off_path
+            if not (package and files.is_inside(root, package))
         ]
         search_path = os.pathsep.join(map(self._relative, missing))
         return _line(["cudashim", *words, *target.arguments], PYTHONPATH=search_path)

@@ -111,7 +111,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     launch = Launch(target, backend)
     analysis, program = _Analysis(launch), launch.program
     placed, elsewhere = analysis.with_cuda_sources(analysis.on_path()), analysis.elsewhere()
-    libraries = Libraries(program, launch.project.needs(commands.installs_package(launch)))
+    libraries = Libraries(program, launch.project.needs(launch.installs_package))
     placed += map(analysis.place, libraries.failing_inside())
     remedies = {each.finding.remedy for each in placed if each.needs_remedy}
     has_build = launch.project.package is not None
@@ -128,7 +128,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
             placed.append(analysis.place(site))
         elif program.risk(site) == Risk.CERTAIN:
             to_replace.add(package)
-    installed = launch.project.files_installed(plan.installs_package)
+    installed = launch.project.files_installed(launch.installs_package)
     for path in installed:
         found = reading.outline(path, backend, "declared").requirements
         placed += [Placed(each._replace(file=path), "install", Risk.POSSIBLE) for each in found]

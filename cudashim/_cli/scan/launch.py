@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._backends.base import Backend
-from . import files, project, reading
+from . import files, modules, project, reading
 from .findings import Finding
 from .graph import Node
 from .guards import MAIN, Context, Risk
@@ -70,6 +71,22 @@ class Launch:
                 if argument.endswith((".py", ".sh")) and (path := self._find(argument, "")):
                     self._start_file("", Context(risk=Risk.POSSIBLE), path)
         self.program.finish([START])
+
+    @functools.cached_property
+    def off_path(self) -> list[str]:
+        """The folders that imports were found in, although nothing puts them on the path."""
+        return [
+            root
+            for root, name in self.program.roots_used.items()
+            if root in self.if_installed and root not in self.search_path
+            if modules.installed_in(name.partition(".")[0]) != root or root == os.getcwd()
+        ]
+
+    @property
+    def installs_package(self) -> bool:
+        """Whether the printed commands install the repository itself."""
+        wanted = self.off_path or self.project.uses_package() or self.runs_console_script
+        return bool(self.project.package and wanted)
 
     def _folder_to_run_in(self, folder: str) -> str:
         here = os.getcwd()
