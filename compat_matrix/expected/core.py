@@ -45,7 +45,12 @@ LIMITS = [
         r"(is_cuda|\.device|\.type\(\)).* -> AssertionError",
     ),
     Limit(_REPORT_CPU, "cpu", "child_interpreter spawned_worker", r'== "True .* -> AssertionError'),
-    Limit(_REPORT_CPU, "cpu", "two_gpu_data_parallel_defaults", r"device\.index.* NoneType"),
+    Limit(
+        _REPORT_CPU,
+        "cpu",
+        "two_gpu_data_parallel_defaults",
+        r"device\.index.* (not|got \(tuple,) NoneType",  # the second is torch 2.6's wording
+    ),
     Limit(_REPORT_CPU, "cpu", "autocast_dtype", r"get_autocast_dtype.* -> AssertionError"),
     Limit(
         "host and device tensors can be mixed",
