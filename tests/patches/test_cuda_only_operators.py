@@ -58,12 +58,13 @@ def test_efficient_attention_gives_zeros_for_a_query_that_sees_no_key():
     bias[..., 1, :] = -torch.inf
     out, lse, *_ = aten._scaled_dot_product_efficient_attention(q, q, q, bias, True)
     assert lse[0, 0, 1] == 0 and not out[0, 0, 1].any() and lse[..., 3:].isposinf().all()
-    assert torch.autograd.grad(out.sum(), q)[0].isfinite().all()
+    assert out.device == q.device and torch.autograd.grad(out.sum(), q)[0].isfinite().all()
     q = q.transpose(1, 2)  # with a mask aligned at the only key, two queries see nothing
     out, lse, *_ = aten._efficient_attention_forward(
         q, q[:, :1], q[:, :1], *[None] * 5, 0.0, 2, True
     )
     assert not lse[..., :2].any() and not out[0, :2].any() and lse[..., 3:].isposinf().all()
+    assert out.device == lse.device == q.device
 
 
 @program("sim", "cpu")
