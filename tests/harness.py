@@ -18,8 +18,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
-from compat_matrix import profiles
+from compat_matrix import expected, profiles
 from compat_matrix.fork_server import ForkServer
 
 ROOT = Path(__file__).parent.parent
@@ -107,6 +108,14 @@ def _fork_server(backend, flags, variables):
 
 def run_forked(script, backend, folder, flags=(), **variables):
     return _fork_server(backend, tuple(flags), tuple(variables.items())).run(script, folder)
+
+
+def judge_case(done, case, backend, wheel=False):
+    """A case passes, or fails for the reason that its limit states."""
+    if limit := expected.limits(backend, torch.__version__, wheel).get(case):
+        assert expected.fails_as_stated(done, limit), (limit.reason, expected.failure(done))
+        pytest.xfail(limit.reason)
+    assert done.returncode == 0, done.stderr
 
 
 def _as_script(function):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 import torch
-from harness import ROOT, environment, python, run_forked
+from harness import ROOT, environment, judge_case, python, run_forked
 
 from compat_matrix import expected
 from compat_matrix.suites import EVERY_COLUMN, SUITES, suite_of
@@ -33,10 +33,7 @@ def test_case(backend, suite, case, tmp_path):
         done = python(*runner, case, env=environment(**variables), cwd=tmp_path, check=False)
     else:
         done = run_forked(case, backend, tmp_path, suite.flags, **variables)
-    if limit := expected.limits(backend, torch.__version__).get(case.stem):
-        assert expected.fails_as_stated(done, limit), (limit.reason, expected.failure(done))
-        pytest.xfail(limit.reason)
-    assert done.returncode == 0, done.stderr
+    judge_case(done, case.stem, backend)
 
 
 def test_another_failure_is_not_the_expected_one():

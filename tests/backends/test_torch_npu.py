@@ -3,10 +3,8 @@
 import subprocess
 
 import pytest
-import torch
-from harness import environment, python, run_forked
+from harness import environment, judge_case, python, run_forked
 
-from compat_matrix import expected
 from compat_matrix.cann import build
 from compat_matrix.suites import SUITES
 
@@ -47,10 +45,7 @@ def cards_used(done: subprocess.CompletedProcess):
 @pytest.mark.parametrize("case", QUICK, ids=lambda case: case.stem)
 def test_case(case, wheel, tmp_path):
     done = run_forked(case, "npu", tmp_path, **wheel)
-    if limit := expected.limits("npu", torch.__version__, wheel=True).get(case.stem):
-        assert expected.fails_as_stated(done, limit), (limit.reason, expected.failure(done))
-        pytest.xfail(limit.reason)
-    assert done.returncode == 0, done.stderr
+    judge_case(done, case.stem, "npu", wheel=True)
     if case.stem.startswith("visible_devices_after"):
         assert cards_used(done) == {"1"}
 

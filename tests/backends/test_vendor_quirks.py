@@ -7,12 +7,11 @@ import sys
 import pytest
 import torch
 import torch.distributed as dist
-from harness import program, run, run_forked
+from harness import judge_case, program, run, run_forked
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import cudashim
-from compat_matrix.expected import fails_as_stated, limits
 from compat_matrix.suites import HERE
 
 CASES = HERE / "cases_ascend"
@@ -20,10 +19,7 @@ CASES = HERE / "cases_ascend"
 
 def passes(case, backend, folder, **variables):
     done = run_forked(CASES / f"{case}.py", backend, folder, **variables)
-    if limit := limits(backend, torch.__version__).get(case):
-        assert fails_as_stated(done, limit), done.stderr
-        pytest.xfail(limit.reason)
-    assert done.returncode == 0, done.stderr
+    judge_case(done, case, backend)
 
 
 @pytest.mark.parametrize(
