@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn.functional import mse_loss, scaled_dot_product_attention
 
-from cudashim import _sim
+from cudashim import _device
 
 ROUNDS = 61
 
@@ -73,7 +73,7 @@ def peak_mib(work):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    _sim.load()
+    _device.load()
     if hasattr(os, "sched_setaffinity"):  # or the time depends on where autograd's thread wakes
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print("| work | sim over the CPU | on the CPU |\n|---|---|---|")

@@ -52,7 +52,7 @@ seconds = time.perf_counter() - start
 print(json.dumps([seconds, resource.getrusage(0).ru_maxrss / 1024, "torch._dynamo" in sys.modules]))
 """
 SHIMMED = "import cudashim; cudashim.install('sim', quiet=True); import torch; device = 'cuda'\n"
-NATIVE = "import torch; from cudashim import _sim; _sim.load(); device = 'sim'\n"
+NATIVE = "import torch; from cudashim import _device; _device.load(); device = 'sim'\n"
 CHECKPOINT = """
 x = [torch.ones(2**24, device=device) for _ in range(16)]
 torch.save(x, sys.argv[1]); del x; x = torch.load(sys.argv[1])
@@ -90,7 +90,7 @@ def start_up():
         f"{shimmed[1] - native[1]:+.1f} MiB",
         shimmed[1] / native[1],
     )
-    line = (PACKAGE / "_startup/cudashim.pth").read_text()
+    line = (PACKAGE / "_lifecycle/startup/cudashim.pth").read_text()
     seconds = timeit.timeit(lambda: exec(line), number=200) / 200
     row("the `.pth` line, in a Python without the shim", f"{seconds * 1e3:+.2f} ms")
 

@@ -39,6 +39,9 @@ SUITES = {
     "diffusers": Suite(
         "cases_diffusers", "offloading and device maps", _FEW, needs=("accelerate", "diffusers")
     ),
+    "host": Suite("cases_host", "programs that only a real device gets right", _FEW),
+    "legacy": Suite("cases_legacy", "programs written for torch 1.x", _FEW),
+    "devices": Suite("cases_devices", "float64, the choice of card, and missing operators"),
     "packages": Suite(
         "cases_packages", "flash_attn, xformers, apex and NVML", _FEW, _PROVIDE + _STEADY_MEMORY
     ),

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from . import _lifecycle
 from ._backends import discovery
 from ._backends.base import Backend, Visibility
-from ._core import settings, state, views
+from ._backends.visibility import cuda_variable, selection
+from ._core import state, views
 from ._core.lazy import torch
-from ._visibility import cuda_variable, selection
+from ._lifecycle import options
 
 if TYPE_CHECKING:
     Devices = str | int | torch.device | Iterable[str | int | torch.device]
@@ -31,6 +32,8 @@ def install(
     devices: int | None = None,
     device_memory: int | str | None = None,
     provide: Iterable[str] = (),
+    float64: str | None = None,
+    retired: bool | None = None,
 ) -> None:
     """Show legacy code an NVIDIA machine, in this process and its children.
 
@@ -50,8 +53,10 @@ def install(
         device_memory: how much memory each of those has, in bytes or as `"4GiB"`.
         provide: NVIDIA-only packages and programs to stand in for, each as `NAME` or
             `NAME==VERSION`: flash_attn, xformers, apex, pynvml, nvidia-smi, triton, nvcc, or all.
+        float64: on a device without it, `"exact"` (the default) or `"narrow"`, which uses float32.
+        retired: serve interfaces that torch, NumPy and Python have removed. On by default.
     """
-    _lifecycle.install(settings.resolve(**locals()))
+    _lifecycle.install(options.resolve(**locals()))
 
 
 def uninstall() -> None:
@@ -139,8 +144,6 @@ def _unshimmed_backend(device: torch.device | str | int | None) -> Backend:
     assert choice is not None
     backend = choice()
     backend.load()
-    if backend.on_host:
-        backend._count = 1  # the host is there whatever CUDA_VISIBLE_DEVICES says
     return backend
 
 
@@ -162,7 +165,7 @@ def set_visible_devices(devices: Devices, backend: str | None = None) -> None:
 
     With `backend="cuda"`, only CUDA_VISIBLE_DEVICES is written.
     """
-    in_use = state.backend.name if state.backend else settings.resolve().backend
+    in_use = state.backend.name if state.backend else options.resolve().backend
     named = backend or in_use
     names = [named] if named else [found.name for found in discovery.possible(None)]
     chosen = discovery.named(str(names[0])) if names else discovery.known["cuda"]
@@ -207,7 +210,7 @@ def register_backend(
         collectives: the torch.distributed backend that stands in for nccl.
         native: more packages that must see the real device.
     """
-    checked = settings.resolve(backend=name or "?", native=native)
+    checked = options.resolve(backend=name or "?", native=native)
     if any(checked.backend == built_in.name for built_in in discovery.BUILT_IN):
         raise ValueError(
             f"{name!r} is a built-in backend. Choose another name, and pass device_type={name!r}."

@@ -6,14 +6,6 @@ from . import Limit
 
 LIMITS = [
     Limit(
-        "tensors and generators report `cpu`",
-        "cpu",
-        """allocator_backend_async channels_last_tensor compile_without_vendor_triton
-        legacy_file_float64 legacy_file_whole_module trainer_fp16
-        visible_devices_after_module_to_cpu""",
-        r"(is_cuda|\.device).* -> AssertionError",
-    ),
-    Limit(
         "the device still works after a fork, so a worker sees its parent's memory",
         "cpu sim",
         "memory_in_loader_worker",

@@ -5,7 +5,6 @@ from packaging.version import Version
 from . import Limit
 
 _NO_SECOND_GPU = r"device_count\(\)|invalid device ordinal|No CUDA GPUs"
-_REPORT_CPU = "tensors and generators report `cpu`"
 LIMITS = [
     Limit(
         "`torch.device(0)` is made by torch's own C class, and names the real device",
@@ -34,41 +33,10 @@ LIMITS = [
         "only one Gaudi device",
     ),
     Limit(
-        _REPORT_CPU,
-        "cpu",
-        """available_idiom compile_default_backend compile_fullgraph default_device
-        default_tensor_type default_tensor_type_constructor device_class device_identity device_mesh
-        generator_class integer_device legacy_constructors legacy_type_string load_gpu_checkpoint
-        script_device_literal script_factories to_overloads two_gpu_data_parallel
-        two_gpu_visible_devices uncommon_factories accelerate_prepare lightning_fit
-        safetensors_device transformers_generate transformers_trainer""",
-        r"(is_cuda|\.device|\.type\(\)).* -> AssertionError",
-    ),
-    Limit(_REPORT_CPU, "cpu", "child_interpreter spawned_worker", r'== "True .* -> AssertionError'),
-    Limit(
-        _REPORT_CPU,
-        "cpu",
-        "two_gpu_data_parallel_defaults",
-        r"device\.index.* (not|got \(tuple,) NoneType",  # the second is torch 2.6's wording
-    ),
-    Limit(_REPORT_CPU, "cpu", "autocast_dtype", r"get_autocast_dtype.* -> AssertionError"),
-    Limit(
         "host and device tensors can be mixed",
-        "cpu vulkan xla",
+        "vulkan xla",
         "mixed_devices_raise",
         "RuntimeError not raised",
-    ),
-    Limit(
-        "checkpoints are tagged `cpu`",
-        "cpu",
-        "save_portable_checkpoint",
-        "cuda:0.* -> AssertionError",
-    ),
-    Limit(
-        "an operator that runs out of memory raises the host's error",
-        "cpu",
-        "out_of_memory_in_op",
-        "DefaultCPUAllocator",
     ),
     Limit(
         "the plugin's factories ignore the default dtype",

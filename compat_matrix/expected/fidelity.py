@@ -4,12 +4,6 @@ from . import Limit
 
 LIMITS = [
     Limit(
-        "tensors report `cpu`; a test for CUDA warns, and `--strict` raises",
-        "cpu",
-        "export_takes_gpu_branch",
-        r"Model\(\)\(x\).* -> AssertionError",
-    ),
-    Limit(
         "DataParallel on one device runs the module as it is, as it does on one GPU",
         "mps",
         "data_parallel_unused_parameter",

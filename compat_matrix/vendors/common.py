@@ -6,7 +6,7 @@ import types
 
 import torch
 
-from cudashim import _sim
+from cudashim import _device
 
 DEVICES = int(os.environ.get("PROFILE_DEVICES", "2"))
 # Checks on calls that every step makes are off unless asked for, or they would flatter benchmarks.
@@ -109,7 +109,7 @@ def starting_as_cuda_does(sim):
 
 
 def _graph_names(graph_class):
-    from cudashim._patches.cuda.graph_recording import Recording
+    from cudashim._ops.graph_recording import Recording
 
     class Graph(Recording):
         def replay(self):
@@ -150,7 +150,12 @@ def load(name, borrowed, differences, graph_class=None, **device):
         module.__getattr__ = on_demand
         return module
 
-    return _sim.load(name, dress=dress, **{"devices": DEVICES, "float64": False, **device})
+    collectives = device.pop("collectives", "simccl")
+    module = _device.load(name, dress=dress, **{"devices": DEVICES, "float64": False, **device})
+    from cudashim._ops import host_device
+
+    host_device.equip(name, collectives)
+    return module
 
 
 def rename_device(vendor, device_type):

@@ -10,17 +10,15 @@ import functools
 import importlib
 import sys
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from .._core import ledger, packages, private, state, views
+from .._catalog import packages
+from .._core import ledger, private, state, views
 from .._core.errors import BackendError
 from .._core.lazy import torch
-from .._visibility import selection
-from .._visibility.vendor_variable import Visibility
 from . import installed
-
-if TYPE_CHECKING:
-    from .._core.registry import Support
+from .visibility import selection
+from .visibility.vendor_variable import Visibility
 
 # What most device modules have. Others count as missing unless a vendor lists them as `extras`.
 _USUAL = """Stream Event default_stream default_generators empty_cache memory_allocated
@@ -33,13 +31,9 @@ class Backend:
     device_type = ""
     plugin: str | None = None  # the package whose import registers the device
     own_packages: tuple[str, ...] = ()  # besides the plugin, those that see the truth
-    on_host = False  # its tensors are host tensors; of the patches, only those in host/ ask
-    has_own_module = True  # torch.<device_type> is the device's, and takes its devices
+    uses_host_memory = False  # it is cudashim's own device, behind cpu and sim
     real_indices = True  # torch's devices carry the indices that the program uses
-    caveats: Mapping[str, Support] = {}  # by topic: a fidelity other than the usual one
     has_sync_batch_norm = True
-    served_by_inductor = False  # torch itself has a code generator for it
-    follows_torch_seed = True  # torch.manual_seed reaches it
     libraries_since: Mapping[str, str] = {}  # the first release of each that knows the device
     visibility: Visibility | None = None
     driver_count: str | None = None  # the module's function that counts and starts nothing
@@ -86,9 +80,9 @@ class Backend:
             return variables
         if cls.fallback_variable and not state.settings.strict:
             variables[cls.fallback_variable] = "1"
-        # A broken plugin stops torch from importing, and a sound one takes the simulator's place.
+        # A broken plugin stops torch from importing, and a sound one takes the host device's slot.
         plugins = (vendor.plugin for vendor in Backend.__subclasses__())
-        if cls.name in ("cpu", "sim") and any(map(installed.is_installed, plugins)):
+        if cls.uses_host_memory and any(map(installed.is_installed, plugins)):
             variables["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
         return variables
 
@@ -207,7 +201,7 @@ class Backend:
         if count == 0:
             raise RuntimeError("No CUDA GPUs are available")
         if index is not None and not 0 <= index < count:
-            advice = " Pass --devices for more." if self.name in ("cpu", "sim") else ""
+            advice = " Pass --devices for more." if self.uses_host_memory else ""
             raise RuntimeError(
                 f"CUDA error: invalid device ordinal. cuda:{index} was asked for, "
                 f"and {self.name} shows {count} device{'s' * (count != 1)}.{advice}"
@@ -226,10 +220,6 @@ class Backend:
 
     def index_of(self, device: torch.device) -> int | None:
         return device.index
-
-    def is_cuda_alias(self, device: Any) -> bool:
-        """Whether a device object stands for a GPU, though its type and name do not say so."""
-        return False
 
     def current_device(self) -> int:
         return int(self.module.current_device()) if hasattr(self.module, "current_device") else 0

@@ -12,15 +12,14 @@ from .._core import private, usage
 from .._core.errors import SettingError
 from .._core.lazy import torch
 from .base import Backend
-from .cpu import CpuBackend
 from .cuda import CudaBackend, built_for, gpu_present
+from .host import CpuBackend, SimBackend
 from .hpu import HpuBackend
 from .installed import folder_of, is_installed
 from .mlu import MluBackend
 from .mps import MpsBackend
 from .musa import MusaBackend
 from .npu import NpuBackend
-from .sim import SimBackend
 from .xla import XlaBackend
 from .xpu import XpuBackend
 

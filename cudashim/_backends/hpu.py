@@ -9,8 +9,8 @@ from pathlib import Path
 
 from .._core.errors import UnsupportedError
 from .._core.lazy import torch
-from .._visibility.vendor_variable import Visibility
 from .base import Backend
+from .visibility.vendor_variable import Visibility
 
 _MODULES = "HABANA_VISIBLE_MODULES"
 _ROOT = Path("/")

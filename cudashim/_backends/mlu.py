@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .._visibility.vendor_variable import Visibility
 from .base import Backend
+from .visibility.vendor_variable import Visibility
 
 
 class MluBackend(Backend):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from .._core.lazy import torch
-from .._visibility.vendor_variable import Visibility
 from .base import Backend
+from .visibility.vendor_variable import Visibility
 
 
 class MusaBackend(Backend):

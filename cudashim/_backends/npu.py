@@ -6,8 +6,8 @@ import os
 from typing import Any
 
 from .._core.lazy import torch
-from .._visibility.vendor_variable import Visibility
 from .base import Backend
+from .visibility.vendor_variable import Visibility
 
 
 class NpuBackend(Backend):

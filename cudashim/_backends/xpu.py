@@ -7,8 +7,8 @@ from typing import Any
 
 from .._core import usage
 from .._core.lazy import torch
-from .._visibility.vendor_variable import Visibility
 from .base import Backend
+from .visibility.vendor_variable import Visibility
 
 # The driver skips entries that are out of range, so one that no machine has hides everything.
 _SELECTOR = Visibility(

@@ -15,10 +15,12 @@ from .. import __version__, _api, _lifecycle
 from .._backends import discovery
 from .._backends.base import Backend
 from .._backends.cuda import built_for
-from .._core import children, settings, state
+from .._core import state
 from .._core.errors import SettingError
 from .._core.lazy import torch
 from .._core.output import printable
+from .._lifecycle import children
+from .._lifecycle.options import resolve
 from .._provided import overview
 from . import flags
 from .failure import fail
@@ -154,7 +156,7 @@ def main(arguments: list[str]) -> None:
         fail(f"doctor takes only settings, not {rest[0]!r}. See --help.")
     before_install = dict(os.environ)
     try:
-        _lifecycle.install(settings.resolve(**{**given, "quiet": True}))
+        _lifecycle.install(resolve(**{**given, "quiet": True}))
     except SettingError as error:
         fail(str(error))
     _versions()

@@ -8,8 +8,8 @@ import signal
 from typing import NoReturn
 
 from .._core import report
+from .._lifecycle.startup import other_environments
 from .._provided import _advice
-from .._startup import other_environments
 from . import child, flags
 from .failure import fail
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from .. import _lifecycle
 from .._core.errors import SettingError, StrictError
-from .._core.settings import Settings, resolve
+from .._core.settings import Settings
+from .._lifecycle.options import resolve
 from .failure import fail
 
 HELP = """\
@@ -25,6 +26,9 @@ settings (each is also a CUDASHIM_* variable, and a keyword of install()):
   --provide NAME,...    stand in for flash_attn, xformers, apex, pynvml,
                         nvidia-smi, triton, nvcc, or all; NAME==VERSION
                         chooses the version to claim
+  --float64 narrow      on a device without float64, use float32, which is
+                        faster than the default, exact
+  --retired=0           do not serve what torch, NumPy and Python have removed
 """
 
 
@@ -47,7 +51,7 @@ def parse(arguments: list[str], usage: str) -> tuple[dict[str, Any], list[str]]:
         if name not in Settings._fields:
             fail(f"unknown flag {flag}. See --help.")
         default = Settings._field_defaults[name]
-        if default is False:
+        if isinstance(default, bool):
             given[name] = value if has_value else True
             continue
         if not has_value and not rest:

@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from .._core import packages
+from .._catalog import packages
 
 _ARCHIVE = re.compile(r"(.+?)(?:-(\d[^-]*)(?:-.+)?)?\.(?:whl|zip|tar\.gz)")
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")

@@ -40,17 +40,13 @@ def as_cuda(device: Any) -> torch.device | None:
 
 
 def means_cuda(device: Any) -> bool:
-    """Whether a device argument asks for a GPU, by name or as one that a tensor has reported."""
-    return as_cuda(device) is not None or is_cuda_alias(device)
-
-
-def is_cuda_alias(device: Any) -> bool:
-    return state.backend is not None and state.backend.is_cuda_alias(device)
+    """Whether a device argument asks for a GPU."""
+    return as_cuda(device) is not None
 
 
 def is_on_backend(real: torch.device) -> bool:
     """Whether a real device is one of those that stand for GPUs."""
-    return show(real) is not real or is_cuda_alias(real)
+    return show(real) is not real
 
 
 def rename(device: Any) -> Any:
@@ -154,7 +150,6 @@ def index_of(device: Any, optional: bool = True) -> int:
         index = device.index if device.type == "cuda" else backend.index_of(device)
         if index is not None:
             return index
-        optional = optional or device.type == "cpu"
     if not optional:
         raise ValueError(
             f"Expected a torch.device with a specified index or an integer, but got:{device}"

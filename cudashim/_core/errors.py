@@ -19,5 +19,13 @@ class UnsupportedError(RuntimeError):
     """The call cannot be carried out on this backend."""
 
 
+class BuildError(UnsupportedError, OSError):
+    """Code cannot be compiled or stored.
+
+    It is both kinds of error, since torch raises OSError when it finds no toolkit, and
+    RuntimeError when a build fails.
+    """
+
+
 class StrictError(RuntimeError):
     """Results may differ from CUDA's, and strict mode is on."""

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from . import dispatch, import_hook, ledger, state, usage
 from .lazy import torch
-from .registry import Hook, Kernel, Patch, Record, Variant, degraded
+from .registry import Hook, Kernel, Patch, Record, degraded
 
 _libraries: dict[tuple[str, str], Any] = {}  # by namespace and dispatch key
 
@@ -59,8 +59,6 @@ def _apply_in(record: Record, module: ModuleType) -> None:
             record.run(module)
         elif isinstance(record, Kernel):
             _register(record)
-        elif isinstance(record, Variant):
-            ledger.set_attribute(record.of, "current", record.function)
 
 
 def _report_moved(target: str) -> None:

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from .._backends.base import Backend
@@ -55,10 +55,6 @@ def unsupported(
 
 
 SupportRule = Support | Callable[["Backend"], Support]
-
-
-_Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -119,35 +115,6 @@ class Kernel(Record):
     function: Callable[..., Any]
 
 
-class Replaceable(Generic[_Parameters, _Result]):
-    """One of our own functions, of which a kind of backend has a `Variant`."""
-
-    def __init__(self, default: Callable[_Parameters, _Result]) -> None:
-        self.default = self.current = default
-
-    def __call__(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
-        return self.current(*args, **kwargs)
-
-
-@dataclass(frozen=True, eq=False)
-class Variant(Record):
-    """Takes the place of a `Replaceable`, even for callers who already hold a wrapper."""
-
-    of: Replaceable[..., Any]
-    function: Callable[..., Any]
-
-
 def if_offered(name: str, otherwise: Support) -> SupportRule:
     """Direct where the backend's module has `name`."""
     return lambda backend: DIRECT if backend.offers(name) else otherwise
-
-
-def unless_caveat(topic: str, usual: SupportRule = DIRECT) -> Callable[[Backend], Support]:
-    """The usual fidelity, unless the backend states one of its own for this topic."""
-
-    def rule(backend: Backend) -> Support:
-        if topic in backend.caveats:
-            return backend.caveats[topic]
-        return usual if isinstance(usual, Support) else usual(backend)
-
-    return rule

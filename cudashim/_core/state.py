@@ -19,6 +19,7 @@ patched = False  # False before torch is imported, and where CUDA is left alone
 backend: Backend | None = None  # None until the backend is bound
 recording = False
 binder: Callable[[], Backend] | None = None  # given by each install, which knows the backends
+is_native_package: Callable[[str], bool]  # given by _lifecycle, which knows the catalog
 
 _resets: list[Callable[[], None]] = []
 _at_uninstall: list[Callable[[], None]] = []

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeVar, cast
 
-from . import packages, state
+from . import state
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -46,8 +46,8 @@ def within(module: str, names: tuple[str, ...]) -> bool:
 
 
 def is_always_native(module: str) -> bool:
-    package = packages.find(module)
-    return package is not None and package.native and packages.is_the_published_one(package)
+    """Whether a module sees the truth on every backend, with no setting."""
+    return state.is_native_package(module)
 
 
 def module_is_legacy(module: str) -> bool:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .._backends.base import Backend
 
 # Where two records have one target, the later area's wraps the earlier one's.
-_AREAS = ("tensors", "cuda", "distributed", "compilers", "libraries", "host")
+_AREAS = ("tensors", "cuda", "distributed", "compilers", "libraries")
 
 
 @functools.cache

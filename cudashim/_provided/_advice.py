@@ -9,8 +9,9 @@ import re
 import sys
 from collections.abc import Iterator
 
-from .._core import job, ledger, packages, state
-from .._core.packages import STAND_INS, StandIn
+from .._catalog import packages
+from .._catalog.packages import STAND_INS, StandIn
+from .._core import job, ledger, state
 from . import _choice
 
 _command: tuple[list[str], list[str]] | None = None  # up to our flags, and from them on

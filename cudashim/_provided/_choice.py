@@ -9,8 +9,8 @@ import sys
 from typing import NamedTuple
 
 from .._backends import cuda
+from .._catalog.packages import STAND_INS, StandIn
 from .._core import state, usage
-from .._core.packages import STAND_INS, StandIn
 from .._core.registry import emulated
 from . import _real
 

@@ -10,8 +10,9 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from .._core import ledger, packages, state, usage
-from .._core.packages import STAND_INS, StandIn
+from .._catalog import packages
+from .._catalog.packages import STAND_INS, StandIn
+from .._core import ledger, state, usage
 from . import _choice, _real
 
 _BY_MODULE = {

@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from .._core.packages import StandIn
+from .._catalog.packages import StandIn
 from ._choice import HOME
 
 

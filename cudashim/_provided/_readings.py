@@ -15,9 +15,10 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .._backends import nominal
 from .._backends.base import Backend
+from .._backends.visibility import cuda_variable, selection
 from .._core import state, views
-from .._visibility import cuda_variable, selection
 
 _READER = f"""\
 import sys
@@ -56,9 +57,7 @@ def _forget() -> None:
 
 
 def cuda_version() -> str:
-    from .._patches.cuda import probes
-
-    return probes.CUDA_VERSION
+    return nominal.CUDA_VERSION
 
 
 def _sensor(backend: Backend, name: str, index: int) -> int | None:
@@ -71,7 +70,7 @@ def _sensor(backend: Backend, name: str, index: int) -> int | None:
 def _memory(backend: Backend, index: int) -> tuple[int, int]:
     """Free and total bytes."""
     free, total = backend.mem_get_info(index)
-    if not backend.on_host:
+    if backend.name != "cpu" or state.settings.device_memory:
         return free, total
     # The host's free memory jitters, which would hide the allocation that a program is measuring.
     ours = backend.memory_stats(index)["allocated_bytes.all.current"]
@@ -82,8 +81,6 @@ def _memory(backend: Backend, index: int) -> tuple[int, int]:
 
 
 def _read(backend: Backend, index: int, device_id: str) -> Reading:
-    from .._patches.cuda import probes
-
     with views.briefly_native():
         facts = backend.properties(index)
         free, total = None, facts.get("total_memory")
@@ -92,8 +89,8 @@ def _read(backend: Backend, index: int, device_id: str) -> Reading:
         sensors = ("utilization", "temperature", "power_draw", "clock_rate")
         figures = {name: _sensor(backend, name, index) for name in sensors}
     name = str(facts.get("name", backend.name))
-    identity = f"GPU-{probes.uuid_for(facts.get('uuid'), device_id)}"
-    capability = probes.get_device_capability(index)
+    identity = f"GPU-{nominal.uuid_for(facts.get('uuid'), device_id)}"
+    capability = nominal.capability(index)
     return Reading(device_id, name, identity, capability, total, free, **figures)
 
 

@@ -11,7 +11,7 @@ import os
 import sys
 from importlib.machinery import ModuleSpec
 
-from .._core.packages import StandIn
+from .._catalog.packages import StandIn
 
 _NVIDIA_LIBRARIES = (b"libtorch_cuda.so", b"libcudart.so", b"torch_cuda.dll")
 failed: set[str] = set()  # the stand-ins whose real package raised on import

@@ -7,8 +7,8 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
+from .._catalog.packages import STAND_INS, StandIn
 from .._core import ledger, state
-from .._core.packages import STAND_INS, StandIn
 from . import _choice
 from ._finder import Finder
 

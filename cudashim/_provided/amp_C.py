@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import wide
+from cudashim._ops.common import wide
 
 _Lists = Sequence[Sequence[Tensor]]
 

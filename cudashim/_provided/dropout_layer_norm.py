@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import note, refuse
+from cudashim._ops.common import note, refuse
 
 
 def _refuse_subsets(*subsets: Any) -> None:

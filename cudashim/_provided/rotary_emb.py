@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from cudashim._provided._operators import note, wide
+from cudashim._ops.common import note, wide
 
 
 def apply_rotary(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import note
+from cudashim._ops.common import note
 
 
 def _places(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,8 @@ x = torch.ones(1).cuda() * 2
 print(cudashim.active_backend().name, cudashim.real_device(x))
 """
 PLUGIN = """
-from cudashim import _sim
-_sim.load("acme", read_visible=lambda n: [int(__import__("os").environ.get("ACME_CARDS", 0))], collectives=None)
+from cudashim import _device
+_device.load("acme", read_visible=lambda n: [int(__import__("os").environ.get("ACME_CARDS", 0))])
 """
 
 
@@ -81,7 +81,7 @@ def test_an_entry_point_registers_a_backend(tmp_path):
         ("raise OSError('libcnrt.so is missing')", "libcnrt.so is missing"),
         ("", "did not register torch.mlu"),
         (
-            "from cudashim import _sim; _sim.load('mlu', read_visible=lambda n: [])",
+            "from cudashim import _device; _device.load('mlu', read_visible=lambda n: [])",
             "found no device",
         ),
     ],

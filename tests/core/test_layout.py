@@ -1,15 +1,14 @@
-"""The shape of the package: which way imports point, and who may know of the cpu backend."""
+"""The shape of the package: which way imports point."""
 
 import ast
 import graphlib
 import importlib.util
-import re
 
 from harness import ROOT
 
 PACKAGE = ROOT / "cudashim"
 # From the top down. A module may import from its own layer and those below it.
-LAYERS = "run __main__ _cli __init__ _api _startup _lifecycle _provided _patches _backends _visibility _sim _core"
+LAYERS = "run __main__ _cli __init__ _api _lifecycle _provided _patches _ops _backends _device _build _catalog _core"
 
 
 def module_name(path):
@@ -52,12 +51,8 @@ def test_imports_point_down_and_make_no_circle():
     graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_only_the_host_folder_knows_of_the_cpu_backend():
-    elsewhere = [
-        path for path in (PACKAGE / "_patches").rglob("*.py") if path.parent.name != "host"
-    ]
-    mention = re.compile(r"\bon_host\b|\bsides\.|_backends\.cpu|cpu backend")
-    assert (
-        len(elsewhere) > 30
-        and [path.name for path in elsewhere if mention.search(path.read_text())] == []
-    )
+def test_stand_ins_import_no_patch():
+    edges = [(name, target) for name, targets in import_graph().items() for target in targets]
+    from_stand_ins = [target for name, target in edges if name.startswith("cudashim._provided")]
+    assert any(target.startswith("cudashim._ops") for target in from_stand_ins)
+    assert [target for target in from_stand_ins if target.startswith("cudashim._patches")] == []

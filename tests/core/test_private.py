@@ -11,7 +11,7 @@ from cudashim._core import private
 SOURCES = [
     path
     for path in (ROOT / "cudashim").rglob("*.py")
-    if "_sim" not in path.parts and path.name != "private.py"
+    if "_device" not in path.parts and path.name != "private.py"
 ]
 COMPILERS = ("torch._dynamo", "torch._inductor", "torch._export", "torch._functorch", "torch.ops")
 

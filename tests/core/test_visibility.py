@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cudashim
-from cudashim._visibility import cuda_variable
+from cudashim._backends.visibility import cuda_variable
 
 NAME = "CUDA_VISIBLE_DEVICES"
 UUIDS = "GPU-8932f937,GPU-1c2d3e4f"

@@ -54,7 +54,7 @@ def test_ascend():
 def test_a_wrong_kernel_is_dropped_for_what_it_gets_wrong():
     from flash_attn import flash_attn_func
 
-    from cudashim._provided.attention import trust
+    from cudashim._ops.attention import trust
 
     faults = set()
     vendor_kernels.add_ascend(faults)

@@ -7,8 +7,9 @@ import sys
 import pytest
 from harness import environment, python, run
 
-from cudashim._core import packages, settings
+from cudashim._catalog import packages
 from cudashim._core.errors import SettingError
+from cudashim._lifecycle import options
 
 SEEN = """
 from importlib import metadata, util
@@ -121,11 +122,11 @@ def test_no_advice_for_an_import_that_was_caught_or_is_not_ours():
 
 
 def test_names_and_versions():
-    chosen = settings.resolve(provide=["flash-attn == 2.5.8", "all"]).provide
+    chosen = options.resolve(provide=["flash-attn == 2.5.8", "all"]).provide
     assert sorted(chosen) == sorted({*packages.STAND_INS, "flash_attn==2.5.8"} - {"flash_attn"})
     for bad in ("flash_attn_interface", "apex>=1", "apex==", "apex==new", 3):
         with pytest.raises(SettingError, match="NAME==VERSION"):
-            settings.resolve(provide=bad)
+            options.resolve(provide=bad)
 
 
 @pytest.mark.parametrize("name", ["strict", "quiet", "report"])

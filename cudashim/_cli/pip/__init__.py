@@ -10,7 +10,8 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from ..._core import output, packages
+from ..._catalog import packages
+from ..._core import output
 from ..._provided import _advice, _choice
 from .. import child, flags
 from ..failure import fail

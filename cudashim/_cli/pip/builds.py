@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._core import job
+from ..._lifecycle.startup import other_environments
 from ..._provided import _advice, _choice
-from ..._startup import other_environments
 
 
 def _take(note: str) -> bool:

@@ -15,7 +15,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..._core import packages
+from ..._catalog import packages
 from ..._provided import _choice
 from .. import requirements
 from ..failure import fail

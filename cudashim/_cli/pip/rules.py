@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ..._backends import discovery
-from ..._core import packages
+from ..._catalog import distributions, packages
 from ..._provided import _choice, _real
 from ..requirements import Need
 
@@ -47,7 +47,7 @@ def _kept() -> dict[str, str]:
         is_plugin = name in plugins or any(
             entry.group in _PLUGIN_GROUPS for entry in distribution.entry_points
         )
-        if is_plugin or packages.goes_with_torch(name):
+        if is_plugin or distributions.goes_with_torch(name):
             kept.setdefault(name, distribution.version)
     return kept
 
@@ -78,13 +78,13 @@ class Rules:
             return None  # somebody's own project, whatever its folder is called
         if need.name in self.kept:
             return self._keep(need)
-        if packages.goes_with_torch(need.name):
+        if distributions.goes_with_torch(need.name):
             return self._match_torch(need)
-        if packages.is_nvidia_runtime(need.name):
+        if distributions.is_nvidia_runtime(need.name):
             return Change("left out, since nothing here uses NVIDIA's runtime")
         if stand_in := packages.stand_in_for_distribution(need.name):
             return self._stand_in(need, stand_in)
-        if packages.is_cuda_only(need.name):
+        if distributions.is_cuda_only(need.name):
             return self._cuda_only(need, is_source=bool(folder) or "+" in _scheme(need))
         return None
 

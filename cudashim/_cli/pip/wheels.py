@@ -15,7 +15,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from ..._core.packages import StandIn
+from ..._catalog.packages import StandIn
 from ..._provided import _choice, _metadata
 
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from ..._backends import discovery
 from ..._backends.base import Backend
-from ..._core import settings
 from ..._core.errors import SettingError
+from ..._lifecycle.options import resolve
 from ..failure import fail
 from . import entry, files, findings, folder, reading, verdict
 from .findings import printable
@@ -56,7 +56,7 @@ def _arguments(arguments: list[str]) -> argparse.Namespace:
 
 def _backend(name: str | None) -> Backend:
     try:
-        name = settings.resolve(backend=name).backend
+        name = resolve(backend=name).backend
         choice = discovery.named(name) if name else discovery.automatic(final=True)
     except SettingError as error:
         fail(str(error))

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..._core import packages
+from ..._catalog import distributions
 from . import knowledge, modules
 from .modules import Finder
 from .python import join
@@ -24,7 +24,7 @@ _IMPORT = re.compile(r"^(?:from +([\w.]+) +)?import +(\([^)]*|[^\n;]*)", re.MULT
 
 def is_ordinary(name: str) -> bool:
     top = name.partition(".")[0]
-    is_special = packages.goes_with_torch(top) or knowledge.is_cuda_only(name)
+    is_special = distributions.goes_with_torch(top) or knowledge.is_cuda_only(name)
     return bool(top) and top not in sys.stdlib_module_names and not is_special
 
 

@@ -7,9 +7,9 @@ import re
 from typing import Any, NamedTuple
 
 from ..._backends.base import Backend
-from ..._core import packages
+from ..._catalog import packages
 from . import commands, environment, folder, kernels, reading
-from .findings import SIMULATOR, Finding
+from .findings import Finding
 from .guards import MAIN, Context, Risk
 from .launch import START, Launch, Target
 from .libraries import Libraries
@@ -149,15 +149,14 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     blockers = [each for each in placed if each.may_stop and each.risk == Risk.CERTAIN]
     blockers.sort(key=lambda each: each.reach != "module")
     unread = [path for path in on_path if program.outlines[path].refused]
-    needs_sim = SIMULATOR in remedies
     verdict = _verdict(bool(blockers), launch.starts_python and not (unread or to_replace), provide)
     return {
         "verdict": verdict,
         "blocked_by": shown(blockers[0]) if blockers else None,
         "provide": provide,
-        "backend": SIMULATOR if needs_sim else backend.name,
+        "backend": backend.name,
         "folder": launch.folder,
-        "commands": plan.lines(SIMULATOR if needs_sim else named_backend),
+        "commands": plan.lines(named_backend),
         "not_installed": environment.not_installed(program),
         "to_replace": sorted(to_replace),
         "conda_only": plan.conda_only(),

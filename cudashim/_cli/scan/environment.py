@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from ... import _provided
-from ..._core import packages
+from ..._catalog import distributions, packages
 from . import knowledge, modules
 from .findings import Finding
 from .guards import Risk
@@ -56,7 +56,11 @@ def problem(program: Program, path: str, each: Import, provided: set[str]) -> Fi
         advice = "Remove the feature that needs it, or install the vendor's port."
         return _lacking(program, each, _STAND_INS, f"the stand-in for {stand_in.name}", advice)
     # `cudashim pip` keeps these as they are, whatever release the repository asks for.
-    if top != "torch" and packages.goes_with_torch(top) and (folder := modules.installed_in(top)):
+    if (
+        top != "torch"
+        and distributions.goes_with_torch(top)
+        and (folder := modules.installed_in(top))
+    ):
         advice = "Update the code: it was written for another release."
         return _lacking(program, each, folder, f"the installed {top}", advice)
     return None

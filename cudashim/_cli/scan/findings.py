@@ -5,12 +5,11 @@ from __future__ import annotations
 import textwrap
 from typing import Any, NamedTuple
 
-from ..._core import packages
+from ..._catalog import packages
 from ..._core.output import printable
 from .guards import Error, Risk
 
 VERSION = 1
-SIMULATOR = "sim"  # the remedy for what only the cpu backend cannot do
 _PUBLISHED = ("severity", "what", "advice", "line", "cell", "file")
 _GUARDED = {
     Risk.HANDLED: "The program's own fallback will run. Check that it does what you need.",
@@ -36,7 +35,7 @@ class Finding(NamedTuple):
     line: int
     cell: int | None = None
     file: str = ""
-    remedy: str = ""  # a name for --provide, or SIMULATOR
+    remedy: str = ""  # a name for --provide
     built_by: str = ""  # the setup.py that builds the extension that it needs
     errors: tuple[Error, ...] = (RuntimeError,)  # what the program would have to catch: any one
 

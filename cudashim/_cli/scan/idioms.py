@@ -7,18 +7,11 @@ import re
 
 from ..._backends.base import Backend
 from . import findings, knowledge
-from .findings import SIMULATOR, Finding
+from .findings import Finding
 from .guards import dotted
 
 _RANK_LIKE = re.compile(r"(^|_)(rank|gpu|gpu_id|device_id|index|idx)$", re.IGNORECASE)
 _RUNS_NVIDIA_SMI = re.compile(r"\s*(\S*/)?nvidia-smi\b")
-_REPORTS_CPU = Finding(
-    "difference",
-    "tensors report cpu on the cpu backend, so this test is false",
-    "Use --backend sim if that matters.",
-    0,
-    errors=(Exception,),
-)
 
 
 def texts_in(node: ast.AST) -> list[str]:
@@ -29,39 +22,16 @@ def texts_in(node: ast.AST) -> list[str]:
 def in_text(text: str, backend: Backend) -> Finding | None:
     if "nvidia-smi" in text and _RUNS_NVIDIA_SMI.match(text):
         return findings.nvidia_smi(0)
-    if not backend.on_host and text.startswith(backend.device_type):
+    if text.startswith(backend.device_type):
         if re.fullmatch(r"(:\d*)?", text.removeprefix(backend.device_type)):
             return knowledge.knows_backend(backend, 0)
     return None
 
 
-def asks_for_cuda(node: ast.AST, backend: Backend) -> Finding | None:
-    """`x.is_cuda` or `x.device.type == ...`, on a backend whose tensors say cpu."""
-    if not backend.on_host:
-        return None
-    if isinstance(node, ast.Compare):
-        parts = dotted(node.left)
-        if parts[-2:] == ["device", "type"] and parts[-3:-2] not in ([], ["self"], ["args"]):
-            return _REPORTS_CPU
-    return _REPORTS_CPU if getattr(node, "attr", "") == "is_cuda" else None
-
-
-def requires_cuda(test: ast.expr, truth: bool, backend: Backend) -> Finding | None:
-    """For a test that must come out as `truth`, or the program stops."""
-    if isinstance(test, ast.Compare):
-        equal = isinstance(test.ops[0], ast.Eq)
-        truth = truth == equal and getattr(test.comparators[0], "value", "") == "cuda"
-    finding = asks_for_cuda(test, backend) if truth else None
-    return finding and finding._replace(remedy=SIMULATOR)
-
-
 def in_call(name: str, call: ast.Call, backend: Backend) -> Finding | None:
     if name == "torch.device" and len(call.args) == 1 and _is_index(call.args[0]):
-        what = "torch.device(<integer>) names the real device, and raises on the cpu backend"
-        finding = Finding("difference", what, "Write torch.device('cuda', n).", 0)
-        if backend.on_host:
-            return finding._replace(severity="blocker", remedy=SIMULATOR)
-        return finding
+        what = "torch.device(<integer>) names the real device"
+        return Finding("difference", what, "Write torch.device('cuda', n).", 0)
     if name.startswith("torch.utils.cpp_extension.load") and _builds_cuda(call):
         return findings.cuda_source(0)
     if isinstance(call.func, ast.Attribute) and call.func.attr == "double" and not call.args:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from ..._core import packages
+from ..._catalog import packages
 from ..requirements import Need
 from .modules import Located
 

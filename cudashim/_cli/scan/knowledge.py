@@ -10,7 +10,8 @@ from types import ModuleType
 
 from ..._backends import discovery
 from ..._backends.base import Backend
-from ..._core import packages, views
+from ..._catalog import distributions, packages
+from ..._core import views
 from ..._core.registry import Fidelity, Patch
 from .findings import Finding, cuda_package
 
@@ -48,7 +49,7 @@ def about_requirement(name: str, backend: Backend) -> Finding | None:
     if stand_in:
         advice = "Install with `cudashim pip install`, which puts a stand-in in its place."
         return cuda_package(stand_in.modules[0], 0)._replace(advice=advice)
-    if packages.is_cuda_only(name):
+    if distributions.is_cuda_only(name):
         advice = "`cudashim pip install` leaves it out, installs the rest, and exits with 1."
         return cuda_package(module, 0)._replace(advice=advice)
     if module in CUDA_PACKAGES and module != "nvidia" and (finding := about(module, backend)):
@@ -116,7 +117,7 @@ def about(name: str, backend: Backend) -> Finding | None:
     if not name.startswith("torch."):
         return None
     records, parts = _records(), name.split(".")
-    if parts[1] == backend.device_type and not backend.on_host:
+    if parts[1] == backend.device_type:
         return knows_backend(backend, 0)
     if name in _FLOAT64:
         return float64(backend, 0)
@@ -135,11 +136,8 @@ def about(name: str, backend: Backend) -> Finding | None:
 
 
 def _from_record(patch: Patch, backend: Backend) -> Finding | None:
-    from ..._patches.tensors import placement
-
     support = patch.support_on(backend)
-    # A factory's record is about its use with a CUDA device, which its name alone does not show.
-    if support.fidelity is Fidelity.DIRECT or patch.support is placement.support:
+    if support.fidelity is Fidelity.DIRECT:
         return None
     severity, advice = "note", ""
     if support.fidelity is Fidelity.UNSUPPORTED:

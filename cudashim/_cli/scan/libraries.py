@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Iterator
 
-from ..._core import packages
+from ..._catalog import packages
 from ..requirements import Need
 from . import dependencies, installed, knowledge, modules
 from .environment import imports_of, lacks_module, problem

@@ -93,9 +93,6 @@ class _Reader:
             self._add(idioms.in_text(node.value, self.backend), node, context)
             if node.value.endswith(".cu"):
                 outline.cuda_sources.add(node.value)
-        if self.backend.on_host:
-            for node, context in (*nodes.comparisons, *(each[::2] for each in nodes.names)):
-                self._add(idioms.asks_for_cuda(node, self.backend), node, context)
 
     def _add(self, finding: Finding | None, node: ast.expr | ast.stmt, context: Context) -> None:
         if finding:
@@ -202,7 +199,6 @@ class _Reader:
         for part, truth in required:
             if truth and isinstance(part, ast.Name) and part.id in self.walker.optional:
                 self._demand(part.id, "insists on", node, context)
-            self._add(idioms.requires_cuda(part, truth, self.backend), part, context)
 
     def _demand(self, name: str, how: str, node: ast.expr | ast.stmt, context: Context) -> None:
         module = self.walker.optional[name]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .findings import SIMULATOR, counted, place_of, section, wrap
+from .findings import counted, place_of, section, wrap
 
 _Answer = dict[str, Any]
 _KERNELS = {"triton": "its Triton kernels", "nvcc": "its CUDA extensions"}
@@ -17,7 +17,7 @@ def _sections(answer: _Answer) -> list[str]:
             finding
             for finding in answer["findings"]
             if finding["reach"] == reach and finding["risk"] in risks
-            if finding["severity"] == "blocker" or finding["remedy"] == SIMULATOR
+            if finding["severity"] == "blocker"
         ]
 
     def worded(found: list[dict[str, Any]], advice: str) -> list[dict[str, Any]]:

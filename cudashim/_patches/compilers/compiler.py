@@ -31,7 +31,7 @@ def _say_once(message: str) -> None:
 
 def _compiler_for(backend: Backend) -> str | None:
     """The compile backend to use in place of Inductor, if the device needs one."""
-    if backend.compile_backend or backend.served_by_inductor or not backend.loaded:
+    if backend.compile_backend or not backend.loaded:
         return backend.compile_backend
     if _lacks_triton(backend):
         return "aot_eager"

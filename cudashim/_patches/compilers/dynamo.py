@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import torch
 
 from ..._core import devices, ledger, private, state, views
-from ..._core.registry import Hook, Patch, Record, Replaceable
+from ..._core.registry import Hook, Patch, Record
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -100,20 +100,12 @@ def _tensor_method(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> Any
     return wrapped(tx, "to", [_with_index(tx, build(tx, device)), build(tx, dtype)], {})
 
 
-@Replaceable
-def pins_devices() -> bool:
-    """Whether a graph has devices to tell apart, switch between and wait for."""
-    return True
-
-
 def _with_index(tx: Any, device: Any) -> Any:
     """Pin "the current device" down: later stages drop device switches, and cache by name."""
     value = _value_of(device)
     if not isinstance(value, (str, torch.device)) or not views.redirecting() or ":" in str(value):
         return device
     if str(value) != "cuda" and (state.backend is None or str(value) != state.backend.device_type):
-        return device
-    if not pins_devices():
         return device
     if state.bound().device_count() > 1:
         guard(tx, "current_device")
@@ -188,8 +180,6 @@ def _synchronize(tx: Any, device: Any) -> Any:
     from torch._dynamo.variables import TorchInGraphFunctionVariable
 
     backend = state.bound()
-    if not pins_devices():
-        return build(tx, None)
     guard(tx, "current_device")
     real = backend.device(devices.existing_index(device and device.as_python_constant()))
     return TorchInGraphFunctionVariable(torch.accelerator.synchronize), [build(tx, real)], {}
@@ -260,7 +250,7 @@ def _device_context(tx: Any, variable: Any) -> Any:
         vars(variable)["device"] if "device" in vars(variable) else variable.as_python_constant()
     )
     index = -1 if str(device) == "cpu" else devices.index_of(device)
-    if index < 0 or index == circumstances.current_device or not pins_devices():
+    if index < 0 or index == circumstances.current_device:
         return NullContextVariable()
     switch = getattr(
         sys.modules["torch._dynamo.variables.ctx_manager"], "AcceleratorDeviceIndexVariable", None
@@ -306,7 +296,7 @@ def _skip_our_frames(rules: types.ModuleType) -> None:
     """After a graph break, Dynamo would go on to compile the wrappers themselves."""
     # The stand-ins are part of the program's model, and are compiled with it.
     ours = Path(__file__).parents[2]
-    skipped = [path.as_posix() for path in ours.iterdir() if path.name != "_provided"]
+    skipped = [path.as_posix() for path in ours.iterdir() if path.name not in ("_provided", "_ops")]
 
     def forget() -> None:
         rules.SKIP_DIRS[:] = [path for path in rules.SKIP_DIRS if path not in skipped]

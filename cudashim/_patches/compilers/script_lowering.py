@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from ..._core import private, state
-from ..._core.registry import Replaceable
 
 _HELPERS = """
 def to_real(device: Device) -> Device:
@@ -70,25 +69,10 @@ _ABOUT_DEVICES = (
 )
 
 
-@Replaceable
-def helper_source() -> str:
-    """TorchScript functions that take the place of the nodes which ask or name a device."""
-    return _HELPERS.format(kind=state.bound().device_type)
-
-
-@Replaceable
-def lower_transfer(node: Any, device: Any, insert: Callable[..., Any]) -> None:
-    """Whatever an `aten::to` node needs besides its device translated."""
-
-
-@Replaceable
-def on_question(node: Any) -> None:
-    """Scripted code asks where a tensor is."""
-
-
 @functools.cache
-def _helpers(source: str, kind: str) -> Any:
-    return torch.jit.CompilationUnit(source + _SHARED_HELPERS.format(kind=kind))
+def _helpers(kind: str) -> Any:
+    """TorchScript functions that take the place of the nodes which ask or name a device."""
+    return torch.jit.CompilationUnit((_HELPERS + _SHARED_HELPERS).format(kind=kind))
 
 
 def nodes_in(block: Any) -> Iterator[Any]:
@@ -161,7 +145,7 @@ def _replace_nodes(graph: Any) -> bool:
     changed = False
 
     def insert(before: Any, helper: str, *inputs: Any) -> Any:
-        helpers = _helpers(helper_source(), state.bound().device_type)
+        helpers = _helpers(state.bound().device_type)
         graph.setInsertPoint(before)
         return graph.insertGraph(getattr(helpers, helper).inlined_graph, list(inputs))[0]
 
@@ -169,8 +153,6 @@ def _replace_nodes(graph: Any) -> bool:
         if node.hasAttribute("Subgraph"):
             private.jit_pass_inline(node.g("Subgraph"))
             changed |= _replace_nodes(node.g("Subgraph"))
-        if is_a_question(node):
-            on_question(node)
         if node.kind() in _REPLACED:
             node.output().replaceAllUsesWith(insert(node, _REPLACED[node.kind()], *node.inputs()))
             node.destroy()
@@ -178,8 +160,6 @@ def _replace_nodes(graph: Any) -> bool:
             continue
         for position in _device_inputs(node):
             device = node.inputsAt(position)
-            if node.kind() == "aten::to":
-                lower_transfer(node, device, insert)
             node.replaceInput(
                 position,
                 insert(

@@ -139,8 +139,6 @@ def _takes_device(function: Any) -> bool:
 
 def for_device_module(backend: Backend) -> Iterator[Patch]:
     """A patch for each public function and class of `torch.<backend>` that takes a device."""
-    if not backend.has_own_module:
-        return
     module = f"torch.{backend.device_type}"
     for name, value in list(vars(backend.module).items()):
         if name.startswith("_") or is_wrapper(value):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._core import state, usage
-from ..._core.errors import UnsupportedError
+from ..._core.errors import BuildError, UnsupportedError
 from ..._core.registry import Patch, Record, unsupported
 from ..._core.wrappers import (
     Args,
@@ -27,17 +27,13 @@ _TRITON_KERNEL = unsupported(
 )
 
 
-class CudaBuildError(UnsupportedError, OSError):
-    """torch raises OSError when it finds no toolkit, and RuntimeError when a build fails."""
-
-
 def _refuse_build(name: str) -> None:
     if {"nvcc", "all"} & {asked.partition("==")[0] for asked in state.settings.provide}:
         return
     try:
         usage.note(f"torch.utils.cpp_extension.{name}", _CUDA_SOURCES)
     except UnsupportedError as error:
-        raise CudaBuildError(str(error)) from None
+        raise BuildError(str(error)) from None
 
 
 def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -10,9 +10,9 @@ import torch
 from ..._core import ledger, patcher, private, state, usage
 from ..._core.registry import DIRECT, Patch, Record, Support, emulated, ignored, unsupported
 from ..._core.wrappers import Args, Kwargs, class_for_legacy, wrap_unless_native
+from ..._ops.graph_recording import Recording, has_own_graphs, is_capturing
 from ..records import PublicNames
 from . import autocast, randomness, streams
-from .graph_recording import Recording, has_own_graphs, is_capturing
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend

@@ -19,7 +19,6 @@ from ..._core.registry import (
     if_offered,
     ignored,
     nominal,
-    unless_caveat,
     unsupported,
 )
 from ..._core.wrappers import class_for_legacy, refuse, replace_for_legacy
@@ -38,12 +37,9 @@ _sampled_peaks: dict[tuple[int, str], int] = {}
 state.on_uninstall(_sampled_peaks.clear)
 
 
-def _kept(backend: Backend) -> Support:
+def counters(backend: Backend) -> Support:
     keeps_any = backend.offers("memory_allocated") or backend.offers("memory_stats")
     return DIRECT if keeps_any else _NOT_KEPT
-
-
-counters = unless_caveat("memory", _kept)
 
 
 def peaks(backend: Backend) -> Support:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..._core import dispatch, private, strip_attention, usage
+from ..._core import dispatch, private, usage
 from ..._core.registry import Kernel, Record, emulated
+from ..._ops.attention import strips
 from . import packed_attention
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def _cudnn_grid_sampler_backward(input: Tensor, grid: Tensor, grad: Tensor) -> A
 
 
 _KERNELS: dict[str, Callable[..., Any]] = {
-    **strip_attention.KERNELS,
+    **strips.KERNELS,
     **packed_attention.KERNELS,
     "_fused_dropout": _fused_dropout,
     "_masked_scale": _masked_scale,

@@ -1,7 +1,7 @@
 """The operators below aten's fused attention, which `varlen_attn` and some libraries call.
 
 Tensors are (batch, length, heads, dim), or sequences packed end to end. Each sequence is a problem
-of its own for `strip_attention`.
+of its own for `strips`.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._core import strip_attention
-from ..._core.strip_attention import Problem
+from ..._ops.attention import strips
+from ..._ops.attention.strips import Problem
 
 _NO_MASK, _TOP_LEFT, _BOTTOM_RIGHT = range(3)  # the memory-efficient kernel's causal masks
 
@@ -69,11 +69,11 @@ class _Batch(NamedTuple):
     ) -> tuple[Tensor, Tensor]:
         """The result and the dropout's seed. It writes each log-sum-exp to `lse_of(sequence)`."""
         out = self.query.new_zeros(*self.query.shape[:3], self.value.shape[3])
-        seed = strip_attention.new_seed(self.query, self.dropout)
+        seed = strips.new_seed(self.query, self.dropout)
         for sequence, problem in self.problems():
-            part, lse, _ = strip_attention.forward(problem, seed + sequence.number)
+            part, lse, _ = strips.forward(problem, seed + sequence.number)
             out[:, sequence.queries] = part.transpose(1, 2)
-            lse = strip_attention.efficient_lse(lse) if is_efficient else lse
+            lse = strips.efficient_lse(lse) if is_efficient else lse
             lse_of(sequence)[..., : lse.shape[2]] = lse
         return out, seed
 
@@ -90,7 +90,7 @@ class _Batch(NamedTuple):
             results = (t[:, sequence.queries].transpose(1, 2) for t in (grad, out))
             own_seed = seed + sequence.number if self.dropout else seed
             how = *results, lse_of(sequence), own_seed, for_bias
-            *parts, d_bias = strip_attention.backward(problem, *how)  # type: ignore[arg-type]
+            *parts, d_bias = strips.backward(problem, *how)  # type: ignore[arg-type]
             places = sequence.queries, sequence.keys, sequence.keys
             for total, place, part in zip(totals, places, parts, strict=True):
                 total[:, place] = part.transpose(1, 2)
@@ -139,7 +139,7 @@ def _flash_batch(
 
 def _flash_forward(*args: Any, **options: Any) -> tuple[Tensor, ...]:
     *_, dropout, is_causal, return_debug_mask = args
-    strip_attention.refuse_debug_mask(return_debug_mask)
+    strips.refuse_debug_mask(return_debug_mask)
     batch = _flash_batch(args[:3], args[3:5], dropout, is_causal, **options)
     size, length, heads, _ = batch.query.shape
     lse = _empty_lse(batch.query, size, heads, length)
@@ -192,9 +192,7 @@ def _efficient_forward(
     count = len(query) if query_offsets is None else len(query_offsets) - 1
     if query_offsets is None:
         longest, most_keys = query.shape[1], key.shape[1]
-    lse = _empty_lse(
-        query, count, query.shape[2], longest + -longest % strip_attention.LSE_ALIGNMENT
-    )
+    lse = _empty_lse(query, count, query.shape[2], longest + -longest % strips.LSE_ALIGNMENT)
     out, seed = batch.forward(lambda sequence: lse[sequence.batch], is_efficient=True)
     if not any(args[10:]):  # the dispatcher leaves out a last argument that has its default
         lse = lse[..., :0].clone()

@@ -6,17 +6,20 @@ from typing import Any
 
 import torch
 
+from ..._backends.nominal import (
+    CLOCK_KILOHERTZ,
+    CUDA_VERSION,
+    CUDNN_VERSION,
+    NCCL_VERSION,
+    capability,
+    uuid_for,
+)
+from ..._backends.visibility import selection
 from ..._core import devices, state
 from ..._core.registry import Record, nominal, unsupported
 from ..._core.wrappers import refuse, replace_for_legacy, value_for_legacy
-from ..._visibility import selection
 from ..records import PublicNames
 from ..tensors import legacy_types
-
-CUDA_VERSION = "12.4"
-CUDNN_VERSION = 90100
-NCCL_VERSION = (2, 21, 5)
-CLOCK_KILOHERTZ = 1_410_000
 
 # An A100's, for the fields that the backend does not report.
 _NOMINAL_FIELDS = {
@@ -39,27 +42,6 @@ _NOMINAL_FIELDS = {
 PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda")
 _CAPABILITY = nominal("8.0 where the device has bfloat16, else 7.0; set it with --capability")
-
-
-class _Uuid(str):
-    """As torch's, which prints without NVML's `GPU-`."""
-
-    @property
-    def bytes(self) -> list[int]:
-        return list(bytes.fromhex(self.replace("-", "")))
-
-
-def uuid_for(reported: Any, device_id: str) -> _Uuid:
-    """Programs tell devices apart by it, so one that the vendor lacks is made up."""
-    import platform
-    import uuid
-
-    try:
-        known = uuid.UUID(str(reported))
-    except ValueError:
-        known = uuid.UUID(int=0)
-    name = f"{platform.node()} {state.bound().name} {device_id}"
-    return _Uuid(known if known.int else uuid.uuid5(uuid.NAMESPACE_OID, name))
 
 
 class DeviceProperties:
@@ -93,8 +75,7 @@ def _has_bfloat16(index: int) -> bool:
 
 @cuda.function(_CAPABILITY, constant=True)
 def get_device_capability(device: Any = None) -> tuple[int, int]:
-    index = devices.existing_index(device)
-    return state.settings.capability or ((8, 0) if _has_bfloat16(index) else (7, 0))
+    return capability(devices.existing_index(device))
 
 
 @cuda.function(

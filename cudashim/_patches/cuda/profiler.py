@@ -19,7 +19,6 @@ from ..._core.registry import (
     Support,
     degraded,
     ignored,
-    unless_caveat,
 )
 from ..._core.wrappers import (
     Args,
@@ -164,9 +163,7 @@ def _emit_nvtx_init(wrapped: Any, emitter: Any, args: Args, kwargs: Kwargs) -> N
 
 
 _NSIGHT = ignored("it signals NVIDIA's Nsight")
-_PROFILE = Patch(
-    "torch.profiler:ProfilerActivity.CUDA", support=unless_caveat("profiler", _profiling)
-)
+_PROFILE = Patch("torch.profiler:ProfilerActivity.CUDA", support=_profiling)
 nvtx.add("range", replace_for_legacy(_range), _markers)
 PublicNames(PATCHES, "torch.cuda.profiler").add(
     "init start stop", replace_for_legacy(lambda *args, **kwargs: None), _NSIGHT

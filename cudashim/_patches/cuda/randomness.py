@@ -18,9 +18,7 @@ from ..._core.registry import (
     Hook,
     Patch,
     Record,
-    Replaceable,
     if_offered,
-    unless_caveat,
     unsupported,
 )
 from ..._core.wrappers import (
@@ -41,7 +39,6 @@ PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda.random", "torch.cuda")
 top_level = PublicNames(PATCHES, "torch.cuda")
 
-_seeding = unless_caveat("seeding")
 _STATES = if_offered("get_rng_state", unsupported("the backend does not expose its random state"))
 _TorchGenerator: Any = type(torch.default_generator)
 _seeds: dict[int | None, int] = {}  # the last seed of each device; None stands for all
@@ -56,23 +53,16 @@ def _forget_seeds() -> None:
     _unseen_seed = None
 
 
-@Replaceable
-def after_seeding(seed: int | None) -> None:
-    """The GPU has been given a seed of its own, or with None, the same one as the host."""
-
-
-@cuda.function(_seeding)
+@cuda.function()
 def manual_seed(seed: int) -> None:
     backend = state.bound()
     backend.manual_seed(int(seed), every_device=False)
     _seeds[backend.current_device() if backend.is_initialized() else 0] = int(seed)
-    after_seeding(int(seed))
 
 
 def manual_seed_all(seed: int) -> None:
     state.bound().manual_seed(int(seed), every_device=True)
     _remember(int(seed))
-    after_seeding(int(seed))
 
 
 def _remember(seed: int) -> None:
@@ -87,9 +77,6 @@ def _follow_torch(seed: int) -> None:
     if state.backend is None:
         _unseen_seed = seed
         _plugin_heard_it = hasattr(torch, private.get_privateuse1_backend_name())
-    elif not state.backend.follows_torch_seed:
-        state.backend.manual_seed(seed, every_device=True)
-    after_seeding(None)
 
 
 def _manual_seed_all(original: Any, patch: Patch) -> Wrapper:
@@ -108,7 +95,7 @@ def _replay_seed(module: ModuleType) -> None:
     """A backend that is bound after torch.manual_seed must not miss it."""
     backend = state.bound()
     is_plugin = backend.device_type == private.get_privateuse1_backend_name()
-    missed = not backend.follows_torch_seed or (is_plugin and not _plugin_heard_it)
+    missed = is_plugin and not _plugin_heard_it
     if _unseen_seed is not None and missed:
         backend.manual_seed(_unseen_seed, every_device=True)
 
@@ -117,12 +104,12 @@ def _fresh_seed() -> int:
     return int.from_bytes(os.urandom(6), "little")
 
 
-@cuda.function(_seeding)
+@cuda.function()
 def seed() -> None:
     manual_seed(_fresh_seed())
 
 
-@cuda.function(_seeding)
+@cuda.function()
 def seed_all() -> None:
     manual_seed_all(_fresh_seed())
 
@@ -173,7 +160,7 @@ def _set_rng_state_offset(offset: int, device: Any = "cuda") -> None:
 
 def _get_device_states(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     tensors = [leaf for leaf in private.tree_leaves(args) if isinstance(leaf, torch.Tensor)]
-    places = [reads.location(tensor) for tensor in tensors]
+    places = [reads.real_device(tensor) for tensor in tensors]
     indices = [state.bound().index_of(place) for place in places if devices.is_on_backend(place)]
     return indices, [get_rng_state(index) for index in indices]
 
@@ -252,12 +239,6 @@ def _default_generators() -> tuple[Any, ...]:
     return tuple(_DefaultGenerator(index) for index in range(count))
 
 
-@Replaceable
-def special_generator(device: Any) -> Any:
-    """A generator for a translated device, if torch's own class cannot make one."""
-    return None
-
-
 def reduce_generator(generator: Any) -> tuple[Any, ...]:
     """The original class cannot be pickled by name while the stand-in has that name."""
     _, (real,), saved = _TorchGenerator.__reduce__(generator)
@@ -272,8 +253,6 @@ def pickle_as_generator(kind: type) -> None:
 def _generator_class(original: Any, patch: Patch) -> type:
     def __new__(cls: type, device: Any = "cpu") -> Any:
         target = devices.translate(device)
-        if cls is replacement and (special := special_generator(target)) is not None:
-            return special
         if cls is replacement and (not views.redirecting() or torch.device(target).type == "cpu"):
             return original(target)
         usage.account(patch)
@@ -339,7 +318,7 @@ def _fork_rng(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return fork()
 
 
-cuda.add("manual_seed_all", _manual_seed_all, _seeding)
+cuda.add("manual_seed_all", _manual_seed_all)
 top_level.add("default_generators", value_for_legacy(_default_generators))
 PATCHES += [
     Patch("torch._C:Generator", _generator_class, aliases=("torch",)),

@@ -20,7 +20,7 @@ cuda = PublicNames(PATCHES, "torch.cuda.memory", "torch.cuda")
 
 def _vendors(backend: Backend, name: str) -> Callable[..., Any] | None:
     """Vendors keep these where CUDA does, in the `memory` module below their own."""
-    if not (backend.loaded and backend.has_own_module):
+    if not backend.loaded:
         return None
     return getattr(getattr(backend.module, "memory", None), name, None)
 

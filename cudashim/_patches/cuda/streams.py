@@ -21,9 +21,9 @@ from ..._core.wrappers import (
     with_argument,
     wrap_always,
 )
+from ..._ops.graph_recording import is_capturing
 from ..records import PublicNames
 from . import probes
-from .graph_recording import is_capturing
 
 PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda")

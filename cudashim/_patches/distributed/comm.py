@@ -17,7 +17,7 @@ BY_COPIES = emulated("built on ordinary copies between devices")
 
 
 def device_for(device: Any) -> torch.device:
-    if device == -1 or (str(device) == "cpu" and not devices.is_cuda_alias(device)):
+    if device == -1 or str(device) == "cpu":
         return torch.device("cpu")
     return state.bound().device(devices.existing_index(device))
 

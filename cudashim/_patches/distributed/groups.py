@@ -21,7 +21,6 @@ from ..._core.registry import (
     emulated,
     ignored,
     nominal,
-    unless_caveat,
 )
 from ..._core.wrappers import (
     Args,
@@ -52,13 +51,10 @@ def _own_library(backend: Backend) -> str | None:
     return next(filter(backend.has_collectives, named), None)
 
 
-def _how_carried(backend: Backend) -> Support:
+def _support(backend: Backend) -> Support:
     if _own_library(backend):
         return DIRECT
     return emulated("tensors are copied to the host and carried by gloo")
-
-
-_support = unless_caveat("collectives", _how_carried)
 
 
 def _gloo_serves_both(backend: Backend) -> bool:
@@ -71,10 +67,10 @@ def _library() -> str:
     if own := _own_library(backend):
         return own
     if _STAGED not in dist.Backend.backend_list:
-        from ..._core import staged_collectives
+        from ..._ops.collectives import staged
 
         key = private.dispatch_key_for_device(backend.device_type)
-        staged_collectives.register(_STAGED, backend.device_type, key)
+        staged.register(_STAGED, backend.device_type, key)
     return _STAGED
 
 
@@ -186,7 +182,7 @@ def _averaging(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """Older gloo has no ReduceOp.AVG."""
     position, _ = parameter_of(wrapped, "op")
     over_gloo = (
-        _gloo_serves_both(state.bound()) or "cudashim._core.staged_collectives" in sys.modules
+        _gloo_serves_both(state.bound()) or "cudashim._ops.collectives.staged" in sys.modules
     )
     if (
         not over_gloo

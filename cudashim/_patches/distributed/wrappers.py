@@ -10,7 +10,7 @@ from typing import Any
 import torch.distributed as dist
 
 from ..._core import devices, ledger, views
-from ..._core.registry import Patch, Record, Replaceable
+from ..._core.registry import Patch, Record
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -23,14 +23,10 @@ from ..._core.wrappers import (
 from .groups import hides_indices
 
 
-@Replaceable
-def ddp_devices(named: Any) -> Any:
-    return [devices.translate(device) for device in named] if named else None
-
-
 def _ddp_init(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
     """For backends whose real devices do not carry CUDA's indices."""
-    real = ddp_devices(argument(args, kwargs, 1, "device_ids"))
+    named = argument(args, kwargs, 1, "device_ids")
+    real = [devices.translate(device) for device in named] if named else None
     args, kwargs = with_argument(args, kwargs, 1, "device_ids", real)
     args, kwargs = with_argument(args, kwargs, 2, "output_device", None)
     wrapped(*args, **kwargs)
@@ -47,7 +43,7 @@ def _check_comm_hook(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> No
 
 def _wait(wrapped: Any, work: Any, args: Args, kwargs: Kwargs) -> Any:
     """A collective that went through the host has finished, and its handle refuses a timeout."""
-    over_gloo = "cudashim._core.staged_collectives" in sys.modules
+    over_gloo = "cudashim._ops.collectives.staged" in sys.modules
     if over_gloo and (args or kwargs) and work.is_completed():
         return wrapped()
     return wrapped(*args, **kwargs)

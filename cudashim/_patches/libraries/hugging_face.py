@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._backends import discovery
-from ..._core import devices, packages, state, views
+from ..._catalog import packages
+from ..._core import devices, state, views
 from ..._core.errors import BackendError
 from ..._core.registry import Hook, Patch, Record
 from ..._core.wrappers import (

@@ -7,17 +7,11 @@ from typing import Any
 import torch
 
 from ..._core import devices, ledger, private, state, usage, views
-from ..._core.registry import Patch, Record, Replaceable, emulated
+from ..._core.registry import Patch, Record, emulated
 from ..._core.wrappers import Args, Kwargs, Wrapper, wrap_for_legacy, wrap_unless_native
 from . import legacy_types, placement
 
 _NEW = Patch("torch:Tensor.__new__")
-
-
-@Replaceable
-def renaming_is_enough() -> bool:
-    """Whether torch's own mode can place the tensors of a context, once it has the real device."""
-    return not (state.recording or placement.doubtful_dtypes())
 
 
 def _device_context(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
@@ -28,7 +22,8 @@ def _device_context(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> N
     if devices.means_cuda(asked):
         usage.account(_CONTEXT)
         context.device = device
-        if not renaming_is_enough():
+        # Else torch's own mode can place the context's tensors, now that it has the real device.
+        if state.recording or placement.doubtful_dtypes():
             placement.start_using_defaults()
 
 

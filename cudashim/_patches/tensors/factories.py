@@ -9,7 +9,7 @@ import torch
 
 from ..._core import devices, hot_paths, private, speedups, state, usage, views
 from ..._core.hot_paths import Path
-from ..._core.registry import Patch, Record, Replaceable
+from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Wrapper, converting
 from . import hints, pinning, placement
 
@@ -110,7 +110,7 @@ class Factory:
         if asked is None and placement.defaults_in_use:
             asked = self._default_device(args, kwargs)
         device = devices.translate(asked)
-        for_gpu = device is not asked or devices.is_cuda_alias(device)
+        for_gpu = device is not asked
         if for_gpu:
             usage.account(self.patch)
         if device is not None:
@@ -137,7 +137,6 @@ class Factory:
         return "cuda" if follows else None
 
 
-@Replaceable
 def fast_path(factory: Factory) -> Path:
     """Renames a device that has been seen before, and leaves all else to the careful path."""
     original, carefully, implied_dtype = factory.original, factory.carefully, factory.implied_dtype
@@ -171,7 +170,6 @@ def fast_path(factory: Factory) -> Path:
     return speedups.factory(original, call, routes, doubtful, plain_options, implied)
 
 
-@Replaceable
 def make(factory: Factory, args: Args, kwargs: Kwargs, for_gpu: bool) -> Any:
     """Call a factory whose device has been translated."""
     # torch's own code may rely on the width that it asked for, and gets the backend's own error.
@@ -190,8 +188,8 @@ def _wrap(original: Any, patch: Patch) -> Wrapper:
 
 _TRANSLATING = converting("device", devices.translate)
 PATCHES: list[Record] = [
-    *(Patch(target, _wrap, placement.support) for target in _targets()),
-    Patch("torch.nested:nested_tensor", _TRANSLATING, placement.support),
-    Patch("torch.nested:as_nested_tensor", _TRANSLATING, placement.support),
+    *(Patch(target, _wrap) for target in _targets()),
+    Patch("torch.nested:nested_tensor", _TRANSLATING),
+    Patch("torch.nested:as_nested_tensor", _TRANSLATING),
     Patch("torch:Tensor._make_wrapper_subclass", converting("device", devices.rename, position=8)),
 ]

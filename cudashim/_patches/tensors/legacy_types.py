@@ -42,11 +42,11 @@ def gpu_dtype(tensor_type: Any) -> torch.dtype | None:
 
 
 def is_on_gpu(tensor: torch.Tensor) -> bool:
-    return devices.is_on_backend(reads.location(tensor))
+    return devices.is_on_backend(reads.real_device(tensor))
 
 
 def device_of(tensor: torch.Tensor) -> torch.device:
-    return devices.show(reads.location(tensor))
+    return devices.show(reads.real_device(tensor))
 
 
 class CudaTensorType(StandInType):

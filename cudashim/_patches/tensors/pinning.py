@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._core import devices, private, state, storage_notes, usage
-from ..._core.registry import DIRECT, Patch, Record, Replaceable, Support, emulated
+from ..._core.registry import DIRECT, Patch, Record, Support, emulated
 from ..._core.wrappers import Args, Kwargs, argument, wrap_always, wrap_unless_native
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ def is_emulated() -> bool:
     return not state.bound().can_pin()
 
 
-@Replaceable
 def mark_pinned(tensor: torch.Tensor) -> torch.Tensor:
     if (storage := storage_notes.storage_of(tensor)) is not None:
         storage_notes.attach(storage, "_cudashim_pinned", True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._core import hot_paths, state, usage, views
-from ..._core.registry import DIRECT, Support, degraded, unless_caveat
+from ..._core.registry import DIRECT, Support, degraded
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -25,7 +25,6 @@ NARROWED = degraded("the device has no float64, so float32 is used")
 # Plugins have their own copies of them.
 _WIDEN_FOR_THEMSELVES = ("_tensor_str", "_trace", "grad_scaler", "sharded_grad_scaler")
 
-support = unless_caveat("placement")
 default_type_on_device = False  # set_default_tensor_type named a CUDA type
 defaults_in_use = False  # a factory with no device argument may still be a CUDA one
 

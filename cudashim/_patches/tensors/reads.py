@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._core import devices, ledger, patcher, private, speedups, state, views
-from ..._core.registry import Hook, Patch, Record, Replaceable
+from ..._core.registry import Hook, Patch, Record
 from ..._core.wrappers import Args, Kwargs, wrap_always, wrap_for_legacy, wrap_unless_native
 
 if TYPE_CHECKING:
@@ -67,22 +67,6 @@ def real_device(tensor: torch.Tensor) -> torch.device:
     return read_truthfully(_real_device, tensor)  # type: ignore[no-any-return]
 
 
-@Replaceable
-def locate(tensor: torch.Tensor, real: torch.device) -> torch.device:
-    """The device that a request to join this tensor would name."""
-    return real
-
-
-def location(tensor: torch.Tensor) -> torch.device:
-    return locate(tensor, real_device(tensor))
-
-
-@Replaceable
-def on_legacy_read(tensor: torch.Tensor, name: str, reader: FrameType | None) -> bool:
-    """Legacy code reads where a tensor is, and is not told cuda. True if no read need come here."""
-    return False
-
-
 def _learn(frame: FrameType | None, real: torch.device) -> None:
     """Let the same read take the fast path next time."""
     if frame is None or frame.f_code.co_name in _OWN_PROPERTIES:
@@ -126,12 +110,7 @@ def _fast_property(
 def _device_property(original: Any, patch: Patch) -> property:
     def device(tensor: torch.Tensor, reader: FrameType | None) -> torch.device:
         real: torch.device = read_truthfully(original.__get__, tensor)
-        shown = real
-        if reader_is_legacy(reader):
-            shown = devices.show(real)
-            if shown is real:
-                shown = locate(tensor, real)
-                on_legacy_read(tensor, "device", reader)
+        shown = devices.show(real) if reader_is_legacy(reader) else real
         _learn(reader, real)
         return shown
 
@@ -146,8 +125,6 @@ def _is_cuda_property(original: Any, patch: Patch) -> property:
         if reader_is_legacy(reader):
             real = read_truthfully(lambda it: it.device, tensor)  # a subclass may have its own
             answer = devices.is_on_backend(real)
-            if not answer and on_legacy_read(tensor, "is_cuda", reader):
-                _is_cuda_by_index[-1] = False
         _learn(reader, real)
         return answer
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..._core import dispatch, private, usage, views
-from ..._core.registry import Patch, Record, Replaceable, emulated
+from ..._core.registry import Patch, Record, emulated
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -35,12 +35,6 @@ def without_autocast(rule: Callable[..., Any], key: str) -> Callable[..., Any]:
             return rule(*args, **kwargs)
 
     return run
-
-
-@Replaceable
-def may_override(operator: str) -> bool:
-    """Whether a program's kernel can replace the backend's for one of torch's own operators."""
-    return True
 
 
 def _registrant() -> FrameType | None:
@@ -72,10 +66,7 @@ def _borrow(library: Any, name: str, cuda_key: str, kernel: Any, with_keyset: bo
     key = dispatch.counterpart(cuda_key)
     if key is None:
         return
-    if library.ns == "aten":
-        if not may_override(name):
-            return
-    elif dispatch.has_kernel(name, key) and (name, key) not in _borrowed:
+    if library.ns != "aten" and dispatch.has_kernel(name, key) and (name, key) not in _borrowed:
         return
     usage.account(_KERNEL)
     if key.startswith("Autocast") and kernel is not torch.library.fallthrough_kernel:

@@ -13,7 +13,7 @@ import torch
 import wrapt
 
 from ..._core import devices, ledger, private, state, usage, views
-from ..._core.registry import Patch, Record, Replaceable, degraded
+from ..._core.registry import Patch, Record, degraded
 from ..._core.wrappers import Args, Kwargs, Wrapper, argument, with_argument, wrap_unless_native
 from ..records import once_bound
 from . import placement, storages
@@ -81,7 +81,6 @@ def _restore(storage: Any, location: str) -> Any:
     return place_loaded(storage, devices.translate(cuda))
 
 
-@Replaceable
 def place_loaded(storage: Any, device: torch.device) -> Any:
     """Put a storage that has just been read from a file on a translated device."""
     if state.bound().has_storages():

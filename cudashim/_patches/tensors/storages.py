@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..._core import devices, private, state, usage, views
-from ..._core.registry import Patch, Record, Replaceable, unsupported
+from ..._core.registry import Patch, Record, unsupported
 from ..._core.wrappers import (
     KEYWORD_ONLY,
     Args,
@@ -21,7 +21,6 @@ from ..._core.wrappers import (
 from ..records import PublicNames
 
 
-@Replaceable
 def move(storage: Any, device: Any, non_blocking: bool = False) -> Any:
     """A storage on a translated device, as a copy unless it is there already."""
     if not state.bound().has_storages():

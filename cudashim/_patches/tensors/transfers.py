@@ -9,7 +9,7 @@ import torch
 
 from ..._core import devices, hot_paths, speedups, state, usage, views
 from ..._core.hot_paths import Path
-from ..._core.registry import Patch, Record, Replaceable
+from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Wrapper, is_wrapper, wrap_unless_native
 from . import hints, placement, reads
 
@@ -33,7 +33,7 @@ def _parse(args: Args, kwargs: Kwargs) -> Request:
     options = dict(kwargs)
     first = args[0] if args else options.pop("tensor", None)
     if isinstance(first, torch.Tensor):
-        return Request(reads.location(first), first.dtype, args[1:], options)
+        return Request(reads.real_device(first), first.dtype, args[1:], options)
     if isinstance(first, torch.dtype) or any(first is kind for kind in _PYTHON_DTYPES):
         return Request(None, first, args[1:], options)
     device = first if args else options.pop("device", None)
@@ -47,7 +47,7 @@ def _carefully(patch: Patch, to: Any, tensor: torch.Tensor, args: Args, kwargs: 
     asked = _parse(args, kwargs)
     request = Request(devices.translate(asked.device), *asked[1:])
     renamed = request.device is not asked.device
-    if renamed or devices.is_cuda_alias(request.device):
+    if renamed:
         usage.account(patch)
     result = _move(patch, to, tensor, request)
     if result is not None:
@@ -75,7 +75,6 @@ def _move(patch: Patch, to: Any, tensor: torch.Tensor, request: Request) -> Any:
     return hints.with_strides(result, layout)
 
 
-@Replaceable
 def move_specially(patch: Patch, to: Any, tensor: torch.Tensor, request: Request) -> Any:
     """Carry out a translated request, or return None if torch can do so as it stands."""
     device, dtype, flags, options = request
@@ -91,7 +90,6 @@ def move_specially(patch: Patch, to: Any, tensor: torch.Tensor, request: Request
     return to(device, narrower, *flags, **options)
 
 
-@Replaceable
 def fast_to(original: Any, carefully: Path) -> Path:
     """Renames a device that has been seen before, and leaves all else to the careful path."""
     open_blocks, doubtful = views.open_blocks, placement.doubtful_dtypes()
@@ -163,7 +161,7 @@ def _cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any
 def _packed_cuda(wrapped: Any, sequence: Any, args: Args, kwargs: Kwargs) -> Any:
     """torch asks whether the arguments lead to CUDA, hears no, and drops the index."""
     device = _parse(args, kwargs).device
-    device = reads.location(sequence.data) if device is None else device
+    device = reads.real_device(sequence.data) if device is None else device
     if devices.means_cuda(device) or devices.is_on_backend(torch.device(device)):
         return sequence.to(*args, **kwargs)
     return wrapped(*args, **kwargs)
@@ -193,9 +191,7 @@ def _parse_to(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         parsed = wrapped(*args, **kwargs)
     else:
         parsed = wrapped(device, dtype, *flags, **options)
-    # The parser makes a new device object, where ours may be an alias, known by its identity.
-    if not isinstance(device, torch.device):
-        device = parsed[0]
+    device = parsed[0]
     if views.frame_is_legacy(views.outside_caller()):
         device = devices.show(device)
     return (device, *parsed[1:])
@@ -205,9 +201,9 @@ def _may_lack_float64(backend: Backend) -> bool:
     return backend.float64 is not True
 
 
-_CUDA = Patch("torch:Tensor.cuda", wrap_unless_native(_cuda), placement.support)
+_CUDA = Patch("torch:Tensor.cuda", wrap_unless_native(_cuda))
 PATCHES: list[Record] = [
-    Patch("torch:Tensor.to", _wrap_to, placement.support),
+    Patch("torch:Tensor.to", _wrap_to),
     _CUDA,
     Patch("torch._subclasses.functional_tensor:FunctionalTensor.cuda", wrap_unless_native(_cuda)),
     Patch("torch.nn.utils.rnn:PackedSequence.cuda", wrap_unless_native(_packed_cuda)),

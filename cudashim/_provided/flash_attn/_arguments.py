@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import is_off_device
-from cudashim._provided.attention import Packing, Rule
-from cudashim._provided.attention.problem import read
+from cudashim._ops.attention import Packing, Rule
+from cudashim._ops.attention.problem import read
+from cudashim._ops.common import is_off_device
 
 from ._releases import is_before
 

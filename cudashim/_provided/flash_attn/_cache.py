@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import is_capturing
-from cudashim._provided.attention import Rule, attend, attend_with_lse
+from cudashim._ops.attention import Rule, attend, attend_with_lse
+from cudashim._ops.common import is_capturing
 
 from . import _arguments as arguments
 from ._arguments import require

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import note, refuse
-from cudashim._provided.attention import Packing, Rule, chunked
+from cudashim._ops.attention import Packing, Rule, chunked
+from cudashim._ops.common import note, refuse
 
 from . import _arguments as arguments
 from ._releases import as_claimed, is_before

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cudashim._provided.attention import Packing, attend, attend_with_lse
+from cudashim._ops.attention import Packing, attend, attend_with_lse
 
 from ._arguments import check_tensors, packing_for, published_lse, rule_for, unpaged
 from ._cache import flash_attn_with_kvcache as flash_attn_with_kvcache

@@ -11,7 +11,7 @@ import torch
 
 from cudashim._core import state, usage
 from cudashim._core.registry import Support, degraded, unsupported
-from cudashim._patches.cuda import graphs
+from cudashim._ops import graph_recording
 
 COMPILED = degraded("it is compiled for the host's CPU and runs there, far slower than on a GPU")
 INTERPRETED = degraded("Triton's interpreter runs it on the host, far slower than a GPU would")
@@ -28,7 +28,7 @@ def refuse_if_strict(what: str, support: Support) -> None:
 
 def before_running(what: str, support: Support) -> None:
     refuse_if_strict(what, support)
-    if graphs.is_capturing():
+    if graph_recording.is_capturing():
         usage.note(what, _NOT_REPLAYED)
 
 

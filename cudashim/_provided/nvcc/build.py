@@ -13,16 +13,17 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from cudashim._backends import nominal
+from cudashim._build import cache
+from cudashim._build.cache import digest
+from cudashim._build.compiler import LIBRARY_FLAGS, Failed
 from cudashim._core import state
-from cudashim._patches.cuda import probes
-from cudashim._patches.cuda.extensions import CudaBuildError
+from cudashim._core.errors import BuildError
 
 from . import flags, refusals, rewrite_devices, rewrite_kernels, toolkit
-from .compiler import TORCH, Compiler
+from .compiler import Compiler
 from .preprocess import CUDA_SUFFIXES, Unit
-from .refusals import Failed
 from .tokens import Source
-from .toolkit import digest
 
 _OUTPUT_LIMIT = 6000
 
@@ -37,7 +38,7 @@ class Extension(NamedTuple):
 
 def compute_capability() -> int:
     """Such as 80. A machine that builds may show no device."""
-    shown = probes.get_device_capability() if state.bound().device_count() else (8, 0)
+    shown = nominal.capability() if state.bound().device_count() else (8, 0)
     major, minor = state.settings.capability or shown
     return 10 * major + minor
 
@@ -49,7 +50,7 @@ def build(extension: Extension, verbose: bool = False) -> Path:
         output = failure.output
         if len(output) > _OUTPUT_LIMIT:
             output = output[:_OUTPUT_LIMIT] + "\n[the rest is left out]"
-        raise CudaBuildError(
+        raise BuildError(
             f"cudashim: Error building extension '{extension.name}' for the host. "
             f"{refusals.explain(failure)}\n\n{output}"
         ) from None
@@ -83,15 +84,15 @@ class _Build:
             self.capability,
             toolkit.fingerprint("*.py", "csrc/**/*.*"),
         )
-        manifest = toolkit.cache() / f"extension-{digest(settings, self.compiler.identity())}.json"
+        manifest = cache.folder() / f"extension-{digest(settings, self.compiler.identity())}.json"
         if library := self._still_current(manifest):
             return library
-        with toolkit.workspace(manifest.stem) as work:
+        with cache.workspace(manifest.stem) as work:
             if library := self._still_current(manifest):
                 return library
             self.compiler.say(f"building the CUDA extension {self.extension.name} for the host")
             built = self._link(work)
-            library = built.replace(toolkit.cache() / f"{_content(built)}.so")
+            library = built.replace(cache.folder() / f"{_content(built)}.so")
             (work / "manifest").write_text(json.dumps([library.name, self.inputs]))
             (work / "manifest").replace(manifest)
             return library
@@ -114,7 +115,6 @@ class _Build:
         jobs += [functools.partial(self._object, work, number) for number in range(len(sources))]
         objects = self.compiler.in_parallel(jobs)
         libraries = [f"-l{name}" for name in ("c10", "torch_cpu", "torch", "torch_python")]
-        folders = [f"-L{TORCH / 'lib'}", f"-L{sys.base_prefix}/lib"]
         options = ["-shared", "-pthread", *self._openmp()]
         if sys.platform == "darwin":
             options += ["-undefined", "dynamic_lookup"]
@@ -123,7 +123,9 @@ class _Build:
             (work / "exports").write_text("{ local: _Z*; };")
             options += ["-Wl,--as-needed", "-Xlinker", f"--version-script={work / 'exports'}"]
         built = work / "library.so"
-        self.compiler.run(*options, *objects, *self.link_flags, *folders, *libraries, "-o", built)
+        self.compiler.run(
+            *options, *objects, *self.link_flags, *LIBRARY_FLAGS, *libraries, "-o", built
+        )
         return built
 
     def _openmp(self) -> list[str]:
@@ -132,7 +134,7 @@ class _Build:
     def _runtime(self, source: Path) -> Path:
         options = [*self.compiler.common, "-fvisibility=hidden", *self._openmp(), "-c", source]
         name = digest(source.name, toolkit.fingerprint("csrc/**/*.*"), self.compiler.identity())
-        return toolkit.cached(f"{name}.o", lambda output: self.compiler.run(*options, "-o", output))
+        return cache.cached(f"{name}.o", lambda output: self.compiler.run(*options, "-o", output))
 
     def _object(self, work: Path, number: int) -> Path:
         path = self.extension.sources[number]
@@ -170,4 +172,4 @@ class _Build:
             except Failed as failure:
                 raise Failed(failure.output, suspected) from None
 
-        return toolkit.cached(f"{digest(text, unit.options, self.compiler.identity())}.o", make)
+        return cache.cached(f"{digest(text, unit.options, self.compiler.identity())}.o", make)

@@ -94,7 +94,7 @@ class _Call:
         self.staying = [t for t in tensors if t.device.type == "cpu" and t.layout == torch.strided]
         named = [devices.rename(leaf) for leaf in leaves if isinstance(leaf, torch.device)]
         named = [tensor.device for tensor in moving] + [d for d in named if d.type != "cpu"]
-        self.mostly_on_device = bool(named) or not self.staying or self.backend.on_host
+        self.mostly_on_device = bool(named) or not self.staying
         self.index = next((d.index for d in named if d.index is not None), None)
         if self.index is None:
             self.index = self.backend.current_device()
@@ -110,12 +110,11 @@ class _Call:
             self.pairs.append((tensor, host, (storage_id(host), *layout_of(host)), host.grad_fn))
 
     def enter(self) -> None:
-        count, on_host = self.backend.device_count(), self.backend.on_host
+        count = self.backend.device_count()
         threads = torch.get_num_threads()
-        self.native.cudashim_enter(self.index, count, threads, self.mostly_on_device, on_host)
-        if not on_host:
-            for tensor in self.staying:
-                self.native.cudashim_place(storage_id(tensor), False)
+        self.native.cudashim_enter(self.index, count, threads, self.mostly_on_device, False)
+        for tensor in self.staying:
+            self.native.cudashim_place(storage_id(tensor), False)
 
     def run(self, function: Callable[..., Any], structure: Any) -> Any:
         args, kwargs = structure.unflatten(map(self._inward, self.leaves))
@@ -156,7 +155,7 @@ class _Call:
             if host is leaf:
                 return tensor
         storage = storage_id(leaf) if leaf.layout == torch.strided else None
-        if self.backend.on_host or not self.native.cudashim_is_on_device(storage):
+        if not self.native.cudashim_is_on_device(storage):
             self.in_a_graph |= leaf.requires_grad
             return leaf
         on_device = self.copies.to_device(leaf, self.backend.device(self.index))

@@ -19,6 +19,7 @@ from typing import Any
 import torch
 import wrapt
 
+from cudashim._build import cache
 from cudashim._core import ledger, views
 from cudashim._core.wrappers import Args, Kwargs, argument
 
@@ -54,7 +55,7 @@ def _has_cuda(sources: list[Any]) -> bool:
 
 def _load_inline(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """Every rank writes the same files, and none may read them half written."""
-    with toolkit.locked("inline-" + toolkit.digest(argument(args, kwargs, 0, "name"))):
+    with toolkit.locked("inline-" + cache.digest(argument(args, kwargs, 0, "name"))):
         return wrapped(*args, **kwargs)
 
 

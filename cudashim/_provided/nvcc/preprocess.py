@@ -13,10 +13,12 @@ import shutil
 import time
 from pathlib import Path
 
+from cudashim._build import cache
+from cudashim._build.compiler import Failed
+
 from . import toolkit
 from .compiler import Compiler
 from .flags import Flags
-from .refusals import Failed
 from .tokens import Source
 
 CUDA_SUFFIXES = (".cu", ".cuh")
@@ -118,7 +120,7 @@ def _precompiled(compiler: Compiler) -> Path:
     """A folder in which GCC finds the prelude precompiled."""
 
     def make(folder: Path) -> None:
-        for old in toolkit.cache().glob("*.headers"):  # each is hundreds of megabytes
+        for old in cache.folder().glob("*.headers"):  # each is hundreds of megabytes
             if old.stat().st_mtime < time.time() - _UNUSED_FOR:
                 shutil.rmtree(old, ignore_errors=True)
         compiler.say("precompiling torch's headers (once, about half a minute)")
@@ -128,7 +130,7 @@ def _precompiled(compiler: Compiler) -> Path:
         compiler.run(*options, folder / "all.h", "-o", folder / f"{_PRELUDE}.gch")
 
     sources = toolkit.fingerprint(*(f"csrc/cudashim/{name}" for name in _PRELUDE_FILES))
-    name = toolkit.digest(sources, toolkit.RUNTIME, compiler.identity())
-    folder = toolkit.cached(f"{name}.headers", make)
+    name = cache.digest(sources, toolkit.RUNTIME, compiler.identity())
+    folder = cache.cached(f"{name}.headers", make)
     folder.touch()
     return folder

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+
+from cudashim._build.compiler import Failed
 
 from .tokens import Source
 
@@ -32,13 +33,6 @@ _RAW_WORD = re.compile(
     r"""|(?P<asm>(?:__)?asm(?:__)?\s*(?:\w*volatile\w*\s*)?\(\s*"(?!")(?:[^"\\\n]|\\.)*")|(?P<name>\w+)"""
 )
 _ADVICE = "Use the program's plain PyTorch path, if it has one."
-
-
-class Failed(Exception):
-    """Holds the compiler's output, and the lines that probably caused it."""
-
-    def __init__(self, output: str, suspected: Sequence[str] = ()) -> None:
-        self.output, self.suspected = output, list(suspected)
 
 
 def unavailable_in(text: str) -> list[tuple[int, str]]:

@@ -1,19 +1,12 @@
-"""The folder that stands in for a CUDA installation, and the cache that holds it and the builds."""
+"""The folder that stands in for a CUDA installation."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import hashlib
-import os
-import shutil
-import stat
-import tempfile
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from cudashim._patches.cuda.extensions import CudaBuildError
-from cudashim._patches.cuda.probes import CUDA_VERSION
+from cudashim._backends.nominal import CUDA_VERSION
+from cudashim._build.cache import cached, digest
 
 RUNTIME = Path(__file__).parent / "csrc"
 
@@ -59,66 +52,10 @@ exit 1
 """
 
 
-def digest(*parts: object) -> str:
-    hashed = hashlib.sha256()
-    for part in parts:
-        hashed.update(part if isinstance(part, bytes) else ascii(part).encode())
-    return hashed.hexdigest()[:24]
-
-
 @functools.cache
 def fingerprint(*patterns: str) -> str:
     files = [path for pattern in patterns for path in RUNTIME.parent.glob(pattern)]
     return digest(*(path.read_bytes() for path in sorted(files)))
-
-
-def cache() -> Path:
-    """Libraries are loaded from here, so nobody else may be able to write to it."""
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    root = Path(os.environ.get("CUDASHIM_CACHE_DIR") or Path(base, "cudashim")).absolute()
-    advice = "Set CUDASHIM_CACHE_DIR to a private, writable folder."
-    try:
-        for folder in (root, root / "kernels"):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-    except OSError as error:
-        raise CudaBuildError(f"cudashim cannot keep builds in {root}: {error}. {advice}") from None
-    if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        raise CudaBuildError(f"cudashim: other users can write to {folder}. {advice}")
-    return folder
-
-
-@contextlib.contextmanager
-def locked(name: str) -> Iterator[None]:
-    """The kernel drops the lock of a killed process, so nothing ever waits for a dead one."""
-    import fcntl
-
-    with open(cache() / f"{name}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
-@contextlib.contextmanager
-def workspace(name: str) -> Iterator[Path]:
-    """A scratch folder, for one process at a time. What is finished is renamed out of it."""
-    with locked(name):
-        for leftover in cache().glob(f"{name}.work-*"):
-            shutil.rmtree(leftover, ignore_errors=True)
-        with tempfile.TemporaryDirectory(
-            prefix=f"{name}.work-", dir=cache(), ignore_cleanup_errors=True
-        ) as folder:
-            yield Path(folder)
-
-
-def cached(name: str, make: Callable[[Path], object]) -> Path:
-    """The file or folder of this name, which `make` writes if there is none."""
-    path = cache() / name
-    if not path.exists():
-        with workspace(name) as work:
-            if not path.exists():
-                make(work / name)
-                (work / name).replace(path)
-    return path
 
 
 def home() -> Path:

@@ -20,7 +20,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import TensorWrapper
 
-from cudashim._core import ledger, private, state, views
+from cudashim._core import ledger, private, views
 from cudashim._core.wrappers import Args, Kwargs
 
 from ..host_kernels import account
@@ -129,11 +129,10 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _interpret(kernel: Any, arguments: Kwargs, sizes: list[int]) -> None:
     tensors = [t for p in kernel.params if not p.is_constexpr for t in _tensors(arguments[p.name])]
-    has_device = not state.bound().on_host
-    if has_device and any(not is_off_host(t) and t.numel() and not t.is_pinned() for t in tensors):
+    if any(not is_off_host(t) and t.numel() and not t.is_pinned() for t in tensors):
         raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
     copies = HostCopies(tensors, scratch=_running.is_trial)
-    language.reachable = copies.host_storages() if has_device else None
+    language.reachable = copies.host_storages()
     values = {p.name: _as_value(arguments[p.name], p, copies) for p in kernel.params}
     programs = itertools.product(*map(range, reversed(sizes)))  # x changes fastest, as on a GPU
     _builder.set_grid_dim(*sizes)

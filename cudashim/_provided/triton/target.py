@@ -8,15 +8,15 @@ import torch
 import wrapt
 from triton.backends.compiler import GPUTarget
 
+from cudashim._backends import nominal
 from cudashim._core import ledger, state, views
-from cudashim._patches.cuda import probes
 
 
 def show_cuda(driver: type) -> None:
     """Triton itself still gets the truth, and so does not choose PTX or NVIDIA's compiler."""
 
     def target() -> GPUTarget:
-        major, minor = probes.get_device_capability()
+        major, minor = nominal.capability()
         return GPUTarget("cuda", 10 * major + minor, 32)
 
     def device() -> torch.device:

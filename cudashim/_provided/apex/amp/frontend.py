@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from cudashim._provided._operators import note
+from cudashim._ops.common import note
 
 from ..parallel import LARC, DistributedDataParallel
 from . import _casts

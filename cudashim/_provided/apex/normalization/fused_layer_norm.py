@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cudashim._provided._operators import autocast_dtype, is_off_device, normalize, note
+from cudashim._ops.common import autocast_dtype, is_off_device, normalize, note
 
 
 def _norm(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import note
+from cudashim._ops.common import note
 
 from ..multi_tensor_apply import multi_tensor_applier
 

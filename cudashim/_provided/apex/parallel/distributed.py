@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from cudashim._core import private
-from cudashim._provided._operators import note, refuse
+from cudashim._ops.common import note, refuse
 
 _CALL = "apex.parallel.DistributedDataParallel"
 _BUCKET = 10_000_000  # elements

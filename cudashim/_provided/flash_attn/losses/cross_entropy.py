@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cudashim._provided._operators import is_off_device
+from cudashim._ops.common import is_off_device
 
 from ..ops.triton.cross_entropy import cross_entropy_loss as cross_entropy_loss
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cudashim._provided.attention import Rule, attend
+from cudashim._ops.attention import Rule, attend
 
 from .. import flash_attn_interface as flash
 from .._releases import is_before

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from cudashim._provided._operators import refuse
+from cudashim._ops.common import refuse
 
 from ..flash_attn_interface import flash_attn_with_kvcache
 from ..layers.rotary import RotaryEmbedding

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import normalize, note, wide
+from cudashim._ops.common import normalize, note, wide
 
 
 def add_and_normalize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 from torch.nn import functional as F
 
-from cudashim._provided._operators import wide
+from cudashim._ops.common import wide
 
 
 def gelu_fwd(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cudashim._provided._operators import note, refuse
+from cudashim._ops.common import note, refuse
 
 from .activations import gelu_fwd, sqrelu_fwd
 

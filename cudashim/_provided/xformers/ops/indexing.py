@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import note
+from cudashim._ops.common import note
 
 
 def scaled_index_add(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from cudashim._provided._operators import normalize, note
+from cudashim._ops.common import normalize, note
 
 
 def _refuse_gradients(*tensors: Tensor | None) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cudashim._provided._operators import note
+from cudashim._ops.common import note
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from cudashim._provided._operators import note
+from cudashim._ops.common import note
 
 _LOGITS_AT_ONCE = 1 << 24
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._provided._operators import autocast_dtype
+from cudashim._ops.common import autocast_dtype
 
 from ..._releases import as_claimed
 from .._norms import Norm, add_and_normalize, one_or_all

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._provided.attention import attend, attend_with_lse, chunked
+from cudashim._ops.attention import attend, attend_with_lse, chunked
 
 from . import attn_bias as attn_bias
 from . import cutlass, flash

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from cudashim._provided._operators import is_off_device
-from cudashim._provided.attention import Packing, Rule
+from cudashim._ops.attention import Packing, Rule
+from cudashim._ops.common import is_off_device
 
 from . import attn_bias as biases
 from ._lengths import _GappySeqInfo

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._provided.attention import Rule
+from cudashim._ops.attention import Rule
 
 from ._lengths import Movable, _GappySeqInfo, _PaddedSeqLenInfo, _SeqLenInfo
 

@@ -1,0 +1,1 @@
+"""Facts about other people's packages, as data."""

@@ -1,0 +1,1 @@
+"""Collectives for devices that have no library of their own."""
