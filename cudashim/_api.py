@@ -129,6 +129,8 @@ def supports_dtype(dtype: torch.dtype, device: torch.device | str | int | None =
     """Whether a device, by default the current one, really has `dtype`. Allocates nothing."""
     if not isinstance(dtype, torch.dtype):
         raise TypeError(f"supports_dtype() takes a torch.dtype, not {dtype!r}")
+    if device is not None and real_device(device).type == "cpu":
+        return True
     backend = state.bound() if state.installed else _unshimmed_backend(device)
     real = backend.device(None) if device is None else real_device(device)
     if real.type != backend.device_type:
@@ -142,7 +144,8 @@ def _unshimmed_backend(device: torch.device | str | int | None) -> Backend:
     kind = None if device is None else torch.device(device).type
     choice = discovery.named(kind) if kind else discovery.automatic(final=True)
     assert choice is not None
-    backend = choice()
+    # With nothing installed, no accelerator means torch's own CPU, and not the host device.
+    backend = discovery.define("cpu")() if choice is discovery.CpuBackend else choice()
     backend.load()
     return backend
 

@@ -25,7 +25,6 @@ from compat_matrix.fork_server import ForkServer
 
 ROOT = Path(__file__).parent.parent
 VENDORS = tuple(profiles.PACKAGES)
-REPORTS_CPU = "on cpu: tensors report cpu"  # what a program that asks `is_cuda` there is told
 _plugins = tempfile.TemporaryDirectory(prefix="plugins-")
 atexit.register(_plugins.cleanup)
 # A shell's background job, which this may be, inherits Ctrl-C ignored, and so would its children.

@@ -11,6 +11,7 @@ from typing import Any
 from .._core import private, usage
 from .._core.errors import SettingError
 from .._core.lazy import torch
+from . import host
 from .base import Backend
 from .cuda import CudaBackend, built_for, gpu_present
 from .host import CpuBackend, SimBackend
@@ -123,6 +124,8 @@ def automatic(final: bool) -> type[Backend] | None:
     if kind is None and not final:
         return None
     load_entry_points()
+    if kind == SimBackend.device_type:  # the host device, which outlasts uninstall()
+        return host.loaded_by or SimBackend
     if kind is not None:
         return next(
             (b for b in known.values() if (b.device_type or b.name) == kind), None

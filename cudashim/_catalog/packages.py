@@ -8,6 +8,8 @@ import re
 import sys
 from typing import NamedTuple
 
+from .._core.folders import package_folders
+
 _VENDORS = ("xpu", "npu", "mlu", "musa", "hpu", "mps")
 
 
@@ -52,7 +54,7 @@ TABLE = (
     ),
     Package("transformers", native_on=_VENDORS, versions=("4.40", "6")),
     Package("accelerate", native_on=_VENDORS, versions=("1.0", "2")),
-    Package("deepspeed", native_on=("cpu", "xpu", "npu", "mlu", "hpu", "mps")),
+    Package("deepspeed", native_on=("xpu", "npu", "mlu", "hpu", "mps")),
     Package("diffusers", native_on=_VENDORS, versions=("0.30", "1")),
 )
 BY_MODULE = {package.module: package for package in TABLE}
@@ -166,7 +168,7 @@ def is_the_published_one(package: Package) -> bool:
 @functools.cache
 def _is_installed_at(name: str, path: str) -> bool:
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
-    if "-packages" + os.sep in path or path.startswith(ours):
+    if path.startswith((ours, *package_folders())):
         return True
     # Elsewhere it may still be an editable install, or one in a folder on PYTHONPATH.
     import json

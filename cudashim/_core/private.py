@@ -37,7 +37,8 @@ NAMES = {
     "torch.serialization": "_get_restore_location _is_zipfile _open_file_like",
     "torch.storage": "_dtype_to_storage_type_map",
     "torch.utils._device": "DeviceContext _device_constructors",
-    "torch.utils._python_dispatch": "TorchDispatchMode _disable_current_modes",
+    "torch.utils._python_dispatch": """TorchDispatchMode _disable_current_modes
+        _get_current_dispatch_mode_stack""",
     "torch.utils._pytree": "tree_flatten tree_leaves tree_map tree_map_only",
     "torch.utils.data._utils.pin_memory": "pin_memory",
 }

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import state, views
 from .errors import CudaShimWarning, StrictError, UnsupportedError
+from .folders import package_folders
 
 if TYPE_CHECKING:
     from .registry import Patch, Support
@@ -19,7 +20,6 @@ PROVIDED = "provided "  # with a name and a version, the call in a stand-in's ro
 rows: dict[tuple[str, str], dict[str, Any]] = {}  # (call, reason): a row of the report
 on_new_row: Callable[[], None] | None = None
 _warned: set[str] = set()
-_INSTALLED = "-packages" + os.sep
 _LIBRARY_FOLDERS = (os.path.dirname(os.__file__) + os.sep, "<frozen")
 
 
@@ -36,7 +36,7 @@ def is_programs_own(frame: FrameType | None) -> bool:
 
 
 def is_library_file(path: str) -> bool:
-    return _INSTALLED in path or path.startswith(_LIBRARY_FOLDERS)
+    return path.startswith(package_folders() + _LIBRARY_FOLDERS)
 
 
 def user_frame() -> FrameType | None:
@@ -44,7 +44,7 @@ def user_frame() -> FrameType | None:
     library = None
     frame = views.outside_caller()
     while frame is not None and not is_programs_own(frame):
-        if library is None and _INSTALLED in frame.f_code.co_filename:
+        if library is None and frame.f_code.co_filename.startswith(package_folders()):
             if not views.is_always_native(views.module_of(frame.f_globals)):
                 library = frame
         frame = frame.f_back

@@ -40,8 +40,8 @@ def load(
     taken = torch._C._get_privateuse1_backend_name()
     if taken != "privateuseone":
         raise RuntimeError(
-            f"torch allows one out-of-tree device, and {taken!r} is already loaded. "
-            "Set TORCH_DEVICE_BACKEND_AUTOLOAD=0 to keep its plugin out, and do not import it."
+            f"torch allows one out-of-tree device, and {taken!r} is already loaded. To keep its "
+            "plugin out, run `export TORCH_DEVICE_BACKEND_AUTOLOAD=0`, and do not import it."
         )
     runtime.open_library(name, devices, memory, float64, read_visible)
     torch.utils.rename_privateuse1_backend(name)

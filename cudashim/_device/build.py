@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import platform
+import re
 from pathlib import Path
 
 import torch
@@ -15,8 +16,7 @@ from .._core.errors import BuildError
 
 _SOURCES = Path(__file__).parent / "csrc"
 PREBUILT = Path(__file__).parent / "prebuilt"
-_FLAGS = ("-std=c++20", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", "-w")
-_UNOPTIMISED = "autocast"  # hundreds of template instances that only forward their arguments
+_FLAGS = ("-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", "-w")
 
 
 def _source_digest() -> str:
@@ -62,19 +62,28 @@ def _cached(name: str) -> Path | None:
     return None
 
 
+def _autocast_lists(headers: Path) -> str:
+    """The macros in which torch lists the operators for each of CUDA's autocast policies."""
+    text = (headers / "ATen/autocast_mode.h").read_text()
+    return "".join(re.findall(r"#define AT_FORALL_(?:.*\\\n)+.*\n", text))
+
+
 def compile_in(work: Path, shows_progress: bool = True) -> Path:
     """Compile the library in an empty folder, and return its path."""
     from .._build import compiler as toolchain
 
     compiler = toolchain.Compiler("the host device", shows_progress)
-    # The linker keeps the first copy of each inline function, which must be an optimised one.
-    sources = sorted(_SOURCES.glob("*.cpp"), key=lambda path: (path.stem == _UNOPTIMISED, path))
-    flags = [*_FLAGS, toolchain.ABI_FLAG, *(f"-I{path}" for path in toolchain.torch_headers())]
+    headers = toolchain.torch_headers()
+    (work / "autocast_lists.h").write_text(_autocast_lists(headers[0]))
+    # Those that read the dispatcher's headers take longest, so they start first.
+    sources = sorted(
+        _SOURCES.glob("*.cpp"), key=lambda path: ("host_kernel.h" not in path.read_text(), path)
+    )
+    flags = [*_FLAGS, toolchain.ABI_FLAG, *(f"-I{path}" for path in (work, *headers))]
     finished = itertools.count(1)
 
     def compile_one(source: Path) -> None:
-        level = "-O0" if source.stem == _UNOPTIMISED else "-O2"
-        compiler.run("-c", source, *flags, level, "-o", work / f"{source.stem}.o")
+        compiler.run("-c", source, *flags, "-o", work / f"{source.stem}.o")
         compiler.say(f"compiled {next(finished)} of {len(sources)} files")
 
     compiler.say(f"building the host device for torch {torch.__version__} (once, about 30 s)")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from . import recurrent
+
 _library: torch.library.Library  # its kernels live as long as it does
 
 
@@ -76,3 +78,5 @@ def register() -> None:
     cells = _thnn_fused_lstm_cell, _thnn_fused_lstm_cell_backward_impl, _thnn_fused_gru_cell
     for kernel in (*cells, _thnn_fused_gru_cell_backward):
         _library.impl(kernel.__name__, kernel, "PrivateUse1")
+    for key in ("AutogradPrivateUse1", "PrivateUse1"):
+        _library.impl("lstm.input", recurrent.lstm, key)

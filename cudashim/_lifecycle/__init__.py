@@ -123,7 +123,8 @@ def _clear_torch_state() -> None:
 def _choice(final: bool) -> type[Backend] | None:
     name = state.settings.backend
     if name is None:
-        return discovery.automatic(final)
+        # Several host devices must be there before autograd counts devices, at the first backward.
+        return discovery.automatic(final or (state.settings.devices or 1) > 1)
     try:
         return discovery.named(name)
     except SettingError:

@@ -6,12 +6,12 @@ import zipfile
 
 import pytest
 import torch
-from harness import REPORTS_CPU, program, run
+from harness import program, run
 
 import cudashim
 
 
-@program("sim", "cpu", "npu", tolerates=REPORTS_CPU)
+@program("sim", "cpu", "npu")
 def test_compiled_code_takes_the_branch_that_eager_code_does():
     questions = [
         "x.is_cuda",
@@ -173,7 +173,7 @@ needs_torchscript = pytest.mark.skipif(
 
 
 @needs_torchscript
-@program("sim", "cpu", tolerates=REPORTS_CPU)
+@program("sim", "cpu")
 def test_scripted_code_agrees_with_eager_code():
     def legacy(x, where: str, scale: float = 2.0):
         y = x.cuda()

@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 import torch
-from harness import REPORTS_CPU, VENDORS, program
+from harness import VENDORS, program
 
 import cudashim
 
@@ -282,7 +282,7 @@ def test_profiler_sorts_by_cuda_time():
         )
 
 
-@program("sim", "cpu", tolerates=REPORTS_CPU)
+@program("sim", "cpu")
 def test_python_operators_registered_for_cuda_are_found():
     @torch.library.custom_op("mine::twice", mutates_args=(), device_types="cuda")
     def twice(x: torch.Tensor) -> torch.Tensor:

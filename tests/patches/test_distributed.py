@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.distributed as dist
-from harness import REPORTS_CPU, ROOT, environment, free_port, program, python, results, warnings_in
+from harness import ROOT, environment, free_port, program, python, results, warnings_in
 
 import cudashim
 
@@ -37,7 +37,7 @@ def test_two_ranks_match_one_process(backend, tmp_path):
     assert results(done) == [
         f"{n} cpu" if backend == "cpu" else f"{n} {backend}:{n}" for n in (0, 1)
     ]
-    assert not warnings_in(done, other_than=REPORTS_CPU)
+    assert not warnings_in(done)
 
 
 @program("mps")

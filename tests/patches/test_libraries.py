@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import REPORTS_CPU, environment, free_port, program, python, run
+from harness import environment, free_port, program, python, run
 
 import cudashim
 from compat_matrix.suites import LIBRARIES
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@program("sim", "npu", "cpu", tolerates=REPORTS_CPU)
+@program("sim", "npu", "cpu")
 def test_transformers():
     import tokenizers
     import transformers
@@ -88,7 +88,7 @@ def test_transformers():
     assert took_its_own_path == (cudashim.active_backend().name == "npu")
 
 
-@program("sim", "npu", "cpu", tolerates=REPORTS_CPU)
+@program("sim", "npu", "cpu")
 def test_accelerate():
     import accelerate
 

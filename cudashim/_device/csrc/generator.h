@@ -1,4 +1,7 @@
 // Random state as real devices keep it: 16 bytes of seed and offset.
+//
+// It also takes the 5,056-byte state of a host generator, and goes on with that generator's numbers
+// until it is seeded again. Checkpoints hold such states, from when they were the `cpu` backend's.
 #pragma once
 
 #include <ATen/CPUGeneratorImpl.h>
@@ -17,20 +20,35 @@ struct Generator final : c10::GeneratorImpl {
 
   void set_current_seed(uint64_t seed) override { *state = {seed, 0}; }
   uint64_t current_seed() const override { return state->seed; }
-  void set_offset(uint64_t offset) override { state->offset = offset; }
-  uint64_t get_offset() const override { return state->offset; }
+  void set_offset(uint64_t offset) override { *state = {state->seed, offset}; }
+  uint64_t get_offset() const override {
+    // A host generator has no offset, so from here on the numbers follow one that it draws.
+    if (auto& host = state->host; host.defined())
+      *state = {state->seed, uint64_t(host.get<at::CPUGeneratorImpl>()->random()) * 4};
+    return state->offset;
+  }
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(true));
     return state->seed;
   }
   void set_state(const c10::TensorImpl& bytes) override {
     at::detail::check_rng_state(bytes);
-    TORCH_CHECK(bytes.numel() == sizeof(State), "RNG state is wrong size");
-    std::memcpy(state.get(), bytes.data(), sizeof(State));
+    if (bytes.numel() == kHostStateBytes && device_name() == "sim") {  // not as a vendor's device
+      at::Generator host = at::detail::createCPUGenerator();
+      host.unsafeGetGeneratorImpl()->set_state(bytes);
+      *state = {host.current_seed(), 0, host};
+      return;
+    }
+    uint64_t words[2];
+    TORCH_CHECK(bytes.numel() == sizeof(words), "RNG state is wrong size");
+    std::memcpy(words, bytes.data(), sizeof(words));
+    *state = {words[0], words[1]};
   }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    auto bytes = at::detail::empty_cpu({int64_t(sizeof(State))}, at::kByte);
-    std::memcpy(bytes.mutable_data_ptr(), state.get(), sizeof(State));
+    if (state->host.defined()) return state->host.unsafeGetGeneratorImpl()->get_state();
+    const uint64_t words[] = {state->seed, state->offset};
+    auto bytes = at::detail::empty_cpu({int64_t(sizeof(words))}, at::kByte);
+    std::memcpy(bytes.mutable_data_ptr(), words, sizeof(words));
     return bytes.getIntrusivePtr();
   }
   // These two share the state, where the others copy it.
@@ -46,12 +64,14 @@ struct Generator final : c10::GeneratorImpl {
   Generator* clone_impl() const override {
     auto* copy = new Generator(device().index());
     *copy->state = *state;
+    if (state->host.defined()) copy->state->host = state->host.clone();
     return copy;
   }
 
   // Each kernel draws from a host generator of its own, seeded by SplitMix64 of the state.
   at::Generator next_host_generator() {
     std::lock_guard lock(mutex_);
+    if (state->host.defined()) return state->host;
     auto mix = [](uint64_t x) {
       x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
       x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
@@ -64,7 +84,9 @@ struct Generator final : c10::GeneratorImpl {
 
   struct State {
     uint64_t seed = c10::default_rng_seed_val, offset = 0;
+    at::Generator host;
   };
+  static constexpr int64_t kHostStateBytes = 5056;
   std::shared_ptr<State> state = std::make_shared<State>();
 };
 

@@ -3,7 +3,6 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <algorithm>
 #include <atomic>
 #include <unordered_set>
 
@@ -17,6 +16,28 @@ using Key = c10::DispatchKey;
 
 std::atomic<int64_t> kernel_counts[kMaxDevices];
 bool has_float64 = true;
+bool has_fast_bfloat16 = false;
+
+bool is_product(const std::string& name) {
+  return name == "aten::mm" || name == "aten::addmm" || name == "aten::bmm" ||
+         name == "aten::baddbmm";
+}
+
+// Whether an operator is computed in float32, given tensors of this 16-bit type. The CPU is slow at
+// products and convolutions unless it has instructions for the type, and lacks the other kernels.
+bool is_widened(const std::string& name, at::ScalarType dtype) {
+  static const std::unordered_set<std::string> lacking = {
+      "aten::avg_pool3d",              "aten::avg_pool3d_backward",
+      "aten::grid_sampler_2d",         "aten::grid_sampler_2d_backward",
+      "aten::grid_sampler_3d",         "aten::grid_sampler_3d_backward",
+      "aten::_upsample_bilinear2d_aa", "aten::_upsample_bilinear2d_aa_backward",
+      "aten::_upsample_bicubic2d_aa",  "aten::_upsample_bicubic2d_aa_backward",
+      "aten::multi_margin_loss",       "aten::multi_margin_loss_backward",
+      "aten::trace"};
+  const bool is_slow = is_product(name) || name == "aten::convolution" ||
+                       name == "aten::_convolution" || name == "aten::convolution_backward";
+  return lacking.count(name) || (is_slow && !(dtype == at::kBFloat16 && has_fast_bfloat16));
+}
 
 bool is_written(const c10::Argument& argument) {
   return argument.alias_info() && argument.alias_info()->isWrite();
@@ -29,7 +50,8 @@ struct Plan {
   };
   c10::SmallVector<Argument, 8> arguments;
   c10::SmallVector<bool, 4> results_stay_on_host;
-  bool is_view, is_copy, computes, is_builtin, multiplies, widens, is_random = false;
+  bool is_view, is_copy, computes, is_builtin, multiplies, widens, widens_bfloat16;
+  bool is_random = false;
 
   explicit Plan(const c10::FunctionSchema& schema) {
     static const std::unordered_set<std::string> metadata = {
@@ -39,19 +61,9 @@ struct Plan {
     const auto& results = schema.returns();
     is_view = !results.empty() && results[0].alias_info() && !is_written(results[0]);
     is_builtin = name.starts_with("aten::");
-    multiplies = schema.overload_name().empty() && (name == "aten::mm" || name == "aten::addmm" ||
-                                                    name == "aten::bmm" || name == "aten::baddbmm");
-    // In 16 bits the CPU is slow at these, or has no kernel where CUDA has one.
-    static const std::unordered_set<std::string> wide = {
-        "aten::_convolution",           "aten::convolution_backward",
-        "aten::avg_pool3d",             "aten::avg_pool3d_backward",
-        "aten::grid_sampler_2d",        "aten::grid_sampler_2d_backward",
-        "aten::grid_sampler_3d",        "aten::grid_sampler_3d_backward",
-        "aten::_upsample_bilinear2d_aa", "aten::_upsample_bilinear2d_aa_backward",
-        "aten::_upsample_bicubic2d_aa", "aten::_upsample_bicubic2d_aa_backward",
-        "aten::multi_margin_loss",      "aten::multi_margin_loss_backward",
-        "aten::trace"};
-    widens = multiplies || (schema.overload_name().empty() && wide.count(name));
+    multiplies = is_product(name);
+    widens = schema.overload_name().empty() && is_widened(name, at::kHalf);
+    widens_bfloat16 = widens && is_widened(name, at::kBFloat16);
     is_copy = name == "aten::copy_" || name == "aten::copy_sparse_to_sparse_";
     computes = !is_view && !is_copy && name != "aten::set_" && name != "aten::resize_";
     for (const auto& argument : schema.arguments()) {
@@ -74,27 +86,6 @@ struct Plan {
   }
 };
 
-// Not by the list's type, which TorchScript refines.
-bool holds_tensors(c10::ArrayRef<c10::IValue> items) {
-  return std::any_of(items.begin(), items.end(), [](const auto& item) { return item.isTensor(); });
-}
-
-// Calls visit on each defined tensor in the value. It may put another in that tensor's place.
-template <class Visit>
-void each_tensor(c10::IValue& value, Visit&& visit) {
-  if (value.isTensor()) {
-    if (value.toTensor().defined()) visit(value.toTensor());
-  } else if (value.isList() && holds_tensors(value.toListRef())) {
-    auto list = value.toList().copy();
-    for (size_t i = 0; i < list.size(); ++i) {
-      c10::IValue item = list.extract(i);
-      if (item.isTensor() && item.toTensor().defined()) visit(item.toTensor());
-      list.set(i, std::move(item));
-    }
-    value = std::move(list);
-  }
-}
-
 at::Generator host_generator(const c10::IValue& given, c10::DeviceIndex index) {
   at::Generator generator = given.isNone() ? default_generator(index) : given.toGenerator();
   TORCH_CHECK(generator.device().type() == kType, "Expected a '", device_name(),
@@ -113,6 +104,7 @@ std::optional<at::ScalarType> widen(const Plan& plan, c10::IValue* values) {
     if (dtype == at::kLong) continue;  // class indices
     if ((dtype != at::kHalf && dtype != at::kBFloat16) || dtype != narrow.value_or(dtype))
       return {};
+    if (dtype == at::kBFloat16 && !plan.widens_bfloat16) return {};
     if (tensor.layout() != at::kStrided || tensor.is_nested()) return {};
     // For a few rows, copying the other matrix would cost more than it saves.
     if (plan.multiplies && tensor.dim() >= 2 && tensor.size(-2) < 4) return {};
@@ -213,7 +205,7 @@ void run(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet ke
       result = std::move(tensor);
     });
   }
-  if (plan.computes) kernel_counts[index].fetch_add(1, std::memory_order_relaxed);
+  if (plan.computes) count_kernel(index);
 }
 
 struct PlannedKernel final : c10::OperatorKernel {
@@ -243,6 +235,10 @@ torch::CppFunction host_fallback() {
 
 void offer_float64(bool offered) { has_float64 = offered; }
 
+void count_kernel(c10::DeviceIndex index) {
+  kernel_counts[index].fetch_add(1, std::memory_order_relaxed);
+}
+
 void check_dtype(at::ScalarType dtype) {
   TORCH_CHECK_TYPE(has_float64 || (dtype != at::kDouble && dtype != at::kComplexDouble),
                    device_name(), " does not support float64");
@@ -259,5 +255,10 @@ void note(const at::Tensor& tensor, const at::Tensor& host, bool write, const st
 }
 
 SIM_EXPORT int64_t sim_kernel_count(int index) { return kernel_counts[index]; }
+SIM_EXPORT void sim_count_kernel(int index) { count_kernel(index); }
+SIM_EXPORT void sim_set_fast_bfloat16(int is_fast) { has_fast_bfloat16 = is_fast; }
+SIM_EXPORT int sim_is_widened(const char* name, int is_bfloat16) {
+  return is_widened(name, is_bfloat16 ? at::kBFloat16 : at::kHalf);
+}
 
 }  // namespace sim

@@ -156,10 +156,6 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   }
 };
 
-torch::Library& library(const char* space, Key key) {
-  return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
-}
-
 // A fallback loses to composite kernels, so each op that has a kernel for the host key gets its
 // own.
 void mirror(Key host_key, Key device_key) {
@@ -176,8 +172,13 @@ void mirror(Key host_key, Key device_key) {
 
 }  // namespace
 
+torch::Library& library(const char* space, Key key) {
+  return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
+}
+
 SIM_EXPORT void sim_init_kernels(int float64) {
   offer_float64(float64);
+  register_autocast();
   at::RegisterPrivateUse1HooksInterface(new Hooks());
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 7
   static at::_GeneratorRegister registrar(
@@ -218,10 +219,19 @@ SIM_EXPORT void sim_init_kernels(int float64) {
 
 TORCH_LIBRARY(sim_runtime, m) {
   m.def("default_generator", [](int64_t index) { return default_generator(index); });
-  // For sharing memory between processes. They take and return tensors of bytes.
+  // The same memory, as the other side's tensor.
   m.def("as_host", [](const at::Tensor& tensor) { return Aliases().to_host(tensor); });
   m.def("as_device", [](const at::Tensor& host, int64_t index) {
     return Aliases().to_device(host, checked_index(index));
+  });
+  // For results that may be views of one another, or of tensors that are on the device already.
+  m.def("as_device_beside", [](std::vector<at::Tensor> hosts, std::vector<int64_t> indices,
+                               std::vector<at::Tensor> on_device) {
+    Aliases aliases;
+    for (const auto& tensor : on_device) aliases.to_host(tensor.storage(), false);
+    for (size_t i = 0; i < hosts.size(); ++i)
+      hosts[i] = aliases.to_device(hosts[i], checked_index(indices.at(i)));
+    return hosts;
   });
   m.def("follow", [](const at::Tensor& tensor, const at::Tensor& host) {
     follow_resize(tensor.storage(), host.storage());

@@ -31,7 +31,7 @@ def _say_once(message: str) -> None:
 
 def _compiler_for(backend: Backend) -> str | None:
     """The compile backend to use in place of Inductor, if the device needs one."""
-    if backend.compile_backend or not backend.loaded:
+    if backend.compile_backend or backend.uses_host_memory or not backend.loaded:
         return backend.compile_backend
     if _lacks_triton(backend):
         return "aot_eager"
@@ -68,6 +68,13 @@ def _inductor_call(wrapped: Any, compiler: Any, args: Args, kwargs: Kwargs) -> A
     on_device = any(
         isinstance(v, torch.Tensor) and v.device.type == backend.device_type for v in values
     )
+    if on_device and backend.uses_host_memory:
+        from . import host_inductor
+
+        def explain(cause: str) -> None:
+            _say_once(f"torch.compile on {backend.name}: {cause}, so the graph runs unfused")
+
+        return host_inductor.compile_graph(graph, inputs, compiler.config, explain)
     if on_device and (other := _compiler_for(backend)):
         if _lacks_triton(backend):
             _say_once(f"torch.compile on {backend.name}: {_NO_TRITON}")
