@@ -3,7 +3,6 @@
 import subprocess
 
 import pytest
-import torch
 from harness import ROOT, environment, judge_case, python, run_forked
 
 from compat_matrix import expected
@@ -37,7 +36,7 @@ def test_case(backend, suite, case, tmp_path):
 
 
 def test_another_failure_is_not_the_expected_one():
-    limit = expected.limits("cpu", torch.__version__)["available_idiom"]
+    limit = expected.Limit("it is elsewhere", "cpu", "a", "is_cuda -> AssertionError")
     frame = 'Traceback (most recent call last):\n  File "/x/cases/a.py", line 3, in <module>\n    '
 
     def ending(status, text):

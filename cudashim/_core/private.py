@@ -34,6 +34,7 @@ NAMES = {
         _rebuild_device_tensor_from_cpu_tensor _rebuild_tensor_v2 _rebuild_tensor_v3
         _unflatten_dense_tensors""",
     "torch.amp": "_enter_autocast",
+    "torch.nn.modules._functions": "SyncBatchNorm",
     "torch.serialization": "_get_restore_location _is_zipfile _open_file_like",
     "torch.storage": "_dtype_to_storage_type_map",
     "torch.utils._device": "DeviceContext _device_constructors",

@@ -1,4 +1,7 @@
-"""Find the device's library: the one that a platform wheel carries, or else a cached build."""
+"""Find the device's library: the one that a platform wheel carries, or else a cached build.
+
+`python -m cudashim._device.build FOLDER` puts it in a folder, under the name that a wheel gives it.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,8 @@ import itertools
 import os
 import platform
 import re
+import shutil
+import sys
 from pathlib import Path
 
 import torch
@@ -101,3 +106,9 @@ def compile_in(work: Path, shows_progress: bool = True) -> Path:
             "It needs C++20 (g++ 10, clang++ 12 or later). Set CXX to such a compiler."
         ) from None
     return built
+
+
+if __name__ == "__main__":
+    destination = Path(sys.argv[1], prebuilt_name())
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(library_path(), destination)

@@ -124,7 +124,7 @@ def _stays_on_device(node: fx.Node) -> bool:
 
 
 def _can_convert(node: fx.Node) -> bool:
-    """False for collectives, control flow, resizing, sizes that depend on data, and sparse tensors."""
+    """False for collectives, control flow, resizing, data-dependent sizes and sparse tensors."""
     values, target = _values(node), node.target
     if node.meta.get("unbacked_bindings") or any(
         value.layout != torch.strided or value.device.type not in ("cpu", runtime.name)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import torch
 
+from .._core.errors import BuildError
 from . import build
 
 name = "sim"
@@ -55,7 +56,14 @@ def open_library(
     read_visible: Callable[[int], list[int]],
 ) -> None:
     global name, capacity, physical_count, library, checks_sync, _read_visible
-    library = ctypes.CDLL(str(build.library_path()))
+    path = build.library_path()
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise BuildError(
+            f"cudashim: the host device's library does not load here ({error}). "
+            f"Delete {path}, and it is built again for this machine."
+        ) from None
     name, capacity, physical_count = device_name, memory, devices
     _read_visible = read_visible
     library.sim_kernel_count.restype = ctypes.c_int64

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -102,7 +103,7 @@ def batch_norm_backward_elemt(
     )
 
 
-KERNELS = (
+KERNELS: tuple[Callable[..., Any], ...] = (
     batch_norm_stats,
     batch_norm_gather_stats,
     batch_norm_gather_stats_with_counts,

@@ -1,12 +1,13 @@
-"""The cpu backend is right where it can tell a tensor's side, and says so where it cannot."""
+"""The host device, as programs meet it through the shim."""
 
+import copy
 import warnings
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import program, run, warnings_in
+from harness import program, run
 
 import cudashim
 
@@ -47,7 +48,10 @@ def test_autocast_gives_cudas_dtypes():
 def test_every_operator_with_a_rule_for_cuda_has_one_here():
     has_rule = torch._C._dispatch_has_kernel_for_dispatch_key
     names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
-    missing = [n for n in names if has_rule(n, "AutocastCUDA") and not has_rule(n, "AutocastCPU")]
+    torch.cuda.init()
+    missing = [
+        n for n in names if has_rule(n, "AutocastCUDA") and not has_rule(n, "AutocastPrivateUse1")
+    ]
     # Only a build for a GPU has these, and only its own recurrent layers call them.
     assert set(missing) <= {"aten::_cudnn_rnn", "aten::miopen_rnn"}, missing
 
@@ -61,55 +65,71 @@ def test_float32_autocast_is_entered_again_by_checkpointing():
     assert y.dtype is torch.float32 and x.grad.dtype is torch.float16
 
 
-def test_a_test_for_cuda_is_told_once_with_its_line():
-    source = """\
-        import torch
-        host = torch.ones(1)
-        gpu = host.cuda()
-        assert not host.is_cuda and host.device.type == "cpu"
-        torch.zeros(1, device=gpu.device)
-        where = (gpu + 1).device
-        where.type
-        gpu.is_cuda
+def test_the_default_is_one_device_with_the_machines_memory():
+    source = """
+        import os, torch
+        # Autograd counts devices now, before ours has loaded.
+        torch.ones(1, requires_grad=True).sum().backward()
+        weight = torch.ones(2, device="cuda", requires_grad=True)
+        weight.square().sum().backward()
+        assert weight.grad.is_cuda and weight.grad.tolist() == [2, 2]
+        free, total = torch.cuda.mem_get_info()
+        assert 0 < free < total == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        held = torch.empty(64 << 20, dtype=torch.uint8, device="cuda")
+        assert free - torch.cuda.mem_get_info()[0] >= 63 << 20
+        print(torch.cuda.device_count(), torch.cuda.get_device_name())
     """
     done = run(source, backend=None)
-    assert len(warnings_in(done)) == 1 and "--backend sim" in warnings_in(done)[0]
-    assert "program.py:6: CudaShimWarning" in done.stderr
+    assert (done.stdout, done.stderr) == ("1 CPU\n", "cudashim: running CUDA code on the CPU\n")
+    assert run(source, "--devices", "2", backend=None).stdout == "2 CPU\n"
+
+
+def test_a_plugin_in_the_devices_slot_is_an_error_with_the_way_out():
+    source = """
+        import torch, cudashim
+        torch.utils.rename_privateuse1_backend("acme")
+        cudashim.install("cpu")
+        torch.ones(1).cuda()
+    """
+    last = run(source, shim=False, check=False).stderr.splitlines()[-1]
+    assert "'acme' is already loaded" in last and "TORCH_DEVICE_BACKEND_AUTOLOAD=0" in last
 
 
 @program("cpu")
-def test_what_cannot_be_right_raises_under_strict():
-    cudashim.install(strict=True)
-    gpu = torch.ones(2, device="cuda")
-    computed = gpu * 2
-    for read in (
-        lambda: gpu.is_cuda,
-        lambda: computed.device.type,
-        torch.compile(lambda: gpu.is_cuda, backend="eager"),
-    ):
-        with pytest.raises(RuntimeError, match="tensors report cpu"):
-            read()
-    copy = computed.to("cuda")
-    for write in (lambda: copy.add_(1), lambda: copy[:1].zero_(), lambda: copy.__setitem__(0, 5)):
-        with pytest.raises(RuntimeError, match="does not reach it"):
-            write()
-    with pytest.raises(RuntimeError, match="no leaf"):
-        (gpu * 2).requires_grad_().cuda()
-    with (
-        pytest.raises(RuntimeError, match="repeats the write"),
-        torch.cuda.graph(torch.cuda.CUDAGraph()),
-    ):
-        computed += 1
-    torch.manual_seed(1)
-    torch.cuda.manual_seed(2)
-    for draw in (
-        lambda: F.dropout(gpu),
-        lambda: (gpu + 1).normal_(),
-        lambda: torch.randn_like(gpu),
-        lambda: (gpu + 1).multinomial(1),
-    ):
-        with pytest.raises(RuntimeError, match=r"follows torch\.manual_seed"):
-            draw()
+def test_lstm_agrees_with_the_hosts_and_runs_whole_sequences():
+    for options in {}, {"bias": False, "num_layers": 2, "bidirectional": True, "batch_first": True}:
+        on_host = torch.nn.LSTM(5, 7, **options)
+        layer = copy.deepcopy(on_host).cuda()
+        batch, before = torch.randn(40, 40, 5), torch.sim.kernel_count()
+        results = []
+        for model, x in (layer, batch.cuda()), (on_host, batch):
+            output, (hidden, cell) = model(x.requires_grad_())
+            assert torch.sim.kernel_count() - before < 40 or model is on_host
+            (output.sum() + cell.square().sum()).backward()
+            results.append([output, hidden, cell, x.grad, *(p.grad for p in model.parameters())])
+        torch.testing.assert_close(*results, check_device=False, atol=1e-4, rtol=1e-4)
+        with torch.autocast("cuda"):
+            assert layer(batch.cuda())[0].dtype is torch.float16
+        with pytest.raises(RuntimeError, match="same device"):
+            layer(batch)
+
+
+@program("cpu")
+def test_bfloat16_is_widened_only_where_the_processor_lacks_it():
+    from cudashim._device import runtime
+
+    def widens(dtype):
+        x = torch.ones(8, 8, device="cuda", dtype=dtype)
+        with torch.autograd.profiler.profile() as profile:
+            assert (x @ x).eq(8).all()
+        inside = [
+            e for e in profile.function_events if e.cpu_parent and e.cpu_parent.name == "aten::mm"
+        ]
+        return any(event.name == "aten::to" for event in inside)
+
+    for is_fast in False, True:
+        runtime.library.sim_set_fast_bfloat16(is_fast)
+        assert widens(torch.float16) and widens(torch.bfloat16) is not is_fast
 
 
 @program("cpu", flags=["--strict"])
@@ -145,15 +165,13 @@ def test_a_capture_leaves_host_tensors_to_the_host():
 
 
 @program("cpu")
-def test_nothing_that_a_program_set_outlives_uninstall():
-    first = torch.rand(2, device="cuda")
-    torch.cuda.set_device(1)
-    torch.cuda.manual_seed_all(9)
+def test_the_device_outlives_uninstall_and_what_a_program_set_does_not():
+    kept = torch.rand(2, device="cuda")
     torch.backends.cuda.enable_math_sdp(False)
     cudashim.uninstall()
-    cudashim.install("cpu", devices=1, quiet=True)
-    assert torch.cuda.current_device() == 0 and torch.backends.cuda.math_sdp_enabled()
-    assert torch.equal(torch.rand(2, device="cuda"), first)
+    cudashim.install(quiet=True)
+    assert cudashim.active_backend().name == "cpu" and torch.backends.cuda.math_sdp_enabled()
+    assert (kept + 1).is_cuda
 
 
 @program("cpu")
