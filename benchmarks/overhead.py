@@ -1,12 +1,13 @@
 """What the shim adds to a call and to a training step.
 
-    python benchmarks/overhead.py                   sim, cpu and every vendor's profile
+    python benchmarks/overhead.py                   sim and every vendor's profile
     python benchmarks/overhead.py npu mps           only these
     python benchmarks/overhead.py --backend npu     an installed plugin
 
 Each figure is the shimmed CUDA program over the same work ported by hand, with the shim
 uninstalled. The two alternate in one process, on one core, and the median of the rounds' ratios is
-reported. The last row is the ported step over itself, which shows the noise.
+reported. The last row is the ported step over itself, which shows the noise. `cpu` is the
+same device as `sim`, so it has no column unless it is named.
 """
 
 import argparse
@@ -29,7 +30,7 @@ torch.nn.functional.mse_loss(model({}), target).backward()
 torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
 optimizer.step()
 """
-# A name: the statement, the calls in one timing, and the bar for a real device.
+# A name: the statement, the calls in one timing, and the bar.
 WORK = {
     "small training step": (STEP.format("target"), 1, 1.03),
     "the step with an upload": (STEP.format("batch.to('cuda')"), 1, None),
@@ -38,8 +39,13 @@ WORK = {
     '`x.to("cuda")`, already there': ("x.to('cuda')", 1000, 2.0),
     "`x.is_cuda`": ("x.is_cuda", 3000, 4.0),
     "`x.device`": ("x.device", 3000, 4.0),
+    "`is_cuda` of a host tensor": ("batch.is_cuda", 3000, 4.0),
+    "`device` of a host tensor": ("batch.device", 3000, 4.0),
 }
-
+# A name: two statements that both run under the shim, the calls in one timing, and the bar.
+PAIRS = {
+    '`x.cuda()` over `x.to("cuda")`, already there': ("x.cuda()", "x.to('cuda')", 1000, 1.5),
+}
 
 NOISE = "the ported step over itself"
 REPEATS = 25
@@ -79,12 +85,17 @@ def measure(backend, rounds):
 
     work = {name: (code, number) for name, (code, number, _) in WORK.items()}
     work[NOISE] = (STEP.format("target"), 1, False)
-    return {
+    figures = {
         name: statistics.median(
-            ratio(*how) for _ in range(rounds if how[1] == 1 else 1 + rounds // 5)
+            quickest(first, number, "cuda") / quickest(second, number, "cuda")
+            for _ in range(1 + rounds // 5)
         )
-        for name, how in work.items()
+        for name, (first, second, number, _) in PAIRS.items()
     }
+    for name, how in work.items():
+        times = rounds if how[1] == 1 else 1 + rounds // 5
+        figures[name] = statistics.median(ratio(*how) for _ in range(times))
+    return figures
 
 
 def in_new_process(backend, rounds, as_profile):
@@ -100,7 +111,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("columns", nargs="*", default=["sim", *profiles.PACKAGES, "cpu"])
+    parser.add_argument("columns", nargs="*", default=["sim", *profiles.PACKAGES])
     parser.add_argument("--backend")
     parser.add_argument("--rounds", type=int, default=101, help="of a step; a call gets a fifth")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
@@ -115,7 +126,7 @@ def main():
         for name in ([options.backend] if options.backend else options.columns)
     }
     print(f"| work | bar | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 2)}")
-    for name, (_, _, bar) in {**WORK, NOISE: (None,) * 3}.items():
+    for name, (*_, bar) in {**WORK, **PAIRS, NOISE: (None,)}.items():
         figures = " | ".join(f"{column[name]:.2f}" for column in columns.values())
         print(f"| {name} | {bar or ''} | {figures} |")
 

@@ -1,5 +1,6 @@
 """Each kind of record is applied, undone, and reported if its target has moved."""
 
+import importlib.util
 import sys
 
 import pytest
@@ -8,12 +9,12 @@ from harness import program, run
 
 import cudashim
 from cudashim._core import ledger, patcher
-from cudashim._core.registry import Hook, Kernel, Patch, Replaceable, Variant
+from cudashim._core.registry import Hook, Kernel, Patch
 
 
 @program()
-def test_hooks_kernels_and_variants_are_applied_and_undone():
-    seen, answer = [], Replaceable(lambda: "usual")
+def test_hooks_and_kernels_are_applied_and_undone():
+    seen = []
     library = torch.library.Library("mine", "DEF")
     library.define("twice(Tensor x) -> Tensor")
     x, start = torch.ones(1, device="cuda"), ledger.mark()
@@ -21,17 +22,14 @@ def test_hooks_kernels_and_variants_are_applied_and_undone():
         [
             Hook("this_is_late", seen.append),
             Kernel("mine::twice", None, lambda op, x: x * 2),
-            Variant(answer, lambda: "other"),
         ]
     )
-    assert (seen, torch.ops.mine.twice(x).item(), answer()) == ([], 2, "other")
+    assert (seen, torch.ops.mine.twice(x).item()) == ([], 2)
     with open("this_is_late.py", "w"):
         __import__("importlib").invalidate_caches()
     assert seen == [] and __import__("this_is_late") is sys.modules["this_is_late"] is seen[0]
     ledger.undo(start)
-    assert answer() == "usual" and not torch._C._dispatch_has_kernel_for_dispatch_key(
-        "mine::twice", "PrivateUse1"
-    )
+    assert not torch._C._dispatch_has_kernel_for_dispatch_key("mine::twice", "PrivateUse1")
 
 
 @program()
@@ -58,7 +56,7 @@ def test_a_device_that_has_been_seen_takes_the_fast_path():
         sys.setprofile(None)
         return sum("cudashim" in code.co_filename.split("/")[:-1] for code in names)
 
-    x = torch.ones(1, device="cuda")
+    x, host = torch.ones(1, device="cuda"), torch.ones(1)
     assert python_calls(lambda: torch.empty(1, pin_memory=True)) > 3  # the careful path
     for statement in (
         lambda: torch.empty(4),
@@ -68,6 +66,9 @@ def test_a_device_that_has_been_seen_takes_the_fast_path():
         lambda: x.to("cuda:0", torch.float16, copy=True),
         lambda: x.to(torch.float16),
         lambda: x.is_cuda and x.device,
+        lambda: host.is_cuda or host.device,
+        lambda: x.cuda(),
+        lambda: host.cuda(0),
     ):
         assert python_calls(statement) <= 3, statement.__code__.co_firstlineno
 
@@ -108,6 +109,8 @@ def test_a_wrapper_taken_earlier_follows_a_change_of_settings():
 
 @pytest.mark.parametrize("compiled", [True, False])
 def test_the_answers_are_the_same_without_the_compiled_part(compiled):
+    if compiled and not importlib.util.find_spec("cudashim._core.speedups.shortcuts"):
+        pytest.skip("this install has no compiled part")
     source = f"""
         import pickle, sys, cudashim
         if not {compiled}:
@@ -122,6 +125,8 @@ def test_the_answers_are_the_same_without_the_compiled_part(compiled):
             counts = sys.getrefcount(gpu), sys.getrefcount(gpu.device)
             for _ in range(100):
                 assert look(gpu) == (True, "cuda:1", "cuda:1") and look(host) == (False, "cpu", "cpu")
+                assert look(torch.empty(1, device="meta")) == (False, "meta", "meta")
+                assert gpu.cuda(1) is gpu and look(gpu.cuda(non_blocking=True))[1] == "cuda:0"
                 assert torch.ones(1, **options).is_cuda and options == {{"device": "cuda"}}
                 assert gpu.to("cuda:1") is gpu and gpu.to(gpu.device) is gpu.to(torch.float32)
                 assert look(host.to(1))[:2] == (True, "cuda:1") and not gpu.to("cpu").is_cuda
@@ -135,5 +140,4 @@ def test_the_answers_are_the_same_without_the_compiled_part(compiled):
             assert pickle.loads(pickle.dumps(host.to))("cuda").is_cuda
             assert torch.Tensor.to(host, "cuda").is_cuda and gpu.to.__name__ == "to"
     """
-    if run(source, shim=False).stdout != f"{compiled}\n":
-        pytest.skip("this install has no compiled part")
+    assert run(source, shim=False).stdout == f"{compiled}\n"

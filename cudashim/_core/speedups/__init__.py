@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sized
-from types import MethodType
+from types import GetSetDescriptorType, MethodType
 from typing import Any
 
 from .. import views
@@ -19,7 +19,7 @@ try:
     from . import shortcuts as compiled  # type: ignore[attr-defined, no-redef]
 except ImportError:
     compiled = None
-if not hasattr(compiled, "caller_test"):  # an editable install keeps its build through an update
+if getattr(compiled, "REVISION", 1) != 2:  # an editable install keeps its build through an update
     compiled = None
 
 
@@ -78,12 +78,17 @@ def reader(
     is_legacy: Mapping[int, bool],
     answers: Mapping[int, Any],
     reading: Sized,
+    is_cpu: GetSetDescriptorType,
 ) -> Callable[[Any], Any]:
-    """A tensor property's getter. `is_legacy` is by the id of the reader's code."""
-    open_blocks, getframe = views.open_blocks, sys._getframe
+    """A tensor property's getter.
+
+    `is_legacy` is by the id of the reader's code. `answers` is by the device's index, with -1 for
+    the host: a meta tensor has that index too, so `is_cpu` is asked first.
+    """
+    open_blocks, getframe, is_host = views.open_blocks, sys._getframe, is_cpu.__get__
     if compiled is not None:
         state = (read, carefully, overridden, get_index, is_legacy, answers, reading, open_blocks)
-        return compiled.reader((views.verdicts, *state))  # type: ignore[no-any-return]
+        return compiled.reader((views.verdicts, *state, is_cpu))  # type: ignore[no-any-return]
 
     def get(tensor: Any) -> Any:
         try:
@@ -92,7 +97,9 @@ def reader(
             elif not is_legacy[id(getframe(1).f_code)]:
                 return read(tensor)
             elif not (reading or open_blocks):
-                return answers[get_index(tensor)]
+                index = get_index(tensor)
+                if index >= 0 or is_host(tensor):
+                    return answers[index]
         except (KeyError, ValueError):  # something new, or C code with no frame above it
             pass
         return carefully(tensor, views.caller())

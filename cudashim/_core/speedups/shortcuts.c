@@ -96,13 +96,24 @@ static PyObject *is_legacy(PyObject *state, PyObject *unused) {
 }
 
 enum { READ = VERDICTS + 1, CAREFULLY, OVERRIDDEN, GET_INDEX, IS_LEGACY, ANSWERS, READING, BLOCKS };
-enum { READER_FIELDS = BLOCKS + 1 };
+enum { IS_CPU = BLOCKS + 1, READER_FIELDS };
 
 // Takes over the reference to the key. Returns a borrowed one, or NULL.
 static PyObject *look_up(PyObject *table, PyObject *key) {
   PyObject *value = key ? PyDict_GetItemWithError(table, key) : NULL;
   Py_XDECREF(key);
   return value;
+}
+
+// What legacy code has read before for this tensor's device, as a borrowed reference, or NULL.
+static PyObject *known_answer(PyObject *state, PyObject *tensor) {
+  PyObject *index = PyObject_CallOneArg(STATE(GET_INDEX), tensor);
+  if (index && PyLong_AsLong(index) < 0) {  // the host's, but also a meta tensor's
+    PyObject *is_host = Py_TYPE(STATE(IS_CPU))->tp_descr_get(STATE(IS_CPU), tensor, NULL);
+    if (is_host != Py_True) Py_CLEAR(index);
+    Py_XDECREF(is_host);
+  }
+  return look_up(STATE(ANSWERS), index);
 }
 
 static PyObject *get(PyObject *state, PyObject *tensor) {
@@ -117,7 +128,7 @@ static PyObject *get(PyObject *state, PyObject *tensor) {
     PyObject *verdict = look_up(STATE(IS_LEGACY), PyLong_FromVoidPtr(code));
     Py_DECREF(code);
     if (verdict == Py_True && !PySet_GET_SIZE(STATE(READING)) && !PySet_GET_SIZE(STATE(BLOCKS))) {
-      PyObject *answer = look_up(STATE(ANSWERS), PyObject_CallOneArg(STATE(GET_INDEX), tensor));
+      PyObject *answer = known_answer(state, tensor);
       if (answer) return Py_NewRef(answer);
     }
     if (PyErr_Occurred()) return NULL;
@@ -171,5 +182,7 @@ PyMODINIT_FUNC PyInit_shortcuts(void) {
   device_keyword = PyUnicode_InternFromString("device");
   dtype_keyword = PyUnicode_InternFromString("dtype");
   name_key = PyUnicode_InternFromString("__name__");
-  return device_keyword && dtype_keyword && name_key ? PyModule_Create(&module) : NULL;
+  PyObject *made = device_keyword && dtype_keyword && name_key ? PyModule_Create(&module) : NULL;
+  if (made && PyModule_AddIntConstant(made, "REVISION", 2) < 0) Py_CLEAR(made);
+  return made;
 }

@@ -28,7 +28,7 @@ _listed_code: list[CodeType] = []
 _MOST_LISTED = 4096  # some programs generate code without end
 _shown_by_index: dict[int, torch.device] = {}
 _is_cuda_by_index: dict[int, bool] = {}
-_NOWHERE = torch.device("meta")
+_HOST, _NOWHERE = torch.device("cpu"), torch.device("meta")
 
 
 @state.on_reset
@@ -77,6 +77,8 @@ def _learn(frame: FrameType | None, real: torch.device) -> None:
             _forget()
         _listed_code.append(frame.f_code)
         _code_is_legacy[id(frame.f_code)] = verdict
+    if real == _HOST:
+        _shown_by_index[-1], _is_cuda_by_index[-1] = real, False
     # An index is much quicker to read than a device, and enough unless there is a second kind.
     if verdict and real.index is not None and (shown := devices.shown.get(real)):
         if _only_kind_with_indices(real.type):
@@ -103,6 +105,7 @@ def _fast_property(
         _code_is_legacy,
         answers,
         _reading,
+        private.TensorBase.__dict__["is_cpu"],
     )
     return property(get, doc=original.__doc__)
 

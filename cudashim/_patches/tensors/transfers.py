@@ -6,6 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from ..._core import devices, hot_paths, speedups, state, usage, views
 from ..._core.hot_paths import Path
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ..._backends.base import Backend
 
 _PYTHON_DTYPES = (float, int, bool, complex)
+_NON_BLOCKING = frozenset(["non_blocking"])
 NOTHING: Any = object()
 
 
@@ -132,30 +134,70 @@ def _wrap_to(original: Any, patch: Patch) -> Wrapper:
     return hot_paths.wrap(original, patch, choose_path)
 
 
-def _cuda_arguments(
-    device: Any = None, non_blocking: bool = False, **options: Any
-) -> tuple[Any, Kwargs]:
+def _cuda_device(device: torch.device | str | int | None) -> torch.device | str | int:
+    """The GPU that `.cuda(device)` asks for, with torch's errors for anything else."""
     if device is None:
-        device = "cuda"
-    elif devices.as_cuda(device) is None:
-        if isinstance(device, int) and device < 0:
-            raise RuntimeError("Device index must not be negative")
-        # The backend's own device, as native code or a tensor has reported it.
-        real = device if isinstance(device, torch.device) else torch.device(device)
-        if real.type != state.bound().device_type:
-            raise RuntimeError("Invalid device, must be cuda device")
-        index = state.bound().index_of(real)
-        device = "cuda" if index is None else index
-    return device, {"non_blocking": non_blocking, **options}
+        return "cuda"
+    if devices.means_cuda(device):
+        return device
+    if isinstance(device, int) and device < 0:
+        raise RuntimeError("Device index must not be negative")
+    # The backend's own device, as native code or a tensor has reported it.
+    real = torch.device(device)
+    if real.type != state.bound().device_type:
+        raise RuntimeError("Invalid device, must be cuda device")
+    index = state.bound().index_of(real)
+    return "cuda" if index is None else index
 
 
-def _cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
-    device, options = _cuda_arguments(*args, **kwargs)
-    to = plain_to(tensor)
-    request = Request(devices.translate(device), None, (), options)
+def _cuda_by_to(
+    tensor: torch.Tensor, /, device: Any = None, non_blocking: bool = False, **options: Any
+) -> torch.Tensor:
+    """Carry out any form of `.cuda()` with `to`."""
+    target = devices.translate(_cuda_device(device))
+    options["non_blocking"] = non_blocking
     usage.account(_CUDA)
-    result = _move(_CUDA, to, tensor, request)
-    return to(request.device, **options) if result is None else result
+    to = plain_to(tensor)
+    result = _move(_CUDA, to, tensor, Request(target, None, (), options))
+    return to(target, **options) if result is None else result
+
+
+def _fast_cuda(carefully: Path) -> Path:
+    """Moves a plain tensor to a GPU that has been seen before, and leaves the rest."""
+    to, open_blocks, doubtful = _unwrapped_to(), views.open_blocks, placement.doubtful_dtypes()
+    may_not_block = state.bound().has_safe_async_copies
+    by_name, routes = devices.routes[str], devices.routes
+
+    def cuda(self: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        if open_blocks or has_torch_function_unary(self) or (doubtful and self.dtype in doubtful):
+            pass
+        elif not (args or kwargs):
+            if target := by_name.get("cuda"):
+                return to(self, target)
+        elif len(args) < 2 and (not kwargs or (may_not_block and kwargs.keys() == _NON_BLOCKING)):
+            device = args[0] if args else "cuda"
+            if type(device) in routes and (target := routes[type(device)].get(device)):
+                return to(self, target, **kwargs)
+        return carefully(self, *args, **kwargs)
+
+    return cuda
+
+
+def _wrap_cuda(original: Any, patch: Patch) -> Wrapper:
+    def carefully(self: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        if not views.redirecting():
+            return original(self, *args, **kwargs)
+        if has_torch_function_unary(self):  # a mode or a subclass must see the call by its name
+            return handle_torch_function(torch.Tensor.cuda, (self,), self, *args, **kwargs)
+        return _cuda_by_to(self, *args, **kwargs)
+
+    return hot_paths.wrap(
+        original, patch, lambda: _fast_cuda(carefully) if placement.may_hurry() else carefully
+    )
+
+
+def _functional_cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
+    return _cuda_by_to(tensor, *args, **kwargs)
 
 
 def _packed_cuda(wrapped: Any, sequence: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -167,10 +209,15 @@ def _packed_cuda(wrapped: Any, sequence: Any, args: Args, kwargs: Kwargs) -> Any
     return wrapped(*args, **kwargs)
 
 
+def _unwrapped_to() -> Any:
+    """`Tensor.to` below our wrapper: torch's, or a plugin's."""
+    method = vars(torch.Tensor)["to"]
+    return method.__wrapped__ if is_wrapper(method) else method
+
+
 def plain_to(tensor: torch.Tensor) -> Any:
     """`tensor.to` below our wrapper, and below a subclass's, which `.cuda()` does not call."""
-    method = vars(torch.Tensor)["to"]
-    return (method.__wrapped__ if is_wrapper(method) else method).__get__(tensor, type(tensor))
+    return _unwrapped_to().__get__(tensor, type(tensor))
 
 
 def _widening(dtype: torch.dtype) -> Any:
@@ -201,11 +248,14 @@ def _may_lack_float64(backend: Backend) -> bool:
     return backend.float64 is not True
 
 
-_CUDA = Patch("torch:Tensor.cuda", wrap_unless_native(_cuda))
+_CUDA = Patch("torch:Tensor.cuda", _wrap_cuda)
 PATCHES: list[Record] = [
     Patch("torch:Tensor.to", _wrap_to),
     _CUDA,
-    Patch("torch._subclasses.functional_tensor:FunctionalTensor.cuda", wrap_unless_native(_cuda)),
+    Patch(
+        "torch._subclasses.functional_tensor:FunctionalTensor.cuda",
+        wrap_unless_native(_functional_cuda),
+    ),
     Patch("torch.nn.utils.rnn:PackedSequence.cuda", wrap_unless_native(_packed_cuda)),
     Patch("torch._C._nn:_parse_to", wrap_unless_native(_parse_to)),
     Patch(
