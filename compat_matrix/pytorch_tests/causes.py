@@ -1,9 +1,7 @@
 """Which skips are fair, and why each test fails. The causes are model-labelled."""
 
-import re
-from typing import NamedTuple
+from ..project_tests.suite import Cause, Judge
 
-# A skip that is not here happens only because of us, and counts as a failure.
 _FAIR_SKIPS = {
     "It is for the CPU, or for a machine with no GPU": (
         "Only runs on cpu|specific for CPU|CPU-only machine|CUDA is built|cuda-enabled build"
@@ -21,16 +19,7 @@ _FAIR_SKIPS = {
     ),
     "It downloads a file, which the harness does not allow": "it downloads a file",
 }
-
-
-class Cause(NamedTuple):
-    reason: str
-    tests: str  # patterns, apart by spaces, of which one is found in "Class.test"
-    internal: bool = False
-
-
-UNKNOWN = Cause("Not yet looked into", "")
-CAUSES = [
+_CAUSES = [
     Cause(
         "The caching allocator's blocks, pools, settings and reuse of addresses",
         r"""TestBlockStateAbsorption TestMemPool test_allocator_settings cachingAllocator_raw
@@ -88,16 +77,4 @@ CAUSES = [
     Cause("torch's private list of tensor classes holds the originals", r"TestTorch\.test_print"),
     Cause("A warning from C++ names our wrapper's line", "test_cpp_warnings_have_python_context"),
 ]
-
-
-def reason_to_skip(detail):
-    return next((why for why, pattern in _FAIR_SKIPS.items() if re.search(pattern, detail)), None)
-
-
-def verdict(result, detail):
-    return "failed" if result == "skipped" and not reason_to_skip(detail) else result
-
-
-def cause_of(name):
-    matching = (cause for cause in CAUSES if re.search("|".join(cause.tests.split()), name))
-    return next(matching, UNKNOWN)
+JUDGE = Judge(_CAUSES, _FAIR_SKIPS)

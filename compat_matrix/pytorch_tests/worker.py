@@ -1,23 +1,19 @@
 """Load one of PyTorch's test files as its main program would, then fork for each test asked for.
 
-It runs under the shim. Requests and answers are JSON lines, on stdin and on what was stdout.
+It runs under the shim.
 """
 
 import contextlib
-import faulthandler
-import gc
+import functools
 import inspect
-import json
-import os
 import re
 import runpy
-import signal
 import sys
-import tempfile
-import time
 import unittest
 import warnings
 from pathlib import Path
+
+from ..project_tests import forking
 
 ABOUT_A_GPU = re.compile(r"cuda|gpu|cudnn|nccl|pin_?memory|pinned", re.IGNORECASE)
 GPU_FILES = re.compile(r"cuda|data_parallel")
@@ -68,66 +64,14 @@ def run_here(test):
     return "passed", ""
 
 
-def wait_for(child, timeout):
-    """Its exit status, or None if it had to be killed."""
-    deadline = time.monotonic() + timeout
-    try:
-        while time.monotonic() < deadline:
-            ended, status = os.waitpid(child, os.WNOHANG)
-            if ended:
-                return os.waitstatus_to_exitcode(status)
-            time.sleep(0.01)
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-        return None
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child, signal.SIGKILL)
-
-
-def run_in_child(test, log, timeout):
-    """A crash or a hang costs this test only, and nothing that it started outlives it."""
-    with tempfile.TemporaryFile("w+") as outcome:
-        child = os.fork()
-        if child == 0:
-            try:
-                os.setsid()
-                output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
-                os.dup2(output, 1)
-                os.dup2(output, 2)
-                faulthandler.enable()
-                faulthandler.dump_traceback_later(timeout * 0.9)
-                pid = os.getpid()
-                found = run_here(test)
-                if os.getpid() == pid:
-                    print(json.dumps(found), file=outcome, flush=True)
-                sys.stdout.flush()
-            finally:
-                os._exit(0)
-        status = wait_for(child, timeout)
-        outcome.seek(0)
-        if text := outcome.read():
-            return json.loads(text)
-    if status is None:
-        return "failed", f"did not end within {timeout:g} seconds"
-    if status < 0:
-        return "failed", f"crashed with {signal.Signals(-status).name}"
-    return "failed", f"exited with status {status} before it finished"
-
-
-def serve(path, requests, answers):
+def serve(path, pipes):
     suite = unittest.defaultTestLoader.loadTestsFromModule(sys.modules["__main__"])
     tests = {
-        test.id().removeprefix("__main__."): test
+        test.id().removeprefix("__main__."): functools.partial(run_here, test)
         for test in each_test(suite)
         if uses_a_gpu(test, path)
     }
-    gc.freeze()
-    print(json.dumps(list(tests)), file=answers, flush=True)
-    for line in requests:
-        name, log, timeout = json.loads(line)
-        print(json.dumps(run_in_child(tests[name], log, timeout)), file=answers, flush=True)
-    os._exit(0)
+    forking.serve(pipes, tests)
 
 
 def refuse_download(url, *args, **kwargs):
@@ -136,16 +80,14 @@ def refuse_download(url, *args, **kwargs):
 
 def main():
     path = Path(sys.argv.pop(1))
-    requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    pipes = forking.take_pipes()
     sys.path[0] = str(path.parent)
 
     import torch._dynamo  # noqa: F401  (every test's set-up imports it)
     from torch.testing._internal import common_utils
 
     common_utils.download_file = refuse_download
-    common_utils.run_tests = unittest.main = lambda *args, **kwargs: serve(path, requests, answers)
+    common_utils.run_tests = unittest.main = lambda *args, **kwargs: serve(path, pipes)
     runpy.run_path(str(path), run_name="__main__")
     sys.exit(f"{path.name} has no main program that runs its tests")
 

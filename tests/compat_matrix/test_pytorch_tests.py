@@ -5,7 +5,8 @@ import json
 import pytest
 from harness import ROOT, python
 
-from compat_matrix.pytorch_tests import causes, render
+from compat_matrix.project_tests.suite import UNKNOWN
+from compat_matrix.pytorch_tests import render
 
 SUITE = """
 import os, signal, time, unittest, torch
@@ -75,4 +76,4 @@ def test_another_file_is_not_replaced(tmp_path):
 def test_the_page_is_current_and_gives_every_failure_a_cause():
     record = json.loads((render.HERE / "results.json").read_text())
     page = render.page(record)
-    assert page == (render.HERE / "README.md").read_text() and causes.UNKNOWN.reason not in page
+    assert page == (render.HERE / "README.md").read_text() and UNKNOWN.reason not in page

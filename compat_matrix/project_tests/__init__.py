@@ -1,0 +1,1 @@
+"""Other projects' own tests, run unmodified under the shim."""
