@@ -73,7 +73,7 @@ def test_a_library_that_others_can_write_is_not_loaded(cache, level):
 
 def test_a_cache_that_cannot_be_written(cache):
     cache.write_text("a file, which even root cannot use as a folder")
-    with pytest.raises(RuntimeError, match="Set CUDASHIM_CACHE_DIR to a writable folder"):
+    with pytest.raises(RuntimeError, match="set CUDASHIM_CACHE_DIR to a writable folder"):
         build.library_path()
 
 

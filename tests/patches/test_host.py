@@ -118,18 +118,18 @@ def test_lstm_agrees_with_the_hosts_and_runs_whole_sequences():
 def test_bfloat16_is_widened_only_where_the_processor_lacks_it():
     from cudashim._device import runtime
 
-    def widens(dtype):
-        x = torch.ones(8, 8, device="cuda", dtype=dtype)
+    def widens(product, shape, dtype):
+        x = torch.ones(shape, device="cuda", dtype=dtype)
         with torch.autograd.profiler.profile() as profile:
-            assert (x @ x).eq(8).all()
+            assert getattr(torch, product)(x, x).eq(8).all()
         inside = [
-            e for e in profile.function_events if e.cpu_parent and e.cpu_parent.name == "aten::mm"
+            e for e in profile.function_events if e.cpu_parent and product in e.cpu_parent.name
         ]
         return any(event.name == "aten::to" for event in inside)
 
-    for is_fast in False, True:
+    for is_fast, *call in (False, "mm", (8, 8)), (True, "bmm", (1, 8, 8)):  # each asks once
         runtime.library.sim_set_fast_bfloat16(is_fast)
-        assert widens(torch.float16) and widens(torch.bfloat16) is not is_fast
+        assert widens(*call, torch.float16) and widens(*call, torch.bfloat16) is not is_fast
 
 
 @program("cpu", flags=["--strict"])

@@ -297,6 +297,9 @@ def _skip_our_frames(rules: types.ModuleType) -> None:
     # The stand-ins are part of the program's model, and are compiled with it.
     ours = Path(__file__).parents[2]
     skipped = [path.as_posix() for path in ours.iterdir() if path.name not in ("_provided", "_ops")]
+    # These run below the dispatcher.
+    below = "graph_recording.py", "collectives", "batch_norm.py"
+    skipped += [(ours / "_ops" / name).as_posix() for name in below]
 
     def forget() -> None:
         rules.SKIP_DIRS[:] = [path for path in rules.SKIP_DIRS if path not in skipped]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import sys
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -68,6 +70,7 @@ class CUDAGraph:
         _start_checking_optimizers()
         self._keep_graph = keep_graph
         self._real: Any = Recording()
+        self._during_capture = contextlib.ExitStack()
         if has_own_graphs(backend):
             self._real = getattr(backend.module, backend.graph_class or "")()
 
@@ -80,8 +83,12 @@ class CUDAGraph:
                 "it's ok to replay them on the default stream.)"
             )
         self._real.capture_begin(pool=pool)
+        # A recording sees only operators, so compiled functions run uncompiled meanwhile.
+        if isinstance(self._real, Recording) and "torch._dynamo" in sys.modules:
+            self._during_capture.enter_context(torch.compiler.set_stance("force_eager"))
 
     def capture_end(self) -> None:
+        self._during_capture.close()
         self._real.capture_end()
 
     def replay(self) -> None:
