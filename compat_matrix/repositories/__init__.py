@@ -1,1 +1,1 @@
-"""Whether popular repositories start unmodified, and whether scan says so. See REPOSITORIES.md."""
+"""Whether popular repositories install, train, resume and infer. See REPOSITORIES.md."""

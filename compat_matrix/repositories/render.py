@@ -1,89 +1,162 @@
-"""Write REPOSITORIES.md from the results: python -m compat_matrix.repositories.render"""
+"""Write REPOSITORIES.md from the results: python -m compat_matrix.repositories.render
+
+Given the path of a version 1 file, which recorded only imports, it prints that file's table.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
 
 from ..render import as_text, table
-from .run import HERE, NEEDS_NETWORK, TIMED_OUT, read
+from . import advice
+from .chosen import CHOSEN, RESERVES
+from .row import Row, load
+from .run import RESULTS, VERSION
 
+HERE = Path(__file__).parent
 PAGE = HERE.parent / "REPOSITORIES.md"
 HEADER = "<!-- Written by `python -m compat_matrix.repositories.render`. Edit method.md there. -->"
 _VERDICTS = {"stand-ins": "runs with stand-ins", "host-kernels": "runs with kernels on the host"}
-_OUTCOMES = ("agrees", "undecided", 'false "runs"', 'false "blocked"')
-_SHOWN_PACKAGES = ("torch", "torchvision", "triton", "numpy", "transformers", "diffusers", "timm")
+_STEPS = ("train", "resume", "infer")
 
 
-def agrees(row):
-    return row["verdict"] != "unknown" and (row["verdict"] != "blocked") == row["imported"]
+def read(path: Path, version: int = VERSION) -> dict:
+    result = json.loads(path.read_text(encoding="utf-8"))
+    if not isinstance(result, dict) or result.get("version") != version:
+        raise ValueError(f"{path} is not a version {version} result for repositories")
+    return result
 
 
-def outcome(row):
-    """A failure for want of time, the network or a package that scan named is a draw."""
-    if agrees(row):
-        return "agrees"
-    missing = [f"named '{name}'" for name in row["not_installed"]]
-    excuses = [NEEDS_NETWORK, "load it from 'https://", TIMED_OUT, *missing]
-    if row["verdict"] == "unknown" or any(each in (row["failure"] or "") for each in excuses):
-        return "undecided"
-    return 'false "blocked"' if row["imported"] else 'false "runs"'
+def needs_shim(result: dict) -> bool:
+    """No baseline is run for a repository that did not install."""
+    return result.get("baseline", True) is not None
 
 
-def _counts(name, rows):
-    plain = sum(row["imported"] and not row["provide"] for row in rows)
-    agreeing, *others = (sum(outcome(row) == each for row in rows) for each in _OUTCOMES)
-    share = f"{agreeing} ({agreeing / max(len(rows), 1):.0%})"
-    return name, len(rows), sum(row["imported"] for row in rows), plain, share, *others
+def agrees(result: dict) -> bool:
+    verdict = advice.verdict(result)["verdict"]
+    return verdict != "unknown" and (verdict == "blocked") == bool(result["stopped"])
 
 
-def _line(row):
-    link = f"https://github.com/{row['name']}/tree/{row['commit']}"
-    verdict = _VERDICTS.get(row["verdict"], row["verdict"])
-    if row["blocked_by"]:
-        verdict += f" by {row['blocked_by']}"
-    elif row.get("to_replace"):
-        verdict += f", until the {', '.join(row['to_replace'])} that it asks for is installed"
-    elif row["not_installed"]:
-        verdict += f", once {', '.join(row['not_installed'])} is installed"
-    elif row["unless"]:
-        verdict += f" (lines that may stop it: {row['unless']})"
+def _link(row: Row) -> str:
+    return f"[{as_text(row.name)}](https://github.com/{row.name}/tree/{row.commit})"
+
+
+def _step(row: Row, result: dict, kind: str) -> str:
+    if not any(step.kind == kind for step in row.steps):
+        return "has none"
+    if (result["stopped"] or {}).get("step") == kind:
+        return "**stops**"
+    shown = next((step for step in reversed(result["steps"]) if step["kind"] == kind), None)
+    if not shown:
+        return "not reached"
+    text = " → ".join(f"{loss:g}" for loss in shown.get("loss", ())) or "yes"
+    return text + " †" * shown["trusted"]
+
+
+def _outcome(row: Row, result: dict) -> tuple[str, ...]:
+    stop = result["stopped"]
+    install = "**stops**" if stop and stop["step"] == "install" else "yes"
+    return install, *(_step(row, result, kind) for kind in _STEPS)
+
+
+def _host_line(row: Row, result: dict) -> tuple[str, ...]:
+    traits = [result["last_changed"][:4], *["own kernels"] * row.own_kernels]
+    traits += [f"{row.devices} GPUs"] * (row.devices > 1)
+    verdict = advice.verdict(result)["verdict"]
+    verdict = _VERDICTS.get(verdict, verdict) + ("" if agrees(result) else ": **wrong**")
+    kernels = sum(step["kernels"] or 0 for step in result["steps"])
+    return _link(row), ", ".join(traits), *_outcome(row, result), f"{kernels:,}", verdict
+
+
+def _stop(stop: dict | None) -> str:
+    return f"{stop['step']}: {as_text(stop['line'])}" if stop else "**finishes**"
+
+
+def _how(row: Row, result: dict) -> tuple[str, ...]:
+    provided = sorted({name for said in result["scan"].values() for name in said["provide"]})
     return (
-        f"[{as_text(row['name'])}]({link}) {row['commit'][:7]}",
-        as_text(row["entry"]),
-        as_text(verdict),
-        as_text(", ".join(row["provide"])),
-        "yes" if row["imported"] else f"no: {as_text(row['failure'])}",
-        outcome(row) if agrees(row) else f"**{outcome(row)}**",
+        f"[{as_text(row.short_name)}](repositories/results/{row.short_name}-cpu.json)",
+        as_text(result["base"]["torch"]),
+        as_text("; ".join(result["install"]) or "nothing"),
+        as_text(", ".join(provided)),
+        as_text(row.note),
     )
 
 
-def page(listed, results):
-    rows = [{**each, **results["repositories"][each["name"]]} for each in listed["repositories"]]
-    groups = {
-        "Used to adjust scan": [row for row in rows if not row["held_out"]],
-        "Held out": [row for row in rows if row["held_out"]],
-    }
-    versions = ", ".join(f"{name} {results['packages'].get(name)}" for name in _SHOWN_PACKAGES)
-    totals = (
-        "",
-        "Repositories",
-        "Start",
-        "Start with nothing provided",
-        *(f"Scan: {each}" for each in _OUTCOMES),
-    )
-    columns = ("Repository", "Entry point", "Scan says", "Provided", "Imports", "Scan")
+def page(rows: list[Row], results: list[dict]) -> str:
+    def on(backend: str) -> list[tuple[Row, dict]]:
+        found = {each["name"]: each for each in results if each["backend"] == backend}
+        return [(row, found[row.name]) for row in rows if row.name in found]
+
+    host, npu = on("cpu"), on("npu")
+    counted = [(row, result) for row, result in host if needs_shim(result)]
+    finished = sum(not result["stopped"] for _, result in counted)
+    dates = sorted({result["date"] for result in results})
+    steps = ("Install", "Train", "Resume", "Infer")
+    stops = [
+        (as_text(row.short_name), result["backend"], _stop(result["stopped"]))
+        for row, result in (*host, *npu)
+        if result["stopped"]
+    ]
+    baselines = [
+        (as_text(row.short_name), _stop(result["baseline"]))
+        for row, result in host
+        if "baseline" in result
+    ]
     parts = [
         f"{HEADER}\n# Popular repositories\n",
-        f"**{sum(row['imported'] for row in rows)} of {len(rows)} start unmodified**: the entry"
-        " point is imported under the shim, on the simulator.\nNone was run any further,"
-        " and none on hardware. See [the method](#method).\n",
-        table(totals, [_counts(name, each) for name, each in {**groups, "All": rows}.items()]),
-        f"Measured on {results['date']}, with Python {results['python']},\n{as_text(versions)}.\n",
-        *(f"## {name}\n\n{table(columns, map(_line, each))}" for name, each in groups.items()),
+        f"**{finished} of {len(counted)} CUDA-only repositories finish their whole job** on the"
+        " host device, with no edit: install, train, resume and infer.\nNone of them does without"
+        f" the shim. Scan's verdict is right for {sum(agrees(each) for _, each in counted)}."
+        " On the torch-npu wheel over a mock runtime,"
+        f" {sum(not each['stopped'] for _, each in npu)}"
+        f" of the {len(npu)} tried finish.\nNone was run on an accelerator."
+        f" Measured on {' to '.join(dict.fromkeys(dates[:1] + dates[-1:]))}: see"
+        " [the method](#method).\n",
+        "## On the host device\n\nTwo numbers are the loss at a step's start and end."
+        " † marks a step that needs `TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1` to load the job's own"
+        " files.\n",
+        table(
+            ("Repository", "Last changed", *steps, "Kernels on the device", "Scan says"),
+            [_host_line(*each) for each in counted],
+        ),
+        "## On the torch-npu wheel\n",
+        table(("Repository", *steps), [(_link(row), *_outcome(row, each)) for row, each in npu]),
+        "## What stopped them\n",
+        table(("Repository", "Backend", "Line"), stops) if stops else "Nothing.\n",
+        "## Without the shim\n\nOne that finishes here is not counted above.\n",
+        table(("Repository", "Stops at"), baselines),
+        "## What was run\n\nEach link leads to the commands, and to every package installed.\n",
+        table(
+            ("Repository", "torch", "Scan said to install", "Provided", "Notes"),
+            [_how(*each) for each in host],
+        ),
         (HERE / "method.md").read_text(encoding="utf-8"),
     ]
     return "\n".join(parts)
 
 
-def current():
-    return page(read(HERE / "list.json"), read(HERE / "results.json"))
+def current() -> str:
+    rows = {row.name: row for row, _ in load().values()}
+    ordered = [rows[name] for name in (*CHOSEN, *RESERVES) if name in rows]
+    return page(ordered, [read(path) for path in sorted(RESULTS.glob("*.json"))])
+
+
+def table_of_imports(path: Path) -> str:
+    lines = [
+        map(as_text, (name, row["verdict"], "yes" if row["imported"] else f"no: {row['failure']}"))
+        for name, row in read(path, version=1)["repositories"].items()
+    ]
+    return table(("Repository", "Scan says", "Imports"), lines)
 
 
 if __name__ == "__main__":
-    PAGE.write_text(current(), encoding="utf-8")
+    try:
+        if sys.argv[1:]:
+            print(table_of_imports(Path(sys.argv[1])), end="")
+        else:
+            PAGE.write_text(current(), encoding="utf-8")
+    except (OSError, ValueError) as error:
+        sys.exit(f"compat_matrix.repositories.render: {error}")

@@ -1,150 +1,144 @@
-"""Scan each repository's entry point, then import it under the shim as scan said to.
+"""Install, train, resume and infer with each repository, and write one result file for each.
 
-    unshare -rn python -m compat_matrix.repositories.run CHECKOUTS
+    python -m compat_matrix.repositories.run CHECKOUTS --base VENV --work FOLDER [NAME ...]
 
-CHECKOUTS holds a git checkout of each repository in list.json, under its own name. This fetches
-and installs nothing. It does run those repositories' code, so it insists on having no network.
+CHECKOUTS holds a git checkout of each repository under its own name, at the commit that its file
+in rows/ names. This fetches none, and changes none. It does install their requirements and run
+their code, so use a machine that you can throw away. It needs Linux, `unshare` and `ip`.
 """
 
+from __future__ import annotations
+
 import argparse
-import contextlib
 import datetime
-import io
 import json
-import os
 import platform
-import re
-import socket
 import subprocess
 import sys
-import sysconfig
-from importlib import metadata
 from pathlib import Path
 
-from cudashim._cli import scan as scan_command
+from . import advice, job
+from .judge import Stopped
+from .row import ROWS, Row, load
+from .workspace import Workspace
 
-HERE = Path(__file__).parent
-VERSION = 1
-TIMED_OUT = "not imported after"
-NEEDS_NETWORK = "it downloads at import"
-_NO_NETWORK = re.compile(r"^\S*(LocalEntryNotFoundError|URLError|ConnectionError):", re.MULTILINE)
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled", "YOLO_AUTOINSTALL": "false"}
-
-
-def read(path):
-    data = json.loads(Path(path).read_text(encoding="utf-8"))
-    if not isinstance(data, dict) or data.get("version") != VERSION or "repositories" not in data:
-        raise ValueError(f"{path} is not a version {VERSION} file of repositories")
-    return data
+RESULTS = Path(__file__).with_name("results")
+VERSION = 2
 
 
-def scan(repository, checkout):
-    """In this process, which saves loading torch for each. Scan runs none of their code."""
-    arguments = ["--entry", "--json", "--backend", "sim", *repository["entry"].split()]
-    output, before = io.StringIO(), os.getcwd()
-    os.chdir(checkout)
+def _last_commit(folder: Path, form: str) -> str:
+    command = ["git", "-C", folder, "log", "-1", f"--format={form}"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+
+def _write(path: Path, result: dict) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(result, indent=1) + "\n", encoding="utf-8")
+
+
+def _install(space: Workspace, row: Row, options: argparse.Namespace) -> dict:
+    """Scan and install, afresh unless the last run's environment is to be used again."""
+    saved = space.root / "installed.json"
+    if options.reuse and saved.exists():
+        space.go_back_to("installed")
+        result = json.loads(saved.read_text(encoding="utf-8"))
+    else:
+        base = (options.vision_base if row.torchvision else None) or options.base
+        space.create(base.absolute(), options.checkouts / row.short_name)
+        result = {
+            "version": VERSION,
+            "name": row.name,
+            "commit": row.commit,
+            "last_changed": _last_commit(space.checkout, "%cs"),
+            "backend": options.backend,
+            "python": platform.python_version(),
+            "base": space.packages(),
+            "install": [],
+            "steps": [],
+            "stopped": None,
+        }
+    result["date"] = datetime.date.today().isoformat()
+    result["cudashim"] = _last_commit(Path(__file__).parent, "%h")
     try:
-        with contextlib.redirect_stdout(output), contextlib.suppress(SystemExit):
-            scan_command.main(arguments)
-    finally:
-        os.chdir(before)
-    if not output.getvalue():
-        sys.exit(f"scan gave no answer for {repository['name']}")
-    return json.loads(output.getvalue())["entry"]
+        advice.follow(space, row, options.backend, result)
+    except Stopped as stop:
+        return {**result, "stopped": {"step": "install", "line": str(stop)}}
+    result["installed"] = dict(sorted(space.packages().items() - result["base"].items()))
+    space.keep("installed")
+    _write(saved, result)
+    return result
 
 
-def _reason(stderr, checkout):
-    """The error, and the last line of the repository's own that led to it."""
-    errors = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", stderr, re.MULTILINE)
-    reason = (errors or stderr.strip().splitlines() or ["no message"])[-1]
-    places = re.findall(rf'File "{re.escape(str(checkout))}/(.+?)", line (\d+)', stderr)
-    for folder in (checkout, sysconfig.get_path("purelib"), HERE.parents[1]):
-        reason = reason.replace(f"{folder}/", "")
-    reason = re.sub(r"(?<![\w.:/])/[\w./-]+/", ".../", reason)[:200]
-    reason = NEEDS_NETWORK if _NO_NETWORK.search(stderr) else reason
-    return f"{':'.join(places[-1])}: {reason}" if places else reason
-
-
-def start(repository, checkout, answer, timeout):
-    """None if it imports, else why not."""
-    variables = {**os.environ, **_OFFLINE, **repository.get("variables", {})}
-    if re.search(r"PYTHONPATH=| -e \.", " ".join(answer["commands"])):
-        variables["PYTHONPATH"] = os.pathsep.join([str(checkout), str(checkout / "src")])
-    flags = ["--backend", "sim"]
-    flags += ["--provide", ",".join(answer["provide"])] if answer["provide"] else []
-    entry = repository.get("imports", repository["entry"].removeprefix("-m "))
+def _whole_job(space: Workspace, row: Row, row_file: Path, options: argparse.Namespace) -> dict:
+    result = _install(space, row, options)
+    if result["stopped"]:
+        return result
     try:
-        done = subprocess.run(
-            [sys.executable, "-m", "cudashim.run", *flags, HERE / "probe.py", entry],
-            cwd=answer["folder"],
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=timeout,
-        )
-    except subprocess.TimeoutExpired:
-        return f"{TIMED_OUT} {timeout} s"
-    return None if "probe: imported, on sim" in done.stdout else _reason(done.stderr, checkout)
+        job.make_data(space, row_file)
+    except Stopped as stop:
+        return {**result, "stopped": {"step": "data", "line": str(stop)}}
+    space.keep("with-data")
+    if options.backend in ("cpu", "sim") and not options.draft:
+        result["baseline"] = job.without_shim(space, row, result)
+        space.go_back_to("with-data")
+    job.with_shim(space, row, options.backend, result)
+    return result
 
 
-def try_one(repository, checkout, timeout):
-    head = subprocess.run(
-        ["git", "-C", checkout, "rev-parse", "HEAD"], capture_output=True, text=True
-    )
-    if head.stdout.strip() != repository["commit"]:
-        sys.exit(f"{checkout} must be a checkout of {repository['name']} at {repository['commit']}")
-    answer = scan(repository, checkout)
-    failure = start(repository, checkout, answer, timeout)
-    blocker = answer["blocked_by"]
-    return {
-        "verdict": answer["verdict"],
-        "provide": answer["provide"],
-        "blocked_by": blocker and f"{blocker['file']}:{blocker['line']}: {blocker['what']}",
-        "unless": len(answer["unless"]),
-        "not_installed": answer["not_installed"],
-        "to_replace": answer["to_replace"],
-        "imported": failure is None,
-        "failure": failure,
-    }
-
-
-def main(arguments=None):
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("checkouts", type=Path)
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="redo these, and keep the rest")
-    parser.add_argument("--list", default=HERE / "list.json", type=Path)
-    parser.add_argument("--output", default=HERE / "results.json", type=Path)
-    parser.add_argument("--timeout", default=1800, type=int, help="seconds for each import")
-    options = parser.parse_args(arguments)
-    if any(name != "lo" for _, name in socket.if_nameindex()):
-        parser.error("these programs download and report usage. Run this under `unshare -rn`.")
-    try:
-        wanted = read(options.list)["repositories"]
-        rows = read(options.output)["repositories"] if options.output.exists() else {}
-    except (OSError, ValueError) as error:
-        parser.error(str(error))
-    by_folder = {each["name"].partition("/")[2]: each for each in wanted}
-    if unknown := set(options.only or ()).difference(by_folder):
-        parser.error(f"not in {options.list}: {', '.join(sorted(unknown))}")
-    packages = {each.name.lower(): each.version for each in metadata.distributions()}
-    results = {
-        "version": VERSION,
-        "backend": "sim",
-        "python": platform.python_version(),
-        "date": datetime.date.today().isoformat(),
-        "packages": dict(sorted(packages.items())),
-        "repositories": rows,
-    }
-    for folder in options.only or by_folder:
-        repository, checkout = by_folder[folder], (options.checkouts / folder).resolve()
-        row = rows[repository["name"]] = try_one(repository, checkout, options.timeout)
-        print(f"{folder}: scan says {row['verdict']}; {row['failure'] or 'imported'}", flush=True)
-        options.output.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
+    add = parser.add_argument
+    add("checkouts", type=Path)
+    add("names", nargs="*", metavar="NAME", help="only these repositories")
+    add("--base", type=Path, required=True, help="a venv that holds only torch and cudashim")
+    add("--vision-base", type=Path, help="another, for the rows that need torchvision")
+    add("--work", type=Path, required=True, help="where each row's environment and logs are kept")
+    add("--backend", default="cpu", help="by default the host device")
+    add("--reuse", action="store_true", help="keep what the last run installed")
+    add("--draft", action="store_true", help="run no baseline, and write no result")
+    add("--scan-only", action="store_true", help="only renew scan's verdicts in the results")
+    add("--timeout", default=1800, type=float, help="seconds for each command")
+    add("--rows", default=ROWS, type=Path, help="another folder of rows")
+    add("--results", default=RESULTS, type=Path, help="another folder for the results")
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
+    rows = load(options.rows)
+    if unknown := set(options.names).difference(rows):
+        parser.error(f"no row for {', '.join(sorted(unknown))}. There are: {', '.join(rows)}")
+    for base in filter(None, (options.base, options.vision_base)):
+        if not (base / "bin/cudashim").exists():
+            parser.error(f"{base} must be a venv in which torch and cudashim are installed")
+    wanted = [rows[name] for name in options.names or rows]
+    for row, _ in wanted:
+        if _last_commit(checkout := options.checkouts / row.short_name, "%H") != row.commit:
+            parser.error(f"{checkout} must be a checkout of {row.name} at {row.commit}")
+    failed = False
+    for row, row_file in wanted:
+        name = f"{row.short_name}-{options.backend}"
+        space = Workspace(options.work.absolute() / name, row, options.timeout)
+        path = options.results / f"{name}.json"
+        if options.scan_only:
+            if not (path.exists() and (space.root / "installed").exists()):
+                print(f"{name}: skipped, since nothing is installed in {space.root}")
+                continue
+            result = json.loads(path.read_text(encoding="utf-8"))
+            space.go_back_to("installed")
+            advice.follow(space, row, options.backend, result, install=False)
+        else:
+            result = _whole_job(space, row, row_file.absolute(), options)
+        _write(space.root / "draft.json" if options.draft else path, result)
+        stop, verdict = result["stopped"], advice.verdict(result)["verdict"]
+        outcome = f"stopped at {stop['step']}: {stop['line']}" if stop else "finished"
+        print(f"{name}: {outcome} (scan: {verdict}; logs in {space.root})", flush=True)
+        failed |= bool(stop)
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
