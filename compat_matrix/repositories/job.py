@@ -15,7 +15,7 @@ from .row import Row, Step
 from .workspace import Workspace
 
 TRUST = "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
-_PLAIN_PYTHON = re.compile(r"python3? (?!-m torch\.distributed)")
+_COMMAND = re.compile(r"((?:\w+=\S* )*)(python3? (?!-m torch\.distributed))?(.*)", re.DOTALL)
 _SOURCE = ("*.py", "*.cu", "*.cuh", "*.cpp", "*.h", "*.sh", "*requirements*.txt")
 
 
@@ -36,9 +36,8 @@ def _under_shim(step: Step, row: Row, backend: str, provide: list[str]) -> str:
     flags = f"--backend {backend}"
     flags += f" --devices {row.devices}" if row.devices > 1 and backend in ("cpu", "sim") else ""
     flags += f" --provide {','.join(provide)}" if provide else ""
-    if plain := _PLAIN_PYTHON.match(step.command):
-        return f"cudashim run {flags} {step.command[plain.end() :]}"
-    return f"cudashim exec {flags} {step.command}"
+    variables, python, rest = _COMMAND.fullmatch(step.command).groups()
+    return f"{variables}cudashim {'run' if python else 'exec'} {flags} {rest}"
 
 
 def _files(space: Workspace, pattern: str) -> dict[Path, int]:
@@ -54,7 +53,7 @@ def _run_step(
     output = space.run(line, log, until=step.until, variables=variables)
     seconds = round(time.monotonic() - started)
     for path in _files(space, step.log):
-        output += path.read_bytes()[logged.get(path, 0) :].decode(errors="replace")
+        output += judge.logged_text(path, logged.get(path, 0))
     written = [path for path, at in _files(space, step.writes).items() if before.get(path) != at]
     untrained = next((each["loss"][0] for each in earlier if "loss" in each), None)
     shown = judge.check(step, output, written, untrained)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import statistics
+import struct
 import wave
 from pathlib import Path
 
@@ -28,6 +29,20 @@ def stopping_line(output: str, checkout: Path) -> str:
     reason = re.sub(r"https?://\S+", "URL", reason)
     reason = re.sub(r"(?<![\w.:/])/[\w./+-]+/", ".../", reason)[:200]
     return f"{':'.join(places[-1])}: {reason}" if places else reason
+
+
+def logged_text(path: Path, start: int) -> str:
+    """A log from that byte on. TensorBoard's scalars become lines of a tag and a value."""
+    content = path.read_bytes()[start:]
+    if "tfevents" not in path.name:
+        return content.decode(errors="replace")
+    # In the protocol buffer Summary.Value, the tag is field 1, and the float field 2.
+    scalars = re.findall(rb"(?=\n([\x01-\x7f])([\w/. -]+)\x15(.{4}))", content, re.DOTALL)
+    return "".join(
+        f"{tag.decode()} {struct.unpack('<f', value)[0]}\n"
+        for length, tag, value in scalars
+        if len(tag) == length[0]
+    )
 
 
 def _finite(texts: list[str], what: str) -> list[float]:

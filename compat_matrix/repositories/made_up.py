@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import random
 import struct
@@ -15,6 +16,15 @@ WORDS = "the a red green cat dog bird sees finds likes small old house tree rive
 def write(path: str | Path, content: str | bytes) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def configuration(source: str, target: str, **changes: object) -> None:
+    """Copy one of the repository's JSON files with some keys changed, at any depth."""
+
+    def changed(pairs: dict) -> dict:
+        return {key: changes.get(key, value) for key, value in pairs.items()}
+
+    write(target, json.dumps(json.loads(Path(source).read_text(), object_hook=changed)))
 
 
 def picture(path: str | Path, size: int, seed: int, kind: int = 0, alpha: bool = False) -> None:

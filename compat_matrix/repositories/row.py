@@ -24,7 +24,7 @@ class Step:
     expect: str = ""  # must be printed; its groups, if any, must be finite numbers
     writes: str = ""  # a glob of files that the step must make: a checkpoint, or a result
     until: str = ""  # for a program that never ends: press Ctrl-C once this is printed
-    log: str = ""  # a glob of files that count as printed
+    log: str = ""  # a glob of logs that count as printed; TensorBoard's give "tag value" lines
 
 
 @dataclass(frozen=True)
