@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from . import files
+from . import environment, files, undeclared
 from .launch import Launch
 
 _CONDA_BASICS = ("python", "pip", "pytorch", "torchvision", "torchaudio", "pytorch-cuda", "cudnn")
@@ -55,6 +55,9 @@ class Plan:
         if package and self.launch.installs_package and package not in self.builds:
             editable = self._relative(package, as_path=True)
             arguments += ["-e", editable] if editable not in arguments else []
+        declared = self.project.needs(self.launch.installs_package)
+        absent = environment.not_installed(self.launch.program)
+        arguments += undeclared.distributions_for(absent, declared)
         lines = [_line(["cudashim", "pip", "install", *arguments])] if arguments else []
         for folder in self.builds:
             editable_flag = ["-e"] if folder == package else []

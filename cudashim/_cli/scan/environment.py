@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from ... import _provided
-from ..._catalog import distributions, packages
+from ..._catalog import distributions, imports, packages
 from . import knowledge, modules
 from .findings import Finding
 from .guards import Risk
@@ -90,4 +90,5 @@ def not_installed(program: Program) -> list[str]:
         if program.graph.risk(path, each.context, (ModuleNotFoundError,)) == Risk.CERTAIN:
             if not program.extension_imported(path, each):
                 absent.add(name.partition(".")[0])
+                absent.update(top for of, top in imports.BEHIND_TORCH.items() if of in name)
     return sorted(top for top in absent if not modules.is_installed(top))

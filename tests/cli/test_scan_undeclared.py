@@ -1,0 +1,38 @@
+"""Scan's install command covers well-known imports that the requirements leave out."""
+
+import json
+
+import pytest
+
+from cudashim._cli import scan
+from cudashim._cli.scan import modules
+
+PROGRAM = """import cv2, sklearn.metrics, acme_private
+from torch.utils.tensorboard import SummaryWriter
+try:
+    import wandb
+except ImportError:
+    pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("requirements", "arguments"),
+    [
+        (None, "opencv-python-headless scikit-learn tensorboard"),
+        ("opencv-python==4.1\nScikit_Learn", "-r requirements.txt tensorboard"),
+    ],
+)
+def test_only_known_and_undeclared_imports_are_added(
+    tmp_path, monkeypatch, capsys, requirements, arguments
+):
+    (tmp_path / "train.py").write_text(PROGRAM)
+    if requirements:
+        (tmp_path / "requirements.txt").write_text(requirements)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(modules, "is_installed", lambda name: name == "torch")
+    with pytest.raises(SystemExit):
+        scan.main(["--entry", "--json", "--backend", "cpu", "train.py"])
+    answer = json.loads(capsys.readouterr().out)["entry"]
+    assert answer["commands"][0] == f"cudashim pip install {arguments}"
+    assert "acme_private" in answer["not_installed"]
