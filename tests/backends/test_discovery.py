@@ -15,11 +15,11 @@ _device.load("acme", read_visible=lambda n: [int(__import__("os").environ.get("A
 @pytest.mark.parametrize(
     ("plugin", "variables", "expected"),
     [
-        (None, {}, "cpu cpu"),
+        (None, {}, "cpu sim:0"),
         ("mlu", {}, "mlu mlu:0"),
-        ("mlu", {"CUDASHIM_BACKEND": "cpu"}, "cpu cpu"),
+        ("mlu", {"CUDASHIM_BACKEND": "cpu"}, "cpu sim:0"),
         ("npu", {}, "npu npu:0"),
-        ("npu", {"CUDASHIM_BACKEND": "cpu"}, "cpu cpu"),
+        ("npu", {"CUDASHIM_BACKEND": "cpu"}, "cpu sim:0"),
         ("npu", {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}, "npu npu:0"),
     ],
 )

@@ -16,7 +16,7 @@ if __name__ == "__main__":
     child.start(); child.join()
     work()
     for _ in range(2):
-        torch.cuda.memory_allocated()
+        torch.cuda.set_rng_state(torch.ones(24, dtype=torch.uint8))  # another device's
     {ending}
 """
 
@@ -44,9 +44,9 @@ def test_the_report_covers_children_and_survives_a_crash(tmp_path, ending):
         "kill" not in ending,
     )
     assert rows == [
-        ("torch.cuda.memory_allocated", "degraded", "program.py:11"),
+        ("torch.cuda.set_rng_state", "degraded", "program.py:11"),
         ("torch.cuda.get_device_capability", "nominal", "program.py:5"),
-        ("torch.zeros", "emulated", "program.py:4"),
+        ("torch.zeros", "direct", "program.py:4"),
     ]
     assert done.stdout == "" and done.stderr.count("program.py:11: CudaShimWarning") == 1
     if "kill" not in ending:
@@ -62,7 +62,7 @@ def test_without_a_report_only_differences_are_kept_and_strict_stops_at_them():
     done = run(source, "--strict", "--quiet", backend="cpu", check=False)
     assert (
         done.stderr.startswith("Traceback")
-        and "memory_allocated differs from CUDA on cpu" in done.stderr
+        and "set_rng_state differs from CUDA on cpu" in done.stderr
     )
 
 

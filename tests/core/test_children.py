@@ -71,9 +71,7 @@ def test_launchers_give_one_notice_and_one_report(command, tmp_path):
         cwd=tmp_path,
         env=environment(TMPDIR=tmp_path / "tmp"),
     )
-    assert results(done) == (
-        ["sim:0 2.0", "sim:1 2.0"] if "sim" in command.split() else ["cpu 2.0"] * 2
-    )
+    assert results(done) == ["sim:0 2.0", "sim:1 2.0"]
     assert done.stderr.count("running CUDA code") == done.stderr.count("cudashim report") == 1, (
         done.stderr
     )

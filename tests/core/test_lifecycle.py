@@ -228,6 +228,8 @@ def test_real_cuda_is_left_alone(how, tmp_path):
 def test_an_untested_torch_and_a_moved_target_are_reported():
     done = plain("""
         import torch, cudashim
+        import cudashim._device
+        cudashim._device.load()  # or it would be built again, for that version
         torch.__version__ = type(torch.__version__)("3.1.0")
         del torch.nn.parallel.comm.reduce_add_coalesced
         torch.cuda.brand_new = lambda: 1

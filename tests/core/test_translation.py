@@ -71,41 +71,37 @@ def test_no_other_argument_changes():
     check()
 
 
-@program("sim", "cpu", tolerates="on cpu: a computed tensor was copied")
+@program("sim", "cpu")
 def test_random_programs_agree_with_a_model_of_cudas_copies():
-    on_cpu = cudashim.active_backend().name == "cpu"
     for seed in range(40):
         rng = random.Random(seed)
-        # Each entry: the tensor, the model's array, the side, and whether the cpu backend knows that side.
+        # Each entry: the tensor, the model's array, and the side.
         pool = [
-            (torch.zeros(3), np.zeros(3), "cpu", True),
-            (torch.ones(3, device="cuda"), np.ones(3), "cuda:0", True),
+            (torch.zeros(3), np.zeros(3), "cpu"),
+            (torch.ones(3, device="cuda"), np.ones(3), "cuda:0"),
         ]
         for _ in range(60):
-            tensor, array, side, known = rng.choice(pool)
+            tensor, array, side = rng.choice(pool)
             step = rng.choice(["move", "move", "compute", "update", "view", "reload"])
             if step == "move":
                 target = rng.choice(["cpu", "cuda:0", "cuda:1"])
                 moved = rng.choice(
                     [tensor.to, lambda d, t=tensor: t.cpu() if d == "cpu" else t.cuda(d)]
                 )(target)
-                stays = target == side and (known or not on_cpu)
-                pool.append((moved, array if stays else array.copy(), target, True))
+                pool.append((moved, array if target == side else array.copy(), target))
             elif step == "compute":
-                pool.append((tensor + 2, array + 2, side, False))
+                pool.append((tensor + 2, array + 2, side))
             elif step == "update":
                 tensor.add_(1)
                 array += 1
             elif step == "view":
-                pool.append((tensor[:], array[:], side, known))
+                pool.append((tensor[:], array[:], side))
             else:
                 buffer = io.BytesIO()
                 torch.save(tensor, buffer)
-                pool.append((torch.load(io.BytesIO(buffer.getvalue())), array.copy(), side, False))
-        for tensor, array, side, _ in pool:
-            assert tensor.tolist() == array.tolist() and str(tensor.device) == (
-                "cpu" if on_cpu else side
-            ), seed
+                pool.append((torch.load(io.BytesIO(buffer.getvalue())), array.copy(), side))
+        for tensor, array, side in pool:
+            assert tensor.tolist() == array.tolist() and str(tensor.device) == side, seed
 
 
 @program("sim", "cpu")
