@@ -52,7 +52,8 @@ def install(
         devices: how many devices the `cpu` and `sim` backends have.
         device_memory: how much memory each of those has, in bytes or as `"4GiB"`.
         provide: NVIDIA-only packages and programs to stand in for, each as `NAME` or
-            `NAME==VERSION`: flash_attn, xformers, apex, pynvml, nvidia-smi, triton, nvcc, or all.
+            `NAME==VERSION`: flash_attn, flash_attn_interface, sageattention, xformers, apex,
+            selective_scan_cuda, causal_conv1d, pynvml, nvidia-smi, triton, nvcc, or all.
         float64: on a device without it, `"exact"` (the default) or `"narrow"`, which uses float32.
         retired: serve interfaces that torch, NumPy and Python have removed. On by default.
     """

@@ -80,12 +80,13 @@ class StandIn(NamedTuple):
         return self.name.replace("-", "_")
 
 
+_ATTENTION = "the backend's fused attention, else SDPA, else a chunked computation"
 STAND_INS = {
     stand_in.name: stand_in
     for stand_in in (
         StandIn(
             "flash_attn",
-            "the backend's fused attention, else SDPA, else a chunked computation",
+            _ATTENTION,
             "2.8.3",
             modules=("flash_attn", "dropout_layer_norm", "rotary_emb", "xentropy_cuda_lib"),
             distributions=("flash-attn",),
@@ -93,15 +94,42 @@ STAND_INS = {
             requires=("einops",),
         ),
         StandIn(
+            "flash_attn_interface",
+            _ATTENTION,
+            "3.0.0b1",
+            modules=("flash_attn_interface", "flash_attn_3"),
+            distributions=("flash-attn-3",),
+            requires=("einops",),
+        ),
+        StandIn(
+            "sageattention",
+            _ATTENTION,
+            "2.2.0",
+            modules=("sageattention",),
+            distributions=("sageattention",),
+        ),
+        StandIn(
+            "selective_scan_cuda",
+            "Mamba's scan, from torch's own operators",
+            modules=("selective_scan_cuda",),
+        ),
+        StandIn(
+            "causal_conv1d",
+            "torch's own operators",
+            "1.6.1",
+            modules=("causal_conv1d", "causal_conv1d_cuda"),
+            distributions=("causal-conv1d",),
+        ),
+        StandIn(
             "xformers",
-            "the backend's fused attention, else SDPA, else a chunked computation",
+            _ATTENTION,
             "0.0.32",
             modules=("xformers",),
             distributions=("xformers",),
         ),
         StandIn(
             "apex",
-            "torch's own optimizers, norms, autocast and DDP",
+            "the backend's fused Adam and norms, else torch's own operators",
             "0.1",
             modules=("apex", "amp_C", "apex_C", "fused_layer_norm_cuda"),
             distributions=("apex", "nvidia-apex"),

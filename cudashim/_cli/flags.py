@@ -23,9 +23,10 @@ settings (each is also a CUDASHIM_* variable, and a keyword of install()):
   --capability X.Y      the compute capability to report
   --devices N           number of devices, for cpu and sim
   --device-memory SIZE  memory of each, such as 4GiB, for cpu and sim
-  --provide NAME,...    stand in for flash_attn, xformers, apex, pynvml,
-                        nvidia-smi, triton, nvcc, or all; NAME==VERSION
-                        chooses the version to claim
+  --provide NAME,...    stand in for flash_attn, flash_attn_interface,
+                        sageattention, xformers, apex, selective_scan_cuda,
+                        causal_conv1d, pynvml, nvidia-smi, triton, nvcc, or all;
+                        NAME==VERSION chooses the version to claim
   --float64 narrow      on a device without float64, use float32, which is
                         faster than the default, exact
   --retired=0           do not serve what torch, NumPy and Python have removed

@@ -9,6 +9,9 @@ from typing import Any
 
 from . import private, state
 
+_ours: set[tuple[str, str]] = set()  # each operator and key that we have given a kernel
+state.on_uninstall(_ours.clear)
+
 
 def own_key(layer: str = "") -> str:
     """The backend's key, as `XPU`, or one of its layers, as `AutogradXPU`."""
@@ -36,10 +39,17 @@ def has_kernel(operator: str, key: str) -> bool:
     return bool(exists and private.dispatch_has_kernel_for_dispatch_key(operator, key))
 
 
+def has_vendors_kernel(operator: str) -> bool:
+    """Whether the backend came with a kernel for it. One of ours is no faster than our own code."""
+    return has_kernel(operator, own_key()) and (operator, own_key()) not in _ours
+
+
 def set_kernel(
     library: Any, operator: str, key: str, kernel: Callable[..., Any], with_keyset: bool = False
 ) -> None:
     """Below `Library.impl`, which on older torch refuses anybody's second kernel from Python."""
+    if not has_kernel(operator, key):
+        _ours.add((operator, key))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns when a kernel takes another's place
         library.m.impl(operator, key, kernel, with_keyset)

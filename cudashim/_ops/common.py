@@ -1,22 +1,23 @@
-"""What the stand-ins for fused operators share: their report rows, precision and norms."""
+"""What the stand-ins for fused operators share: their report rows, checks and precision."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from .._core import private, state, usage
 from .._core.errors import UnsupportedError
 from .._core.registry import emulated, unsupported
 from . import graph_recording
 
+UNFUSED = "torch's own operators, unfused"
+_have_autocast: set[str] = set()  # device types
 
-def note(call: str, route: str = "torch's own operators, unfused") -> None:
+
+def note(call: str, route: str = UNFUSED) -> None:
     if not torch.compiler.is_compiling() and state.recording:
         usage.note(call, emulated(route))
 
@@ -36,7 +37,9 @@ def is_capturing() -> bool:
 
 
 def _has_autocast(device_type: str) -> bool:
-    return bool(private.is_autocast_available(device_type))
+    if device_type not in _have_autocast and private.is_autocast_available(device_type):
+        _have_autocast.add(device_type)
+    return device_type in _have_autocast
 
 
 # torch 2.6 cannot trace that call. `assume_constant_result` sets this mark, but imports Dynamo.
@@ -62,22 +65,16 @@ def wide(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype is torch.float64 else torch.float32
 
 
-def normalize(
-    x: Tensor,
-    shape: Sequence[int],
-    weight: Tensor | None,
-    bias: Tensor | None,
-    eps: float,
-    rms: bool = False,
-) -> Tensor:
-    """Layer or RMS norm, for any mixture of dtypes. The caller rounds the result."""
-    # torch's layer norm accumulates in float32 by itself; its RMS norm does not in every release.
-    if rms or any(part is not None and part.dtype != x.dtype for part in (weight, bias)):
-        x = x.to(wide(x.dtype))
-        weight = None if weight is None else weight.to(x.dtype)
-        bias = None if bias is None else bias.to(x.dtype)
-    with without_autocast(x):
-        if not rms:
-            return F.layer_norm(x, shape, weight, bias, eps)
-        result = F.rms_norm(x, list(shape), weight, eps)
-    return result if bias is None else result + bias
+def is_training(*tensors: Tensor | None) -> bool:
+    """Whether autograd will ask for the gradient of any of these."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def require(condition: object, message: str) -> None:
+    """An argument check of a compiled extension's, which raises RuntimeError."""
+    if not condition:
+        raise RuntimeError(message)

@@ -19,6 +19,7 @@ from .._backends import nominal
 from .._backends.base import Backend
 from .._backends.visibility import cuda_variable, selection
 from .._core import state, views
+from . import _host_load
 
 _READER = f"""\
 import sys
@@ -88,6 +89,8 @@ def _read(backend: Backend, index: int, device_id: str) -> Reading:
             free, total = _memory(backend, index)
         sensors = ("utilization", "temperature", "power_draw", "clock_rate")
         figures = {name: _sensor(backend, name, index) for name in sensors}
+    if backend.uses_host_memory and figures["utilization"] is None:
+        figures["utilization"] = _host_load.utilization()
     name = str(facts.get("name", backend.name))
     identity = f"GPU-{nominal.uuid_for(facts.get('uuid'), device_id)}"
     capability = nominal.capability(index)

@@ -54,7 +54,11 @@ def _loads(library: str) -> bool:
 def _is_built_for_nvidia(stand_in: StandIn, origin: str) -> bool:
     from importlib import metadata
 
-    site = os.path.dirname(os.path.dirname(origin))
+    if origin.endswith((".so", ".pyd")):
+        return _links_to_nvidia(origin)
+    site = os.path.dirname(origin)
+    if os.path.basename(origin) == "__init__.py":
+        site = os.path.dirname(site)
     for name in stand_in.distributions:
         for distribution in metadata.distributions(name=name, path=[site]):
             for file in distribution.files or ():

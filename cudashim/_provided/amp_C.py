@@ -1,70 +1,69 @@
-"""apex's multi-tensor kernels. Each computes in float32, and rounds once as it stores.
+"""apex's multi-tensor kernels, on torch's fused Adam and its foreach operators.
 
 All take a chunk size, which only shapes CUDA's blocks, a flag that reports overflow, and lists of
-tensors that run in parallel.
+tensors that run in parallel. Each computes in float32, and rounds once as it stores.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from cudashim._ops.common import wide
+from cudashim._core import private
+from cudashim._ops import adam
+from cudashim._ops.tensor_lists import Lists, Number, in_float32
 
-_Lists = Sequence[Sequence[Tensor]]
+_ADAM = "amp_C.multi_tensor_adam"
 
 
-def _widened(lists: _Lists, read_only: int = 1) -> Iterator[list[Tensor]]:
-    """One tensor of each list at a time. Changes to all but the first few are stored."""
-    for stored in zip(*lists, strict=True):
-        working = [tensor.detach().to(wide(tensor.dtype)) for tensor in stored]
-        yield working
-        for tensor, result in zip(stored[read_only:], working[read_only:], strict=True):
-            if result.dtype != tensor.dtype:
-                tensor.detach().copy_(result)
+def _norms(tensors: Sequence[Tensor], order: float = 2) -> Tensor:
+    batches = in_float32([tensors])
+    found = [norm for (batch,) in batches for norm in private.foreach_norm(batch, order)]
+    return torch.stack(found).float()
 
 
 def _flag_overflow(flag: Tensor, tensors: Sequence[Tensor]) -> None:
-    if tensors:
-        finite = torch.stack([tensor.isfinite().all() for tensor in tensors]).all()
-        flag.masked_fill_(~finite, 1)
+    """Times zero, only an infinity or a NaN is left. A plain norm could overflow by itself."""
+    for (batch,) in in_float32([tensors]):
+        norms = private.foreach_norm(private.foreach_mul(batch, 0.0), 1)
+        flag.masked_fill_(torch.stack(norms).sum().isnan(), 1)
 
 
-def multi_tensor_scale(chunk_size: int, noop_flag: Tensor, lists: _Lists, scale: Any) -> None:
+@torch.no_grad()
+def multi_tensor_scale(chunk_size: int, noop_flag: Tensor, lists: Lists, scale: Number) -> None:
     _flag_overflow(noop_flag, lists[0])
-    for source, target in zip(*lists, strict=True):
-        target.detach().copy_(source.detach().to(wide(source.dtype)) * float(scale))
+    for sources, targets in in_float32(lists):
+        private.foreach_copy_(targets, private.foreach_mul(sources, float(scale)))
 
 
+@torch.no_grad()
 def multi_tensor_axpby(
-    chunk_size: int, noop_flag: Tensor, lists: _Lists, a: float, b: float, arg_to_check: int
+    chunk_size: int, noop_flag: Tensor, lists: Lists, a: float, b: float, arg_to_check: int
 ) -> None:
-    checked = [*lists[0], *lists[1]] if arg_to_check == -1 else lists[arg_to_check]
-    _flag_overflow(noop_flag, checked)
-    for x, y, out in _widened(lists, read_only=2):
-        out.copy_(a * x + b * y)
+    _flag_overflow(noop_flag, [*lists[0], *lists[1]] if arg_to_check == -1 else lists[arg_to_check])
+    for xs, ys, outs in in_float32(lists, read_only=2):
+        sums = private.foreach_mul(xs, a)
+        private.foreach_add_(sums, ys, alpha=b)
+        private.foreach_copy_(outs, sums)
 
 
-def _norm(tensor: Tensor, order: float = 2) -> Tensor:
-    return torch.linalg.vector_norm(tensor.detach(), order, dtype=wide(tensor.dtype)).float()
-
-
+@torch.no_grad()
 def multi_tensor_l2norm(
-    chunk_size: int, noop_flag: Tensor, lists: _Lists, per_tensor: bool | None = None
+    chunk_size: int, noop_flag: Tensor, lists: Lists, per_tensor: bool | None = None
 ) -> tuple[Tensor, Tensor]:
-    norms = torch.stack([_norm(tensor) for tensor in lists[0]])
-    total = _norm(norms).reshape(1)
-    _flag_overflow(noop_flag, [total])
+    norms = _norms(lists[0])
+    total = torch.linalg.vector_norm(norms, keepdim=True)
+    noop_flag.masked_fill_(~total[0].isfinite(), 1)
     return total, norms if per_tensor else norms[:0]
 
 
 def multi_tensor_unscale_l2norm(
     chunk_size: int,
     noop_flag: Tensor,
-    lists: _Lists,
+    lists: Lists,
     inv_scale: Tensor,
     per_tensor: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
@@ -72,53 +71,25 @@ def multi_tensor_unscale_l2norm(
     return total * inv_scale, norms * inv_scale
 
 
-def _corrections(beta1: float, beta2: float, step: Any, wanted: int) -> tuple[Any, Any]:
-    return (1 - beta1**step, 1 - beta2**step) if wanted else (1.0, 1.0)
+multi_tensor_adam = functools.partial(adam.multi_tensor_adam, _ADAM)
 
 
-def _adam_direction(
-    tensors: list[Tensor],
-    betas: tuple[float, float],
-    eps: float,
-    corrections: tuple[Any, Any],
-    decoupled: int,
-    decay: float,
-    share: float,
-) -> Tensor:
-    """Advances the moments. `share` is how much of the gradient enters the first."""
-    grad, param, mean, square = tensors
-    if decay and not decoupled:
-        grad = grad.add(param, alpha=decay)
-    mean.mul_(betas[0]).add_(grad, alpha=share)
-    square.mul_(betas[1]).addcmul_(grad, grad, value=1 - betas[1])
-    direction = (mean / corrections[0]).div_((square / corrections[1]).sqrt_().add_(eps))
-    return direction.add_(param, alpha=decay) if decay and decoupled else direction
-
-
-def multi_tensor_adam(
-    chunk_size: int,
-    noop_flag: Tensor,
-    lists: _Lists,
-    lr: Any,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    step: Any,
-    mode: int,
-    bias_correction: int,
-    weight_decay: float,
+def multi_tensor_adam_capturable(
+    chunk_size: int, noop_flag: Tensor, lists: Lists, *settings: Number
 ) -> None:
-    """The lists are gradients, parameters and both moments. Mode 1 decouples the decay."""
-    corrections = _corrections(beta1, beta2, step, bias_correction)
-    options = ((beta1, beta2), epsilon, corrections, mode, weight_decay, 1 - beta1)
-    for tensors in _widened(lists):
-        tensors[1].sub_(_adam_direction(tensors, *options).mul_(lr))
+    """After Adam's settings comes 1 / the loss scale. A fifth list holds master weights."""
+    *how, inverse_scale = settings
+    adam.step(_ADAM, lists, adam.Settings(*how), inverse_scale, noop_flag)  # type: ignore[arg-type]
 
 
+multi_tensor_adam_capturable_master = multi_tensor_adam_capturable
+
+
+@torch.no_grad()
 def multi_tensor_lamb(
     chunk_size: int,
     noop_flag: Tensor,
-    lists: _Lists,
+    lists: Lists,
     lr: float,
     beta1: float,
     beta2: float,
@@ -132,23 +103,24 @@ def multi_tensor_lamb(
     max_grad_norm: float,
     use_nvlamb: bool | None = None,
 ) -> None:
-    corrections = _corrections(beta1, beta2, step, bias_correction)
-    share = 1 - beta1 if grad_averaging else 1.0
-    options = ((beta1, beta2), epsilon, corrections, mode, weight_decay, share)
+    how = adam.Settings(lr, beta1, beta2, epsilon, step, mode, bias_correction, weight_decay)
     norm = global_grad_norm.reshape(())
     excess = torch.where(norm > max_grad_norm, norm / max_grad_norm, 1.0)
-    for grad, param, *moments in _widened(lists):
-        direction = _adam_direction([grad / excess, param, *moments], *options)
+    for grads, params, *moments in in_float32(lists):
+        clipped = private.foreach_div(grads, excess.to(grads[0].device))
+        moves = adam.directions([clipped, params, *moments], how, 1 - beta1 * bool(grad_averaging))
         if use_nvlamb or weight_decay:
-            size, move = _norm(param), _norm(direction)
-            direction *= torch.where((size != 0) & (move != 0), size / move, 1.0)
-        param.sub_(direction.mul_(lr))
+            sizes, lengths = _norms(params), _norms(moves)
+            ratios = torch.where((sizes != 0) & (lengths != 0), sizes / lengths, 1.0)
+            private.foreach_mul_(moves, ratios.unbind())
+        private.foreach_add_(params, moves, alpha=-lr)
 
 
+@torch.no_grad()
 def multi_tensor_sgd(
     chunk_size: int,
     noop_flag: Tensor,
-    lists: _Lists,
+    lists: Lists,
     wd: float,
     momentum: float,
     dampening: float,
@@ -161,42 +133,53 @@ def multi_tensor_sgd(
     """The lists are gradients, parameters, velocities and perhaps float16 copies to refresh."""
     if noop_flag.item():
         return
-    for grad, param, velocity, *copies in _widened(lists):
-        move = grad * scale
+    for grads, params, velocities, *copies in in_float32(lists):
+        moves = private.foreach_mul(grads, scale)
         if wd and not wd_after_momentum:
-            move.add_(param, alpha=wd)
-        if momentum:
-            velocity.copy_(move if first_run else momentum * velocity + (1 - dampening) * move)
-            move = move.add_(velocity, alpha=momentum) if nesterov else move.copy_(velocity)
+            private.foreach_add_(moves, params, alpha=wd)
+        if momentum and first_run:
+            private.foreach_copy_(velocities, moves)
+        elif momentum:
+            private.foreach_mul_(velocities, momentum)
+            private.foreach_add_(velocities, moves, alpha=1 - dampening)
+        if momentum and nesterov:
+            private.foreach_add_(moves, velocities, alpha=momentum)
+        elif momentum:
+            moves = velocities
         if wd and wd_after_momentum:
-            move.add_(param, alpha=wd)
-        param.sub_(move.mul_(lr))
-        for copy in copies:
-            copy.copy_(param)
+            moves = private.foreach_add(moves, params, alpha=wd)
+        private.foreach_add_(params, moves, alpha=-lr)
+        for each in copies:
+            private.foreach_copy_(each, params)
 
 
+@torch.no_grad()
 def multi_tensor_adagrad(
     chunk_size: int,
     noop_flag: Tensor,
-    lists: _Lists,
+    lists: Lists,
     lr: float,
     epsilon: float,
     mode: int,
     weight_decay: float,
 ) -> None:
-    for grad, param, squares in _widened(lists):
-        if not mode:
-            grad = grad.add(param, alpha=weight_decay)
-        direction = grad / squares.addcmul_(grad, grad).sqrt().add_(epsilon)
-        if mode:
-            direction.add_(param, alpha=weight_decay)
-        param.sub_(direction.mul_(lr))
+    for grads, params, squares in in_float32(lists):
+        if weight_decay and not mode:
+            grads = private.foreach_add(grads, params, alpha=weight_decay)
+        private.foreach_addcmul_(squares, grads, grads)
+        divisors = private.foreach_sqrt(squares)
+        private.foreach_add_(divisors, epsilon)
+        moves = private.foreach_div(grads, divisors)
+        if weight_decay and mode:
+            private.foreach_add_(moves, params, alpha=weight_decay)
+        private.foreach_add_(params, moves, alpha=-lr)
 
 
+@torch.no_grad()
 def multi_tensor_novograd(
     chunk_size: int,
     noop_flag: Tensor,
-    lists: _Lists,
+    lists: Lists,
     grad_norms: Tensor,
     lr: float,
     beta1: float,
@@ -210,17 +193,44 @@ def multi_tensor_novograd(
     norm_type: int,
 ) -> None:
     """`grad_norms` has a running norm for each tensor: of type 2, or the maximum for type 0."""
-    first, second = _corrections(beta1, beta2, step, bias_correction)
-    share = 1 - beta1 if grad_averaging else 1.0
+    how = adam.Settings(lr, beta1, beta2, epsilon, step, mode, bias_correction, weight_decay)
+    first, second = how.corrections()
     power = 2 if norm_type else 1
-    newest = torch.stack([_norm(grad, norm_type or torch.inf) for grad in lists[0]])
+    newest = _norms(lists[0], norm_type or torch.inf)
     grad_norms.copy_((beta2 * grad_norms**power + (1 - beta2) * newest**power) ** (1 / power))
-    divisors = grad_norms / second**0.5 + epsilon
-    for index, (grad, param, mean) in enumerate(_widened(lists)):
+    remaining = (grad_norms / second**0.5 + epsilon).unbind()
+    for grads, params, means in in_float32(lists):
+        divisors, remaining = remaining[: len(grads)], remaining[len(grads) :]
+        if not mode:
+            grads = private.foreach_div(grads, divisors)
+            private.foreach_add_(grads, params, alpha=weight_decay)
+        private.foreach_mul_(means, beta1)
+        private.foreach_add_(means, grads, alpha=1 - beta1 * bool(grad_averaging))
+        moves = private.foreach_div(means, first)
         if mode:
-            mean.mul_(beta1).add_(grad, alpha=share)
-            direction = mean / first / divisors[index] + weight_decay * param
-        else:
-            mean.mul_(beta1).add_(grad / divisors[index] + weight_decay * param, alpha=share)
-            direction = mean / first
-        param.sub_(direction.mul_(lr))
+            private.foreach_div_(moves, divisors)
+            private.foreach_add_(moves, params, alpha=weight_decay)
+        private.foreach_add_(params, moves, alpha=-lr)
+
+
+@torch.no_grad()
+def update_scale_hysteresis(
+    current_scale: Tensor,
+    growth_tracker: Tensor,
+    hysteresis_tracker: Tensor,
+    found_inf: Tensor,
+    growth_factor: float,
+    backoff_factor: float,
+    growth_interval: int,
+    hysteresis: int,
+) -> Tensor:
+    """A loss scale's update, which backs off only after `hysteresis` overflows in a row."""
+    overflowed = found_inf > 0
+    hysteresis_tracker.copy_(torch.where(overflowed, hysteresis_tracker - 1, hysteresis))
+    successes = growth_tracker + 1
+    is_due = successes == growth_interval
+    growth_tracker.copy_(successes.masked_fill_(overflowed | is_due, 0))
+    grown = current_scale * growth_factor
+    after_success = torch.where(is_due & grown.isfinite(), grown, current_scale)
+    shrunk = torch.where(hysteresis_tracker > 0, current_scale, current_scale * backoff_factor)
+    return current_scale.copy_(torch.where(overflowed, shrunk, after_success))

@@ -1,10 +1,12 @@
 """Attention in float64 on the host, written from its definition, and how to compare with it."""
 
 import itertools
+import re
 
 import torch
 
 from cudashim._core import state, usage
+from cudashim._ops.common import UNFUSED as UNFUSED
 
 PROVIDE = ("--provide", "all")
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2.5e-2}
@@ -24,9 +26,9 @@ def scores(q, k, scale=None, causal=False, window=(-1, -1), softcap=0.0, slopes=
     return (found + bias).masked_fill(hidden, -torch.inf)
 
 
-def attention(q, k, v, **options):
+def attention(q, k, v, kept=1.0, **options):
     weights = scores(q, k, **options).exp()
-    weights = weights / weights.sum(-1, keepdim=True).clamp_min(1e-100)
+    weights = weights / weights.sum(-1, keepdim=True).clamp_min(1e-100) * kept
     return torch.einsum(
         "bhij,bjhd->bihd", weights, v.repeat_interleave(q.shape[2] // v.shape[2], 2)
     )
@@ -86,12 +88,12 @@ def agree(function, reference, inputs, what=None, tolerance=None):
     return results
 
 
-def routes(function):
-    """The routes that the report lists for the attention in a call."""
+def routes(function, of="attn|attention"):
+    """The routes that the report lists in a call, for the functions whose names match."""
     usage.forget()
     state.recording = True
     function()
-    return {reason for call, reason in usage.rows if "attn" in call or "attention" in call}
+    return {reason for call, reason in usage.rows if re.search(of, call)}
 
 
 def flash_options(rng, heads, sequences):

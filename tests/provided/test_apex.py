@@ -237,3 +237,85 @@ def test_two_ranks():
     runner = ("-m", "cudashim.run", "--backend", "sim", *ref.PROVIDE)
     done = python(*runner, script, env=environment(MASTER_PORT=free_port()))
     assert results(done) == ["rank 0 agrees", "rank 1 agrees"]
+
+
+@program("sim", "npu", flags=ref.PROVIDE)
+def test_o1_casts_by_apex_s_lists_in_every_thread_and_in_the_backward_pass():
+    import threading
+
+    from apex import amp
+    from flash_attn import flash_attn_func
+    from torch.utils.checkpoint import checkpoint
+
+    import cudashim
+
+    originals = torch.mm, torch.nn.functional.linear
+    net = torch.nn.LSTM(4, 4).cuda()
+    x = torch.full((2, 4), 300.0, device="cuda", requires_grad=True)
+    q = torch.randn(1, 5, 2, 8, device="cuda").half()
+    before = flash_attn_func(q, q, q, softcap=2.0)
+    net, optimizer = amp.initialize(net, torch.optim.SGD(net.parameters(), 0.1), verbosity=0)
+    assert torch.equal(flash_attn_func(q, q, q, softcap=2.0), before)  # a kernel is not cast
+    assert (x.half() * torch.tensor(300.0, device="cuda")).isfinite().all()
+    assert net(x.half())[0].dtype == net(x)[0].dtype == torch.float16
+    assert (torch.ones(1, 1) @ torch.ones(1, 1)).dtype == torch.float32
+    with amp.disable_casts():
+        assert (x @ x.T).dtype == torch.float32
+    with pytest.raises(NotImplementedError, match="BCEWithLogitsLoss"):
+        torch.nn.BCELoss()(x.half().sigmoid(), x.half().sigmoid())
+    seen = []
+
+    def product(x):
+        seen.append((x @ x.T).dtype)
+        return x * 2
+
+    thread = threading.Thread(target=product, args=[x])
+    thread.start(), thread.join()
+    with amp.scale_loss(checkpoint(product, x, use_reentrant=True).sum(), optimizer) as loss:
+        loss.backward()
+    assert seen == [torch.float16] * 3
+    cudashim.uninstall()
+    assert (torch.mm, torch.nn.functional.linear) == originals and "__add__" not in vars(
+        torch.Tensor
+    )
+
+
+@program(flags=ref.PROVIDE)
+def test_o2_casts_a_program_s_own_batch_class():
+    import collections
+
+    from apex import amp
+
+    class Batch:
+        def __init__(self, x):
+            self.x = x
+
+        def to(self, dtype):
+            return Batch(self.x.to(dtype))
+
+    class Net(torch.nn.Linear):
+        def forward(self, batch, more):
+            return Batch(super().forward(batch.x) + super().forward(more["x"]))
+
+    x = torch.ones(2, device="cuda")
+    net = amp.initialize(Net(2, 2).cuda(), opt_level="O2", verbosity=0)
+    assert net(Batch(x), collections.UserDict(x=x)).x.dtype == torch.float32
+
+
+@program(flags=ref.PROVIDE)
+def test_capturable_adam_skips_an_overflow_even_in_a_graph():
+    from apex.optimizers import FusedAdam
+
+    weight = torch.ones(2, device="cuda", dtype=torch.float16, requires_grad=True)
+    optimizer = FusedAdam([weight], lr=0.25, eps=1.0, capturable=True, master_weights=True)
+    scaler = torch.amp.GradScaler("cuda", init_scale=8.0, backoff_factor=1 - 1e-9)
+    scaler.scale(weight.float().sum()).backward()
+    weight.grad.fill_(torch.inf)
+    scaler.step(optimizer), scaler.update()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        scaler.step(optimizer), scaler.update()
+    for grad, want in ((torch.inf, 1.0), (8.0, 0.875), (torch.nan, 0.875), (8.0, 0.75)):
+        weight.grad.fill_(grad)
+        graph.replay()
+        assert weight.tolist() == [want] * 2, (grad, weight)

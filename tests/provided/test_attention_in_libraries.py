@@ -34,7 +34,7 @@ def test_transformers():
         ),
     ):
         found = {}
-        for route in ("eager", "flash_attention_2"):
+        for route in ("eager", "flash_attention_2", "flash_attention_3"):
             torch.manual_seed(1)
             model = transformers.AutoModelForCausalLM.from_config(
                 copy.deepcopy(config), attn_implementation=route, dtype=torch.float16
@@ -49,7 +49,8 @@ def test_transformers():
                 found[route] = (out.logits[mask.bool()], model(ids).logits, grads, tokens)
 
             assert bool(ref.routes(train_and_generate)) == (route != "eager")
-        for got, want in zip(found["flash_attention_2"], found["eager"], strict=True):
+        flashed = found["flash_attention_2"] + found["flash_attention_3"]
+        for got, want in zip(flashed, found["eager"] * 2, strict=True):
             ref.close(got, want.detach().cpu().double(), 1e-2, config.model_type)
 
 
@@ -82,6 +83,6 @@ def test_diffusers():
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
     inputs = list(torch.randn(3, 2, 6, 2, 16).half())
-    for backend in ("flash", "flash_varlen", "xformers"):
+    for backend in ("flash", "flash_varlen", "xformers", "_flash_varlen_3", "sage"):
         with attention_dispatch.attention_backend(backend):
             ref.agree(attention_dispatch.dispatch_attention_fn, ref.attention, inputs, backend)

@@ -1,8 +1,6 @@
 """Vendors' kernels, mocked from their documentation: they are used, checked, and dropped if wrong."""
 
 import itertools
-import sys
-import types
 import warnings
 from functools import partial
 
@@ -18,7 +16,7 @@ def test_ascend():
     from flash_attn import flash_attn_func, flash_attn_varlen_func
     from xformers.ops import LowerTriangularMask, memory_efficient_attention
 
-    calls = vendor_kernels.add_ascend()
+    calls = vendor_kernels.add_ascend_attention()
     torch.manual_seed(0)
     for (n_q, n_k), options in itertools.product(
         [(12, 12), (5, 12), (12, 5)],
@@ -35,7 +33,7 @@ def test_ascend():
         spans = (*map(ref.starts, lengths), 12, 12)
         want = partial(ref.packed, q_lengths=lengths[0], k_lengths=lengths[1], **options)
         ref.agree(lambda *t, s=spans, o=given: flash_attn_varlen_func(*t, *s, **o), want, tokens)
-        assert calls[-1][0] == ("TND" if n_q <= n_k else "BSND")
+        assert calls[-1][0] == ("TND" if n_q <= n_k or not options else "BSND")
     assert {mode for _, mode in calls} == {0, 3, 4}
 
     q, kv = torch.randn(1, 9, 2, 16).half(), torch.randn(1, 4, 2, 16).half()
@@ -54,24 +52,25 @@ def test_ascend():
 def test_a_wrong_kernel_is_dropped_for_what_it_gets_wrong():
     from flash_attn import flash_attn_func
 
-    from cudashim._ops.attention import trust
+    from cudashim._ops import trust
 
     faults = set()
-    vendor_kernels.add_ascend(faults)
+    vendor_kernels.add_ascend_attention(faults)
     inputs = list(torch.randn(3, 1, 12, 2, 16).bfloat16())
-    on_gpu = [t.cuda() for t in inputs]
+    on_gpu = [t.cuda().requires_grad_() for t in inputs]
     for fault, words, options in (
         ("ignores the window", "its result is", {"window_size": (2, 2)}),
         ("doubles dk", "its dk is", {}),
         ("raises", "RuntimeError: not in this toolkit", {}),
         ("never drops", "dropout is missing", {"dropout_p": 0.2}),
+        ("draws again for the gradients", "under dropout, its dq is", {"dropout_p": 0.2}),
     ):
-        faults.clear(), faults.add(fault), trust._verdicts.clear()
+        faults.clear(), faults.add(fault), trust.faults.clear()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             taken = ref.routes(lambda o=options: [flash_attn_func(*on_gpu, **o) for _ in range(2)])
         assert taken == {"scaled_dot_product_attention"}, fault
-        assert len(caught) == 1 and words in str(caught[0].message), fault
+        assert len(caught) == 2 and all(words in str(w.message) for w in caught), fault  # and v3
         if fault == "ignores the window":
             ref.agree(
                 partial(flash_attn_func, **options), partial(ref.attention, window=(2, 2)), inputs
@@ -84,7 +83,7 @@ def test_the_check_runs_once_and_leaves_no_trace():
     from flash_attn import flash_attn_func
     from torch.utils.checkpoint import checkpoint
 
-    calls = vendor_kernels.add_ascend()
+    calls = vendor_kernels.add_ascend_attention()
     x = torch.randn(1, 6, 2, 16, device="cuda").half().requires_grad_()
     # Three leaves: the mock's gradients arrive from two threads, and would be summed in any order.
     inputs = [x.detach().requires_grad_() for _ in "qkv"]
@@ -95,42 +94,81 @@ def test_the_check_runs_once_and_leaves_no_trace():
         out = checkpoint(flash_attn_func, *inputs, 0.5, use_reentrant=False)
         results.append([out, *torch.autograd.grad(out.sum(), inputs), torch.rand(3)])
         counts.append(len(calls))
-    assert all(map(torch.equal, *results)) and counts == [4, 2]
+    assert all(map(torch.equal, *results)) and counts[0] > counts[1] == 2
     with torch.inference_mode():
         assert ref.routes(lambda: flash_attn_func(x, x, x, causal=True)) == {"npu_fusion_attention"}
 
 
+@program("npu", flags=ref.PROVIDE)
+def test_a_graph_on_ascend_takes_the_operator_that_can_be_captured():
+    from flash_attn import flash_attn_func
+
+    vendor_kernels.add_ascend_attention()
+    x, graph, outs = torch.randn(1, 6, 2, 16, device="cuda").half(), torch.cuda.CUDAGraph(), []
+
+    def attend():
+        outs.append(flash_attn_func(x, x, x, causal=True))
+
+    assert ref.routes(attend) == {"npu_fusion_attention"}
+    with torch.cuda.graph(graph):
+        assert ref.routes(attend) == {"npu_fusion_attention_v3"}
+    x.normal_()
+    graph.replay()
+    ref.close(outs[1], ref.attention(*[x.cpu().double()] * 3, causal=True), 3e-3)
+
+
 @program(flags=ref.PROVIDE)
-def test_packed_flash_is_never_given_a_window():
+def test_our_own_packed_operator_is_not_taken_for_a_vendor_s():
     from flash_attn import flash_attn_varlen_qkvpacked_func
 
-    vendor_kernels.add_packed_flash()
-    qkv, starts = torch.randn(11, 3, 2, 16).half(), ref.starts([4, 7])
-    for window, route in (
-        ((-1, 0), "the vendor's packed flash attention"),
-        ((2, 0), "scaled_dot_product_attention"),
+    qkv, starts = torch.randn(11, 3, 2, 16, device="cuda").half(), ref.starts([4, 7])
+    assert torch._C._dispatch_has_kernel_for_dispatch_key(
+        "aten::_flash_attention_forward", "PrivateUse1"
+    )
+    taken = ref.routes(partial(flash_attn_varlen_qkvpacked_func, qkv, starts, 7))
+    assert taken == {"scaled_dot_product_attention"}
+
+
+@program("mlu", "musa", flags=ref.PROVIDE, tolerates="no scale before SDK 4.2")
+def test_packed_flash_is_given_only_what_its_vendor_takes():
+    from flash_attn import flash_attn_varlen_func
+
+    import cudashim
+
+    vendor = cudashim.active_backend().name
+    calls = vendor_kernels.add_packed_flash(vendor)
+    inputs = [torch.randn(tokens, 2, 16).half() for tokens in (8, 11, 11)]
+    for queries, options, takers in (
+        ([4, 4], {}, "mlu musa"),
+        ([3, 5], {}, "musa"),
+        ([4, 4], {"scale": 0.4}, "mlu"),
+        ([4, 4], {"window": (2, -1)}, ""),
     ):
-        ours = partial(
-            flash_attn_varlen_qkvpacked_func, cu_seqlens=starts, max_seqlen=7, window_size=window
-        )
-        ref.agree(
-            ours, lambda t, w=window: ref.packed(*t.unbind(1), [4, 7], [4, 7], window=w), [qkv]
-        )
-        assert ref.routes(partial(ours, qkv.cuda())) == {route}
+        given = {
+            "softmax_scale": options.get("scale"),
+            "window_size": options.get("window", (-1, -1)),
+        }
+        spans = (ref.starts(queries), ref.starts([5, 6]), max(queries), 6)
+        want = partial(ref.packed, q_lengths=queries, k_lengths=[5, 6], **options)
+
+        def ours(*tensors, spans=spans, given=given):
+            return flash_attn_varlen_func(*tensors, *spans, **given)
+
+        on_gpu = [t.cuda() for t in inputs]
+        ref.close(ours(*on_gpu), want(*(t.double() for t in inputs)), 3e-3)
+        calls.clear()
+        ours(*on_gpu)
+        assert calls == [{}] * (vendor in takers), (queries, options)
+        calls.clear()
+        ref.agree(ours, want, inputs)
+        assert bool(calls) == (vendor == "mlu" and vendor in takers), (queries, options)
 
 
 @program(flags=ref.PROVIDE)
 def test_gaudi():
     from flash_attn import flash_attn_func
 
-    def apply(q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None):
-        sdpa = torch.nn.functional.scaled_dot_product_attention
-        return sdpa(q, k, v, attn_mask, dropout_p, is_causal, scale=scale)
-
-    kernels = types.SimpleNamespace(FusedSDPA=types.SimpleNamespace(apply=apply), __spec__=None)
-    sys.modules["habana_frameworks.torch"] = sys.modules["habana_frameworks.torch.hpex.kernels"] = (
-        kernels
-    )
+    vendor_kernels.add_gaudi()
     inputs = list(torch.randn(3, 1, 12, 2, 16).bfloat16())
     for window, route in (((-1, 0), "FusedSDPA"), ((2, 0), "scaled_dot_product_attention")):
         ours = partial(flash_attn_func, softmax_scale=0.4, window_size=window)

@@ -246,12 +246,33 @@ def test_a_graph_follows_the_lengths_or_refuses():
     )
     assert torch.equal(cache, copy)
 
-    starts, x = ref.starts([1, 1]), q[:, 0]
+    starts, x = ref.starts([2, 7]), torch.randn(9, 2, 16, device="cuda").half()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = flash_attn_varlen_func(x, x, x, starts, starts, 9, 9, window_size=(2, 1))
+    starts.copy_(ref.starts([5, 3]))
+    x[8] = torch.nan  # after the last sequence
+    graph.replay()
+    want = ref.packed(*[x[:8].cpu().double()] * 3, [5, 3], [5, 3], window=(2, 1))
+    ref.close(out[:8], want, 3e-3)
+    assert not out[8].any()
+    slopes = torch.ones(2, device="cuda")
     with (
         pytest.raises(RuntimeError, match="graph cannot replay"),
         torch.cuda.graph(torch.cuda.CUDAGraph()),
     ):
-        flash_attn_varlen_func(x, x, x, starts, starts, 1, 1)
+        flash_attn_varlen_func(x, x, x, starts, starts, 9, 9, alibi_slopes=slopes)
+
+
+@program(flags=ref.PROVIDE)
+def test_the_returned_weights_show_what_dropout_dropped():
+    from flash_attn import flash_attn_func
+
+    q, k, v = torch.randn(3, 2, 40, 2, 8).half()
+    out, _, weights = flash_attn_func(q.cuda(), k.cuda(), v.cuda(), 0.3, return_attn_probs=True)
+    kept = (weights[..., :40, :40] > 0).cpu()
+    assert weights.shape == (2, 2, 128, 128) and 0.65 < kept.float().mean() < 0.75
+    ref.close(out, ref.attention(q.double(), k.double(), v.double(), kept / 0.7), 3e-3)
 
 
 @program(flags=ref.PROVIDE)
@@ -363,7 +384,6 @@ def test_errors():
         ("at most 256", flash_attn_func, [x.repeat(1, 1, 1, 33)] * 3, {}),
         ("Softcapping", flash_attn_func, [x, x, x, 0.1], {"softcap": 1.0}),
         ("dtype fp32", flash_attn_func, [x] * 3, {"alibi_slopes": x[0, 0, :, 0]}),
-        ("unsupported", flash_attn_func, [x, x, x, 0.1], {"return_attn_probs": True}),
         ("int32", flash_attn_varlen_func, [*[tokens] * 3, starts.long(), starts, 4, 4], {}),
         ("must not fall", flash_attn_varlen_func, [*[tokens] * 3, starts * 2, starts, 4, 4], {}),
         ("holds 4 tokens", flash_attn_with_kvcache, [x] * 5, {"cache_seqlens": full}),

@@ -30,6 +30,7 @@ def test_nvml_ignores_the_mask_and_leaves_the_choice_of_device_open():
 @program("sim", flags=FLAGS)
 def test_only_the_backend_s_own_figures_are_given():
     import pickle
+    import time
 
     import pynvml
     import torch
@@ -42,7 +43,16 @@ def test_only_the_backend_s_own_figures_are_given():
     assert pynvml.nvmlDeviceGetHandleByUUID(pynvml.nvmlDeviceGetUUID(handle).encode()) is handle
     assert pynvml.nvmlDeviceGetUUID(handle) == f"GPU-{torch.cuda.get_device_properties(1).uuid}"
     assert pynvml.nvmlDeviceGetCudaComputeCapability(handle) == torch.cuda.get_device_capability(1)
-    for figure in ("UtilizationRates", "PowerUsage", "FanSpeed", "ComputeRunningProcesses"):
+    end = time.monotonic() + 0.3
+    while time.monotonic() < end:  # work on the host device is the host's load
+        pynvml.nvmlDeviceGetUtilizationRates(handle)
+    while time.monotonic() < end + 0.3:
+        pass
+    assert 0 < pynvml.nvmlDeviceGetUtilizationRates(handle).gpu <= 100
+    with pytest.raises(pynvml.NVMLError_ArgumentVersionMismatch):
+        pynvml.nvmlDeviceGetTemperatureV(handle, pynvml.NVML_TEMPERATURE_GPU, version=2)
+    assert pynvml.NVML_ERROR_RESET_TYPE_NOT_SUPPORTED == 30
+    for figure in ("PowerUsage", "FanSpeed", "ComputeRunningProcesses"):
         with pytest.raises(pynvml.NVMLError_NotSupported, match="Not Supported") as caught:
             getattr(pynvml, f"nvmlDeviceGet{figure}")(handle)
     assert pickle.loads(pickle.dumps(caught.value)).value == pynvml.NVML_ERROR_NOT_SUPPORTED == 3

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..common import wide, without_autocast
 from .problem import MAX_SCORES, Rule, Runs, read
 
+Seed = Tensor | int | None  # of the dropout: from `draw_seed`, or a number
 NAME = "a chunked computation"
 _HEIGHTS = (32, 128)  # a low strip skips more hidden keys, and a high one launches fewer kernels
 
@@ -26,13 +27,15 @@ def draw_seed(q: Tensor, rule: Rule) -> Tensor:
     return torch.zeros(2, dtype=torch.int64, device=q.device)
 
 
-def _generator(seed: Tensor | None, rule: Rule) -> torch.Generator | None:
+def _generator(seed: Seed, rule: Rule, device: torch.device) -> torch.Generator | None:
     if not rule.dropout:
         return None
     if seed is None:
         raise RuntimeError("dropout needs the rng_state that the forward pass returned")
-    high, low = read(seed, "the seed of its dropout")
-    return torch.Generator(seed.device).manual_seed(high << 31 | low)
+    if isinstance(seed, Tensor):
+        high, low = read(seed, "the seed of its dropout")
+        seed = high << 31 | low
+    return torch.Generator(device).manual_seed(seed)
 
 
 def _batches(
@@ -98,12 +101,12 @@ def _finite(row_values: Tensor) -> Tensor:
 
 
 def forward(
-    q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs, seed: Tensor | None
+    q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs, seed: Seed
 ) -> tuple[Tensor, Tensor]:
     """The result, and each query's log-sum-exp as (batch, heads, length): -inf with no key."""
     result = q.new_zeros(*q.shape[:3], v.shape[3])
     all_lse = q.new_full((*q.shape[:3], 1), -math.inf, dtype=wide(q.dtype))
-    generator = _generator(seed, rule)
+    generator = _generator(seed, rule, q.device)
     batches = _batches(rule, runs, [q, result, all_lse], [k, v]) if result.numel() else ()
     with torch.no_grad(), without_autocast(q):
         for own_rule, (queries, out, lse), (keys, values) in batches:
@@ -129,7 +132,7 @@ def backward(
     lse: Tensor | None,
     rule: Rule,
     runs: Runs,
-    seed: Tensor | None,
+    seed: Seed,
     bias_grad: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of q, k and v. The bias's is added to `bias_grad`.
@@ -139,7 +142,7 @@ def backward(
     dq = q.new_zeros(q.shape)
     dk, dv = (t.new_zeros(t.shape, dtype=wide(t.dtype)) for t in (k, v))
     by_query = [q, grad, out, None if lse is None else lse.transpose(1, 2)[..., None], dq]
-    generator = _generator(seed, rule)
+    generator = _generator(seed, rule, q.device)
     batches = _batches(rule, runs, by_query, [k, v, dk, dv]) if out.numel() else ()
     with torch.no_grad(), without_autocast(q):
         for own_rule, (queries, *rest), (keys, values, *sums) in batches:
@@ -183,9 +186,8 @@ def _add_gradients(
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Any, rule: Rule, runs: Runs
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Any, rule: Rule, runs: Runs, seed: Tensor
     ) -> Any:
-        seed = draw_seed(q, rule)
         out, lse = forward(q, k, v, rule, runs, seed)
         ctx.save_for_backward(q, k, v, out, lse, seed, bias)
         ctx.rule, ctx.runs = rule._replace(bias=None), runs
@@ -199,8 +201,35 @@ class _Attention(torch.autograd.Function):
         bias_grad = bias.new_zeros(bias.shape) if ctx.needs_input_grad[3] else None
         rule = ctx.rule._replace(bias=bias)
         grads = backward(grad, q, k, v, out, lse, rule, ctx.runs, seed, bias_grad)
-        return *grads, bias_grad, None, None
+        return *grads, bias_grad, None, None, None
 
 
-def compute(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> tuple[Tensor, Tensor]:
-    return _Attention.apply(q, k, v, rule.bias, rule, runs)
+def compute(
+    q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs, seed: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    seed = draw_seed(q, rule) if seed is None else seed
+    return _Attention.apply(q, k, v, rule.bias, rule, runs, seed)
+
+
+def signed_weights(
+    q: Tensor, k: Tensor, rule: Rule, runs: Runs, seed: Seed, queries: int, keys: int
+) -> Tensor:
+    """The weights that `forward` used, over each row's largest, and negative where dropped.
+
+    They are (sequences, heads, queries, keys), padded with zeros.
+    """
+    count = len(q) if runs is None else sum(run.size for run in runs)
+    found = q.new_zeros(count, q.shape[2], queries, keys)
+    generator = _generator(seed, rule, q.device)
+    places = [slice(None)] if runs is None else [run.sequences for run in runs]
+    batches = zip(places, _batches(rule, runs, [q], [k]), strict=True)
+    with torch.no_grad(), without_autocast(q):
+        for sequences, (own_rule, (own_q,), (own_k,)) in batches:
+            strips = _Strips(own_q, own_k, own_k, own_rule)
+            for rows, columns in strips.tiles:
+                weights, _ = strips.scores(rows, columns)
+                weights.sub_(_finite(weights.amax(-1, keepdim=True))).exp_()
+                if generator is not None:
+                    weights *= strips.dropout_factors(weights, generator).sign_().mul_(2).sub_(1)
+                found[sequences, :, rows, columns] = strips.per_head(weights)
+    return found

@@ -25,6 +25,9 @@ class Rule(NamedTuple):
     slopes: Tensor | None = None  # ALiBi's: (1 or sequences, heads)
     bias: Tensor | None = None  # (batch, 1 or heads, queries, keys), added to the scaled scores
 
+    def has_usual_scale(self, dim: int) -> bool:
+        return abs(self.scale * self.scale * dim - 1) < 1e-9
+
     def shift(self, queries: int, keys: int) -> int:
         return 0 if self.top_left else keys - queries
 
@@ -138,6 +141,25 @@ class Packing(NamedTuple):
                 runs.append(Run(index, 1, q_start, n_q, k_start, n_k))
         return runs
 
+    def is_on_device(self) -> bool:
+        return all(each is None or (isinstance(each, Tensor) and not each.is_cpu) for each in self)
+
+    def seen(self, rule: Rule, queries: int, keys: int) -> Tensor:
+        """Who sees whom, as (queries, keys), worked out on the device from the tensors."""
+        q_starts, k_starts = self.q_starts, self.k_starts
+        rows = torch.arange(queries, device=q_starts.device, dtype=q_starts.dtype)
+        owners = torch.searchsorted(q_starts[1:-1].contiguous(), rows, right=True)
+        lengths = (k_starts.diff() if self.k_lengths is None else self.k_lengths)[owners]
+        columns = torch.arange(keys, device=rows.device, dtype=rows.dtype) - k_starts[owners, None]
+        seen = (columns >= 0) & (columns < lengths[:, None])
+        seen &= ((rows >= q_starts[0]) & (rows < q_starts[-1]))[:, None]
+        own = rows - q_starts[owners] if rule.top_left else rows - q_starts[owners + 1] + lengths
+        if rule.left is not None:
+            seen &= columns >= own[:, None] - rule.left
+        if rule.right is not None:
+            seen &= columns <= own[:, None] + rule.right
+        return seen
+
 
 def _lengths(starts: list[int]) -> list[int]:
     return [end - start for start, end in itertools.pairwise(starts)]
@@ -167,3 +189,4 @@ class Route(NamedTuple):
     name: str
     accepts: Callable[[Tensor, Tensor, Tensor, Rule, Runs], bool]
     compute: Callable[[Tensor, Tensor, Tensor, Rule, Runs], Tensor]
+    is_capturable: bool = True  # in a graph

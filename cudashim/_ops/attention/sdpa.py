@@ -66,6 +66,11 @@ def _accepts(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> bool:
     return _is_fused(q, k, v, rule)
 
 
+def _scale(q: Tensor, rule: Rule) -> float | None:
+    """Before SDK 4.2, MUSA's kernel takes none."""
+    return None if rule.has_usual_scale(q.shape[3]) else rule.scale
+
+
 def _call(q: Tensor, k: Tensor, v: Tensor, rule: Rule, mask: Tensor | None) -> Tensor:
     return F.scaled_dot_product_attention(
         q.transpose(1, 2),
@@ -74,9 +79,19 @@ def _call(q: Tensor, k: Tensor, v: Tensor, rule: Rule, mask: Tensor | None) -> T
         mask,
         rule.dropout,
         mask is None and _is_causal(q, k, rule),
-        scale=rule.scale,
+        scale=_scale(q, rule),
         enable_gqa=q.shape[2] != k.shape[2],
     ).transpose(1, 2)
+
+
+def plain_options(
+    q: Tensor, k: Tensor, v: Tensor, rule: Rule
+) -> tuple[bool, float | None, bool] | None:
+    """`is_causal`, `scale` and `enable_gqa`, if those alone make SDPA compute the problem."""
+    grouped = q.shape[2] != k.shape[2]
+    if _needs_mask(q, k, rule) or (grouped and not _is_fused(q, k, v, rule)):
+        return None
+    return _is_causal(q, k, rule), _scale(q, rule), grouped
 
 
 def _mask(q: Tensor, band: Band, rows: slice, columns: slice) -> Tensor | None:

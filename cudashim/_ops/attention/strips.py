@@ -1,21 +1,22 @@
-"""aten's fused attention operators from plain ones, for a device that has no kernel for them.
+"""aten's fused attention operators, for a device that has no kernel for them.
 
-Tensors are (batch, heads, length, dim). A strip of queries is scored at a time, and scored again
-in the backward pass, so memory is linear in length.
+Here tensors are (batch, heads, length, dim), as in aten. `chunked` computes them, a strip of
+queries at a time.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._core import private
+from ..common import wide
+from . import chunked
+from .problem import Rule
 
-_ROWS = 128
 LSE_ALIGNMENT = 32  # the memory-efficient kernel pads its log-sum-exp to a multiple of this
 
 
@@ -29,49 +30,17 @@ class Problem(NamedTuple):
     scale: float | None
     window: int | None = None  # query i sees no key before i + window
 
-    @property
-    def factor(self) -> float:
-        return self.query.shape[-1] ** -0.5 if self.scale is None else self.scale
+    def for_the_core(self) -> tuple[Tensor, Tensor, Tensor, Rule]:
+        q, k, v = (tensor.transpose(1, 2) for tensor in self[:3])
+        scale = q.shape[3] ** -0.5 if self.scale is None else self.scale
+        left = None if self.window is None else -self.window
+        bias = self.bias
+        if bias is not None:
+            bias = bias[(None,) * (4 - bias.ndim)].expand(-1, -1, q.shape[1], k.shape[1])
+        return q, k, v, Rule(scale, left, self.diagonal, True, self.dropout, bias=bias)
 
-    def widened(self) -> tuple[Tensor, Tensor, Tensor]:
-        """In float32 at least, with a key head for each query head."""
-        dtype = torch.promote_types(self.query.dtype, torch.float32)
-        group = self.query.shape[1] // self.key.shape[1]
-        key, value = (t.to(dtype).repeat_interleave(group, 1) for t in (self.key, self.value))
-        return self.query.to(dtype), key, value
-
-    def strips(
-        self, query: Tensor, key: Tensor, seed: Tensor
-    ) -> Iterator[tuple[slice, slice, Tensor, Tensor | float]]:
-        """Each strip's queries and keys, its scores, and what dropout multiplies its weights by."""
-        queries, keys, device = query.shape[2], key.shape[2], query.device
-        generator = None
-        if self.dropout:
-            generator = torch.Generator(device).manual_seed(int(seed.flatten()[0]))
-        first = max(0, -(self.diagonal or 0))
-        for top in range(first, queries if keys else 0, _ROWS):
-            rows = slice(top, min(top + _ROWS, queries))
-            left = 0 if self.window is None else max(0, top + self.window)
-            columns = slice(left, keys if self.diagonal is None else rows.stop + self.diagonal)
-            scores = (query[:, :, rows] * self.factor) @ key[:, :, columns].mT
-            if self.bias is not None:
-                scores += self.bias.expand(*query.shape[:3], keys)[:, :, rows, columns]
-            if self.diagonal is not None:
-                hidden = torch.ones(scores.shape[2:], dtype=torch.bool, device=device)
-                scores.masked_fill_(hidden.triu_(top - left + self.diagonal + 1), -math.inf)
-            if self.window is not None:
-                hidden = torch.ones(scores.shape[2:], dtype=torch.bool, device=device)
-                scores.masked_fill_(hidden.tril_(top - left + self.window - 1), -math.inf)
-            kept: Tensor | float = 1.0
-            if generator is not None:
-                kept = torch.empty_like(scores).bernoulli_(1 - self.dropout, generator=generator)
-                kept /= (1 - self.dropout) or 1
-            yield rows, columns, scores, kept
-
-
-def _weights(scores: Tensor, lse: Tensor) -> Tensor:
-    """A query whose keys are all masked gets zeros."""
-    return scores.sub_(lse.masked_fill(lse.isinf(), 0)[..., None]).exp_()
+    def number_of(self, seed: Tensor) -> int | None:
+        return int(seed.flatten()[0]) if self.dropout else None
 
 
 def new_seed(query: Tensor, dropout: float) -> Tensor:
@@ -80,43 +49,28 @@ def new_seed(query: Tensor, dropout: float) -> Tensor:
 
 
 def forward(problem: Problem, seed: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, the log-sum-exp, and the seed of the dropout."""
-    query, key, value = problem.widened()
-    batch, heads, queries, _ = query.shape
-    seed = new_seed(query, problem.dropout) if seed is None else seed
-    # Laid out as CUDA's is, since callers transpose it and then take a view.
-    out = problem.query.new_zeros(batch, queries, heads, value.shape[3]).transpose(1, 2)
-    lse = query.new_full((batch, heads, queries), math.inf)
-    with private.DisableAutocast():
-        for rows, columns, scores, kept in problem.strips(query, key, seed):
-            lse[:, :, rows] = scores.logsumexp(-1)
-            out[:, :, rows] = _weights(scores, lse[:, :, rows]).mul_(kept) @ value[:, :, columns]
-    return out, lse, seed
+    """The result, the log-sum-exp, and the seed of the dropout.
+
+    The result is laid out as CUDA's is, since callers transpose it and then take a view.
+    """
+    seed = new_seed(problem.query, problem.dropout) if seed is None else seed
+    out, lse = chunked.forward(*problem.for_the_core(), None, problem.number_of(seed))
+    return out.transpose(1, 2), lse.masked_fill_(lse.isinf(), math.inf), seed
 
 
 def backward(
     problem: Problem, grad: Tensor, out: Tensor, lse: Tensor, seed: Tensor, for_bias: bool = False
 ) -> tuple[Any, ...]:
     """The gradients of the query, key, value and bias."""
-    query, key, value = problem.widened()
-    grad, lse = grad.to(query.dtype), lse.flatten(2)
-    d_query, d_key, d_value = map(torch.zeros_like, (query, key, value))
-    d_bias = query.new_zeros(*query.shape[:3], key.shape[2]) if for_bias else None
-    expected = (grad * out).sum(-1, keepdim=True)
-    with private.DisableAutocast():
-        for rows, columns, scores, kept in problem.strips(query, key, seed):
-            weights, upstream = _weights(scores, lse[:, :, rows]), grad[:, :, rows]
-            d_value[:, :, columns] += (weights * kept).mT @ upstream
-            d_scores = (upstream @ value[:, :, columns].mT).mul_(kept)
-            d_scores.sub_(expected[:, :, rows]).mul_(weights)
-            d_query[:, :, rows] = d_scores @ key[:, :, columns] * problem.factor
-            d_key[:, :, columns] += d_scores.mT @ query[:, :, rows] * problem.factor
-            if d_bias is not None:
-                d_bias[:, :, rows, columns] = d_scores
-    heads = problem.key.shape[1]
-    d_key, d_value = (t.unflatten(1, (heads, -1)).sum(2) for t in (d_key, d_value))
-    inputs = zip(problem[:3], (d_query, d_key, d_value), strict=True)
-    grads = [torch.empty_like(given).copy_(found) for given, found in inputs]
+    q, k, v, rule = problem.for_the_core()
+    d_bias = None
+    if for_bias and rule.bias is not None:
+        d_bias = q.new_zeros(rule.bias.shape, dtype=wide(q.dtype))
+    grad, out, lse = grad.transpose(1, 2), out.transpose(1, 2), lse.flatten(2)[..., : q.shape[1]]
+    found = chunked.backward(grad, q, k, v, out, lse, rule, None, problem.number_of(seed), d_bias)
+    # Each has the layout of its input, as compilers expect.
+    pairs = zip(problem[:3], found, strict=True)
+    grads = [torch.empty_like(given).copy_(each.transpose(1, 2)) for given, each in pairs]
     if d_bias is not None and problem.bias is not None:
         d_bias = d_bias.sum_to_size(problem.bias.shape).to(problem.bias.dtype)
     return *grads, d_bias

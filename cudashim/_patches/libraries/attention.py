@@ -18,13 +18,13 @@ from ..._core.wrappers import Args, Kwargs, Replace, wrap_unless_native
 from .hugging_face import record
 
 
-def _if_provided(package: str, replace: Replace, since: str = "0") -> Replace:
+def _if_provided(package: str, replace: Replace, since: str | None = None) -> Replace:
     def choose(original: Any, patch: Patch) -> Any:
         from importlib import metadata
 
         spec = importlib.util.find_spec(package)
         is_ours = spec and spec.origin and Path(__file__).parents[2] in Path(spec.origin).parents
-        if is_ours and Version(metadata.version(package)) >= Version(since):
+        if is_ours and (since is None or Version(metadata.version(package)) >= Version(since)):
             return replace(original, patch)
         return original
 
@@ -60,6 +60,11 @@ PATCHES: list[Record] = [
     _record(
         "transformers.utils.import_utils:is_flash_attn_2_available",
         _if_provided("flash_attn", _answering(True), _FLASH_SINCE),
+        "transformers.utils",
+    ),
+    _record(
+        "transformers.utils.import_utils:is_flash_attn_3_available",
+        _if_provided("flash_attn_interface", _answering(True)),
         "transformers.utils",
     ),
     # transformers' own route for Ascend leaves out sliding windows and soft caps without a word.

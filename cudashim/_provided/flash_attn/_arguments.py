@@ -7,29 +7,34 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cudashim._ops.attention import Packing, Rule
+from cudashim._ops.attention import Packing, Rule, chunked
+from cudashim._ops.attention.cache import from_pages
 from cudashim._ops.attention.problem import read
-from cudashim._ops.common import is_off_device
+from cudashim._ops.common import is_off_device, require
 
 from ._releases import is_before
 
+_HALVES = (torch.float16, torch.bfloat16)
 _TOP_LEFT = is_before("2.1")
 _PADS_LSE = is_before("2.6")
 NO_PAGES_WITH_LEFTPAD = "We don't support Paged KV and leftpad_k running at the same time yet"
 
 
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise RuntimeError(message)
-
-
 def check_tensors(q: Tensor, k: Tensor, v: Tensor, dims: int, same_batch: bool = True) -> None:
     """`dims` is 3 for packed queries. A cache has 4, and any number of rows."""
+    dtype, shape, key_shape = q.dtype, q.shape, k.shape
+    if dims == len(shape) == len(key_shape) == 4 and dtype in _HALVES:  # quickly, for what is usual
+        batch, _, heads, dim = shape
+        rows, _, key_heads, key_dim = key_shape
+        fits = 0 < batch == rows and dim == key_dim <= 256 and key_heads and not heads % key_heads
+        if fits and k.dtype is v.dtype is dtype and v.shape == key_shape:
+            if not (q.is_cpu or k.is_cpu or v.is_cpu):
+                return
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         if is_off_device(tensor):
             raise RuntimeError(f"{name} must be on CUDA")
     require(
-        q.dtype in (torch.float16, torch.bfloat16),
+        dtype in _HALVES,
         "FlashAttention only support fp16 and bf16 data type",
     )
     require(k.dtype == q.dtype, "query and key must have the same dtype")
@@ -103,12 +108,6 @@ def packing_for(cu_seqlens_q: Tensor, cu_seqlens_k: Tensor) -> Packing:
     return Packing(cu_seqlens_q, cu_seqlens_k)
 
 
-def from_pages(cache: Tensor, block_table: Tensor) -> Tensor:
-    """Each sequence's pages, joined: (sequences, length, heads, dim)."""
-    pages = cache.index_select(0, block_table.clamp_min(0).flatten())  # programs pad with -1
-    return pages.view(block_table.shape[0], -1, *cache.shape[2:])
-
-
 def unpaged(
     k: Tensor, v: Tensor, block_table: Tensor, packing: Packing
 ) -> tuple[Tensor, Tensor, Packing]:
@@ -141,3 +140,17 @@ def packed_lse(lse: Tensor, packing: Packing, total_q: int) -> Tensor:
     used = torch.arange(lse.shape[-1], device=lse.device) < packing.q_starts.diff()[:, None]
     packed = lse.transpose(0, 1)[:, used]
     return torch.nn.functional.pad(packed, (0, total_q - packed.shape[1]))[None]
+
+
+def dropout_weights(
+    q: Tensor, k: Tensor, rule: Rule, packing: Packing | None, seed: Tensor, longest: Sequence[int]
+) -> Tensor:
+    """What flash_attn calls S_dmask: the weights, scaled in each row, and negative where dropped.
+
+    Without dropout it is empty. `longest` is the most queries, and keys, that a sequence has.
+    """
+    if not rule.dropout:
+        return q.new_empty(0)
+    runs = packing and packing.runs(q.shape[1], k.shape[1])
+    queries, keys = (length + -length % 128 for length in longest)
+    return chunked.signed_weights(q, k, rule, runs, seed, queries, keys)

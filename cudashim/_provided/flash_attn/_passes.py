@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cudashim._ops.attention import Packing, Rule, chunked
-from cudashim._ops.common import note, refuse
+from cudashim._ops.common import note, require
 
 from . import _arguments as arguments
 from ._releases import as_claimed, is_before
@@ -16,25 +16,27 @@ from ._releases import as_claimed, is_before
 _RETURNS_INPUTS = is_before("2.7")
 
 
-def refuse_probabilities(name: str, wanted: bool) -> None:
-    if wanted:
-        refuse(
-            f"flash_attn.{name}",
-            "the dropout mask that it returns for its own tests follows the CUDA kernel's blocks",
-            "Do not ask for the attention probabilities together with dropout.",
-        )
-
-
 def _forward(
-    name: str, qkv: tuple[Tensor, ...], rule: Rule, packing: Packing | None, max_seqlen_q: int = 0
+    name: str,
+    qkv: tuple[Tensor, ...],
+    rule: Rule,
+    packing: Packing | None,
+    longest: tuple[int, int],
+    with_weights: bool,
 ) -> tuple[Tensor, ...]:
+    require(
+        rule.dropout or not with_weights, "return_softmax is only supported when p_dropout > 0.0"
+    )
     note(f"flash_attn.{name}", chunked.NAME)
     q, k, v = qkv if packing is None else (tensor[None] for tensor in qkv)
     seed = chunked.draw_seed(q, rule)
     runs = packing and packing.runs(q.shape[1], k.shape[1])
     out, lse = chunked.forward(q, k, v, rule, runs, seed)
     out = out.view(qkv[0].shape)
-    rest = (arguments.published_lse(lse, packing, max_seqlen_q), q.new_empty(0), seed)
+    weights = q.new_empty(0)
+    if with_weights:
+        weights = arguments.dropout_weights(q, k, rule, packing, seed, longest)
+    rest = (arguments.published_lse(lse, packing, longest[0]), weights, seed)
     return (out, *qkv, out, *rest) if _RETURNS_INPUTS else (out, *rest)
 
 
@@ -49,7 +51,7 @@ def _backward(
     grad, q, k, v, out = tensors if packing is None else (tensor[None] for tensor in tensors)
     if packing is not None:
         lse = arguments.packed_lse(lse, packing, q.shape[1])
-    arguments.require(
+    require(
         lse.shape == (q.shape[0], q.shape[2], q.shape[1]),
         "softmax_lse must have the shape in which the forward pass returned it",
     )
@@ -79,10 +81,10 @@ def _flash_attn_forward(
     return_softmax: bool,
 ) -> tuple[Tensor, ...]:
     arguments.check_tensors(q, k, v, dims=4)
-    refuse_probabilities("_flash_attn_forward", return_softmax)
     options = (causal, (window_size_left, window_size_right), softcap, alibi_slopes)
     rule = arguments.rule_for(q, len(q), dropout_p, softmax_scale, *options)
-    return _forward("_flash_attn_forward", (q, k, v), rule, None)
+    longest = q.shape[1], k.shape[1]
+    return _forward("_flash_attn_forward", (q, k, v), rule, None, longest, return_softmax)
 
 
 @as_claimed
@@ -136,17 +138,17 @@ def _flash_attn_varlen_forward(
 ) -> tuple[Tensor, ...]:
     """Unused rows are zero, with `zero_tensors` or without."""
     arguments.check_tensors(q, k, v, dims=3, same_batch=block_table is None)
-    refuse_probabilities("_flash_attn_varlen_forward", return_softmax)
     packing = arguments.packing_for(cu_seqlens_q, cu_seqlens_k)._replace(k_lengths=seqused_k)
     options = (causal, (window_size_left, window_size_right), softcap, alibi_slopes)
     rule = arguments.rule_for(q, len(cu_seqlens_q) - 1, dropout_p, softmax_scale, *options)
     if leftpad_k is not None:
-        arguments.require(block_table is None, arguments.NO_PAGES_WITH_LEFTPAD)
+        require(block_table is None, arguments.NO_PAGES_WITH_LEFTPAD)
         ends = cu_seqlens_k.diff() if seqused_k is None else seqused_k
         packing = Packing(cu_seqlens_q, cu_seqlens_k[:-1] + leftpad_k, ends - leftpad_k)
     if block_table is not None:
         k, v, packing = arguments.unpaged(k, v, block_table, packing)
-    return _forward("_flash_attn_varlen_forward", (q, k, v), rule, packing, max_seqlen_q)
+    longest = max_seqlen_q, max_seqlen_k
+    return _forward("_flash_attn_varlen_forward", (q, k, v), rule, packing, longest, return_softmax)
 
 
 @as_claimed

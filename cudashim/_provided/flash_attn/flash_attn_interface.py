@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from cudashim._ops.attention import Packing, attend, attend_with_lse
+from cudashim._ops.attention import Packing, Rule, attend, attend_with_lse, chunked
 
-from ._arguments import check_tensors, packing_for, published_lse, rule_for, unpaged
+from ._arguments import (
+    check_tensors,
+    dropout_weights,
+    packing_for,
+    published_lse,
+    rule_for,
+    unpaged,
+)
 from ._cache import flash_attn_with_kvcache as flash_attn_with_kvcache
 from ._passes import _flash_attn_backward as _flash_attn_backward
 from ._passes import _flash_attn_forward as _flash_attn_forward
 from ._passes import _flash_attn_varlen_backward as _flash_attn_varlen_backward
 from ._passes import _flash_attn_varlen_forward as _flash_attn_varlen_forward
-from ._passes import refuse_probabilities
 from ._releases import as_claimed, is_before
 
 if not is_before("2.7"):
@@ -24,22 +31,43 @@ if not is_before("2.7"):
     _wrapped_flash_attn_varlen_backward = _flash_attn_varlen_backward
 
 
+def _get_block_size_n(
+    device: torch.device, head_dim: int, is_dropout: bool, is_causal: bool
+) -> int:
+    """How many keys of a row share one scaling in the weights that are returned: here, all."""
+    return 1 << 30
+
+
+def _with_details(
+    call: str,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    rule: Rule,
+    packing: Packing | None,
+    longest: tuple[int, int],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, the log-sum-exp and the dropout's weights."""
+    seed = chunked.draw_seed(q, rule)
+    out, lse = attend_with_lse(call, q, k, v, rule, packing, seed)
+    weights = dropout_weights(q, k, rule, packing, seed, longest)
+    return out, published_lse(lse, packing, longest[0]), weights
+
+
 def _batched(name: str, qkv: Any, options: tuple[Any, ...], with_lse: bool) -> Any:
     q, k, v = qkv
     check_tensors(q, k, v, dims=4)
     rule = rule_for(q, q.shape[0], *options)
     if not with_lse:
         return attend(f"flash_attn.{name}", q, k, v, rule)
-    refuse_probabilities(name, rule.dropout > 0)
-    out, lse = attend_with_lse(f"flash_attn.{name}", q, k, v, rule)
-    return out, published_lse(lse, None), q.new_empty(0)
+    return _with_details(f"flash_attn.{name}", q, k, v, rule, None, (q.shape[1], k.shape[1]))
 
 
 def _packed(
     name: str,
     qkv: Any,
     packing: Packing,
-    max_seqlen_q: int,
+    longest: tuple[int, int],
     options: tuple[Any, ...],
     with_lse: bool,
     block_table: Tensor | None = None,
@@ -52,9 +80,8 @@ def _packed(
     problem = (f"flash_attn.{name}", q[None], k[None], v[None], rule, packing)
     if not with_lse:
         return attend(*problem).squeeze(0)
-    refuse_probabilities(name, rule.dropout > 0)
-    out, lse = attend_with_lse(*problem)
-    return out.squeeze(0), published_lse(lse, packing, max_seqlen_q), q.new_empty(0)
+    out, *details = _with_details(*problem, longest)
+    return out.squeeze(0), *details
 
 
 @as_claimed
@@ -137,7 +164,7 @@ def flash_attn_varlen_func(
         "flash_attn_varlen_func",
         (q, k, v),
         packing,
-        max_seqlen_q,
+        (max_seqlen_q, max_seqlen_k),
         options,
         return_attn_probs,
         block_table,
@@ -168,7 +195,7 @@ def flash_attn_varlen_kvpacked_func(
         "flash_attn_varlen_kvpacked_func",
         (q, *kv.unbind(1)),
         packing,
-        max_seqlen_q,
+        (max_seqlen_q, max_seqlen_k),
         options,
         return_attn_probs,
     )
@@ -195,7 +222,7 @@ def flash_attn_varlen_qkvpacked_func(
         "flash_attn_varlen_qkvpacked_func",
         qkv.unbind(1),
         packing,
-        max_seqlen,
+        (max_seqlen, max_seqlen),
         options,
         return_attn_probs,
     )

@@ -22,6 +22,7 @@ NVML_DEVICE_MIG_DISABLE, NVML_DEVICE_MIG_ENABLE = range(2)
 NVML_FEATURE_DISABLED, NVML_FEATURE_ENABLED = range(2)
 NVML_PCIE_UTIL_TX_BYTES, NVML_PCIE_UTIL_RX_BYTES = range(2)
 nvmlMemory_v2 = 0x02000028
+nvmlTemperature_v1 = 0x0100000C
 
 _Figure = TypeVar("_Figure")
 # A reading from another process costs seconds. Ray's copy only feeds its dashboard, without end.
@@ -159,7 +160,15 @@ def nvmlDeviceGetTemperature(handle: c_nvmlDevice_t, sensor: int) -> int:
     return _known(_live(handle).temperature)
 
 
-nvmlDeviceGetTemperatureV = nvmlDeviceGetTemperature
+nvmlDeviceGetTemperatureV1 = nvmlDeviceGetTemperature
+
+
+def nvmlDeviceGetTemperatureV(
+    handle: c_nvmlDevice_t, sensor: int, version: int = nvmlTemperature_v1
+) -> int:
+    if version != nvmlTemperature_v1:
+        raise _error("ARGUMENT_VERSION_MISMATCH")
+    return nvmlDeviceGetTemperature(handle, sensor)
 
 
 def nvmlDeviceGetPowerUsage(handle: c_nvmlDevice_t) -> int:

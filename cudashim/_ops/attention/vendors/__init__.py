@@ -1,4 +1,4 @@
-"""Vendors' fused kernels. Each file has a `ROUTE`, and `is_offered(device_type)`.
+"""Vendors' fused kernels. Each file has its `ROUTES`, and `is_offered(device_type)`.
 
 XPU and MPS have none here: SDPA is their fused kernel.
 """
@@ -17,7 +17,7 @@ def routes_for(device_type: str) -> tuple[Route, ...]:
     if device_type in ("cpu", "meta"):
         return ()
     vendors = (npu, hpu, packed_flash)
-    return tuple(vendor.ROUTE for vendor in vendors if vendor.is_offered(device_type))
+    return tuple(route for one in vendors if one.is_offered(device_type) for route in one.ROUTES)
 
 
 state.on_reset(routes_for.cache_clear)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 
 from torch import Tensor
 
+from ...fused.kernel import has_module
 from ..problem import Route, Rule, Runs
 
 _KERNELS = "habana_frameworks.torch.hpex.kernels"
 
 
 def is_offered(device_type: str) -> bool:
-    if "habana_frameworks.torch" not in sys.modules:
-        return False
-    try:
-        return hasattr(importlib.import_module(_KERNELS), "FusedSDPA")
-    except ImportError:
-        return False
+    is_there = has_module(_KERNELS, plugin="habana_frameworks.torch")()
+    return is_there and hasattr(sys.modules[_KERNELS], "FusedSDPA")
 
 
 def _accepts(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> bool:
@@ -29,10 +25,10 @@ def _accepts(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> bool:
 
 
 def _compute(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> Tensor:
-    kernel = importlib.import_module(_KERNELS).FusedSDPA
+    kernel = sys.modules[_KERNELS].FusedSDPA
     heads_first = (t.transpose(1, 2) for t in (q, k, v))
     out = kernel.apply(*heads_first, None, rule.dropout, rule.right == 0, rule.scale)
     return out.transpose(1, 2)
 
 
-ROUTE = Route("FusedSDPA", _accepts, _compute)
+ROUTES = [Route("FusedSDPA", _accepts, _compute)]

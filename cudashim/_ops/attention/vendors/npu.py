@@ -55,9 +55,13 @@ def _sparsity(rule: Rule, q: Tensor, k: Tensor) -> dict[str, Any]:
     }
 
 
+def _options(rule: Rule, q: Tensor, k: Tensor) -> dict[str, Any]:
+    return {"scale": rule.scale, "keep_prob": 1 - rule.dropout, **_sparsity(rule, q, k)}
+
+
 def _compute(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> Tensor:
     kernel = torch.ops.npu.npu_fusion_attention
-    options = {"scale": rule.scale, "keep_prob": 1 - rule.dropout, **_sparsity(rule, q, k)}
+    options = _options(rule, q, k)
     if not runs:
         return kernel(q, k, v, q.shape[2], "BSND", **options)[0]
     sequences = [run for run in runs for _ in range(run.size)]
@@ -67,4 +71,19 @@ def _compute(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> Tensor:
     return kernel(*tokens, q.shape[2], "TND", **options)[0][None]
 
 
-ROUTE = Route("npu_fusion_attention", _accepts, _compute)
+def _v3_accepts(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> bool:
+    is_offered = hasattr(torch.ops.npu, "npu_fusion_attention_v3")
+    return is_offered and not runs and _accepts(q, k, v, rule, runs)
+
+
+def _v3_compute(q: Tensor, k: Tensor, v: Tensor, rule: Rule, runs: Runs) -> Tensor:
+    """The form that a graph can capture, which it does only with the heads first."""
+    heads_first = (t.transpose(1, 2) for t in (q, k, v))
+    kernel = torch.ops.npu.npu_fusion_attention_v3
+    return kernel(*heads_first, q.shape[2], "BNSD", **_options(rule, q, k))[0].transpose(1, 2)
+
+
+ROUTES = [
+    Route("npu_fusion_attention", _accepts, _compute, is_capturable=False),
+    Route("npu_fusion_attention_v3", _v3_accepts, _v3_compute),
+]

@@ -1,4 +1,4 @@
-"""Mixed precision as apex had it: O1 is torch's autocast, and O2 and O3 convert the model."""
+"""Mixed precision as apex had it: O1 casts around functions, and O2 and O3 convert the model."""
 
 from ._amp_state import _amp_state
 from ._casts import (
@@ -12,12 +12,14 @@ from ._casts import (
 )
 from ._scaling import load_state_dict, master_params, scale_loss, state_dict
 from .frontend import initialize
+from .handle import init
 
 __all__ = [
     "_amp_state",
     "disable_casts",
     "float_function",
     "half_function",
+    "init",
     "initialize",
     "load_state_dict",
     "master_params",

@@ -10,6 +10,8 @@ import torch.distributed as dist
 class AmpState:
     opt_properties: Any  # absent until `initialize`, which is how programs tell
 
+    handle: Any  # of O1's casts
+
     def __init__(self) -> None:
         self.loss_scalers: list[Any] = []
         self.verbosity = 1

@@ -142,16 +142,27 @@ def scale_loss(
     scaler = _amp_state.loss_scalers[loss_id]
     scale = scaler.loss_scale()
     if not _amp_state.opt_properties.master_weights and not scaler.dynamic and scale == 1:
-        with disable_casts():
-            yield loss.float()
+        yield loss.float()
         return
+    yield from scaled_by(scaler, loss, optimizers, loss_id, delay_unscale, delay_overflow_check)
+
+
+def scaled_by(
+    scaler: LossScaler,
+    loss: Tensor,
+    optimizers: Any,
+    loss_id: int = 0,
+    delay_unscale: bool = False,
+    delay_overflow_check: bool = False,
+) -> Iterator[Tensor]:
+    """Yields the scaled loss once. Afterwards the gradients are unscaled, and the scale adapts."""
+    scale = scaler.loss_scale()
     listed = optimizers if isinstance(optimizers, (list, tuple)) else [optimizers]
     stashes = [optimizer._amp_stash for optimizer in listed]
     for stash in stashes:
         stash.set_aside()
     try:
-        with disable_casts():  # torch's backward pass is not meant to run under autocast
-            yield loss.float() * scale
+        yield loss.float() * scale
     except BaseException:  # programs catch a lack of memory, clear their gradients and go on
         for stash in stashes:
             stash.unscale(scale)

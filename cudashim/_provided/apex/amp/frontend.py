@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import nn
 
+from cudashim._core import private
 from cudashim._ops.common import note
 
 from ..parallel import LARC, DistributedDataParallel
-from . import _casts
+from . import _casts, handle
 from ._amp_state import _amp_state, say
 from ._scaling import LossScaler, Stash
 
@@ -60,10 +62,10 @@ def initialize(
     models = _listed(models, "model", (nn.Module,))
     optimizers = _listed(optimizers or [], "optimizer", (torch.optim.Optimizer, LARC.LARC))
     _check(models, optimizers)
-    note("apex.amp", "torch's autocast, and loss scaling from its own operators")
+    note("apex.amp", "apex's casts and loss scaling, from torch's own operators")
     _casts.stop_casting()
     if chosen.patch_torch_functions:
-        _casts.start_casting()
+        handle.init(loss_scale=chosen.loss_scale)
     for model in models:
         _prepare(model, chosen, cast_model_outputs)
     for optimizer in optimizers:
@@ -138,17 +140,34 @@ def _prepare(model: nn.Module, chosen: Any, output_dtype: torch.dtype | None) ->
     for module in model.modules() if dtype else ():
         is_kept = isinstance(module, nn.modules.batchnorm._BatchNorm) and module.affine
         if not (is_kept and chosen.keep_batchnorm_fp32):
-            module._apply(functools.partial(_casts.converted, dtype=dtype), recurse=False)
+            module._apply(functools.partial(_converted, dtype=dtype), recurse=False)
         module.register_state_dict_post_hook(_save_in_float32)
     if dtype or output_dtype:  # not hooks, which `model.forward(x)` would pass by
         casts = (model.forward, dtype, output_dtype or torch.float32)
         model.forward = functools.partial(_cast_around, *casts)
 
 
+def _converted(values: Any, dtype: torch.dtype) -> Any:
+    """Tensors in any container, and whatever has a `to`, such as a program's own batch class."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.to(dtype) if value.is_floating_point() else value
+        if hasattr(value, "to"):
+            return value.to(dtype)
+        if isinstance(value, Mapping):  # these two are classes that torch does not know
+            return {key: _converted(item, dtype) for key, item in value.items()}
+        if isinstance(value, (list, tuple, set)):
+            return type(value)(_converted(item, dtype) for item in value)
+        return value
+
+    return private.tree_map(convert, values, is_leaf=lambda value: hasattr(value, "to"))
+
+
 def _cast_around(forward: Any, inward: Any, outward: Any, /, *args: Any, **kwargs: Any) -> Any:
     if inward is not None:
-        args, kwargs = _casts.converted((args, kwargs), inward)
-    return _casts.converted(forward(*args, **kwargs), outward)
+        args, kwargs = _converted((args, kwargs), inward)
+    return _converted(forward(*args, **kwargs), outward)
 
 
 def _save_in_float32(module: nn.Module, saved: Any, prefix: str, metadata: Any) -> None:

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cudashim._ops.common import autocast_dtype, is_off_device, normalize, note
+from cudashim._ops.common import autocast_dtype, is_off_device
+from cudashim._ops.fused import normalize
 
 
 def _norm(
@@ -26,11 +27,12 @@ def _norm(
     mixed: bool = False,
 ) -> Tensor:
     """A mixed norm gives the dtype of its weight."""
-    note("apex.normalization")
-    dtype = autocast_dtype(x) or (weight.dtype if mixed and not is_off_device(x) else x.dtype)
-    if dtype != x.dtype and dtype.itemsize >= x.dtype.itemsize:
+    given = x.dtype
+    dtype = autocast_dtype(x) or (weight.dtype if mixed and not is_off_device(x) else given)
+    if dtype is not given and dtype.itemsize >= given.itemsize:
         x = x.float()
-    return normalize(x, shape, weight, bias, eps, rms).to(dtype)
+    out = normalize("apex.normalization", x, shape, weight, bias, eps, rms)
+    return out if out.dtype is dtype else out.to(dtype)
 
 
 def fused_layer_norm(

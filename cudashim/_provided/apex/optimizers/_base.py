@@ -38,7 +38,7 @@ class Fused(torch.optim.Optimizer):
 
     def step(self, closure: Any = None) -> Any:
         loss = None if closure is None else closure()
-        note(f"apex.optimizers.{type(self).__name__}")
+        note(f"apex.optimizers.{type(self).__name__}", "the kernels of amp_C")
         with torch.no_grad():
             self._update()
         return loss
@@ -48,15 +48,20 @@ class Fused(torch.optim.Optimizer):
 
     def _lists(self, params: Any, *names: str, dtype: Any = None) -> list[list[Tensor]]:
         """The gradients, the parameters that have one, and their state under each name."""
-        params = [param for param in params if param.grad is not None]
+        lists: list[list[Tensor]] = [[] for _ in range(2 + len(names))]
         for param in params:
-            if param.grad.is_sparse:
+            if (grad := param.grad) is None:
+                continue
+            if grad.is_sparse:
                 raise RuntimeError(f"{type(self).__name__} does not support sparse gradients")
-            for name in names:
-                if name not in self.state[param]:
-                    self.state[param][name] = torch.zeros_like(param, dtype=dtype)
-        states = [[self.state[param][name] for param in params] for name in names]
-        return [[param.grad for param in params], params, *states]
+            lists[0].append(grad)
+            lists[1].append(param)
+            state = self.state[param]
+            for index, name in enumerate(names, 2):
+                if name not in state:
+                    state[name] = torch.zeros_like(param, dtype=dtype)
+                lists[index].append(state[name])
+        return lists
 
     def _apply(self, kernel: Any, lists: list[list[Tensor]], *options: Any) -> Any:
         return multi_tensor_applier(kernel, self._dummy_overflow_buf, lists, *options)

@@ -6,12 +6,18 @@ from typing import Any
 
 import amp_C
 import torch
+from torch import Tensor
+
+from cudashim._ops import adam
 
 from ._base import Fused, next_step
 
 
 class FusedAdam(Fused):
-    multi_tensor_adam = staticmethod(amp_C.multi_tensor_adam)  # subclasses call it
+    multi_tensor_adam = staticmethod(amp_C.multi_tensor_adam)  # subclasses call these
+    multi_tensor_adam_capturable = staticmethod(amp_C.multi_tensor_adam_capturable)
+    multi_tensor_adam_capturable_master = multi_tensor_adam_capturable
+    _scaling: tuple[Tensor | None, Tensor | None] = None, None
 
     def __init__(
         self,
@@ -33,6 +39,8 @@ class FusedAdam(Fused):
             )
         self.adam_w_mode = int(adam_w_mode)
         self.capturable, self.master_weights = capturable, master_weights
+        # A GradScaler then hands itself to `step`, and leaves float16 gradients scaled.
+        self._step_supports_amp_scaling = capturable
         self.param_groups_master: list[dict[str, Any]] = []
         defaults = dict(
             lr=lr, bias_correction=bias_correction, betas=betas, eps=eps, weight_decay=weight_decay
@@ -72,33 +80,43 @@ class FusedAdam(Fused):
         grad_norms: Any = None,
         grad_scaler: Any = None,
     ) -> Any:
-        """A GradScaler unscales the gradients itself, and so never passes `grad_scaler`."""
-        if any(old is not None for old in (grads, output_params, scale, grad_norms, grad_scaler)):
+        if any(old is not None for old in (grads, output_params, scale, grad_norms)):
             raise RuntimeError(
                 "FusedAdam has been updated. Simply initialize it identically to "
                 "torch.optim.Adam, and call step() with no arguments."
             )
+        self._scaling = self._ask(grad_scaler) if grad_scaler else (None, None)
         return super().step(closure)
 
+    def _ask(self, scaler: Any) -> tuple[Tensor | None, Tensor]:
+        """1 / a GradScaler's scale, unless it has unscaled already, and whether any overflowed."""
+        record = scaler._per_optimizer_states[id(self)]
+        is_unscaled = record["stage"].name == "UNSCALED"
+        found = (
+            record["found_inf_per_device"] if is_unscaled else scaler._check_inf_per_device(self)
+        )
+        scale = scaler._get_scale_async()
+        flags = [flag.to(scale.device).reshape(()) for flag in found.values()]
+        return None if is_unscaled else scale.reciprocal(), sum(flags, scale.new_zeros(()))
+
     def _update(self) -> None:
+        inverse_scale, overflowed = self._scaling
         for index, group in enumerate(self.param_groups):
             params = group["params"]
             if not params:
                 continue
             lists = self._lists(params, "exp_avg", "exp_avg_sq", dtype=torch.float32)
-            pairs = []
             if self.master_weights:
                 masters = zip(params, self.param_groups_master[index]["params"], strict=True)
-                pairs = [(param, master) for param, master in masters if param.grad is not None]
-                lists[1] = [master for _, master in pairs]
+                lists.append([master for param, master in masters if param.grad is not None])
             if self.capturable:
                 if "step" not in group:
                     group["step"] = params[0].new_zeros(1, dtype=torch.int32)
-                step = group["step"].add_(1)[0]
+                step = group["step"]
+                step.add_(1 if overflowed is None else (overflowed == 0).to(step))
             else:
                 step = next_step(group)
             rates = (group["lr"], *group["betas"], group["eps"], step)
             modes = (self.adam_w_mode, group["bias_correction"], group["weight_decay"])
-            self._apply(self.multi_tensor_adam, lists, *rates, *modes)
-            for param, master in pairs:
-                param.copy_(master)
+            how = adam.Settings._make((*rates, *modes))
+            adam.step("amp_C.multi_tensor_adam", lists, how, inverse_scale, overflowed)

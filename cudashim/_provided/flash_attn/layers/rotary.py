@@ -28,7 +28,13 @@ class _InPlace(torch.autograd.Function):
 
 
 def _in_place(x: Tensor, turn: _Turn) -> Tensor:
-    return x.copy_(turn(x, 1)) if torch.compiler.is_compiling() else _InPlace.apply(x, turn)
+    """The result has the gradient. As with the kernel, `x` changes without autograd's knowing."""
+    if not torch.compiler.is_compiling():
+        return _InPlace.apply(x, turn)
+    out = turn(x, 1)
+    with torch.no_grad():  # or a leaf would be refused
+        x.copy_(out)
+    return out
 
 
 def rotate_half(x: Tensor, interleaved: bool = False) -> Tensor:

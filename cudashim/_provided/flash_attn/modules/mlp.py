@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..ops.activations import swiglu
 from ..ops.fused_dense import FusedMLP as FusedMLP
 
 
@@ -59,5 +60,6 @@ class GatedMlp(nn.Module):
 
     def forward(self, x: Tensor) -> Any:
         signal, gate = self.fc1(x).chunk(2, -1)
-        y = self.fc2(signal * self.activation(gate))
+        is_swiglu = self.activation is F.silu
+        y = self.fc2(swiglu(gate, signal) if is_swiglu else signal * self.activation(gate))
         return (y, x) if self.return_residual else y

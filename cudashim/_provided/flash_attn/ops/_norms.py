@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cudashim._ops.common import normalize, note, wide
+from cudashim._ops.common import wide
+from cudashim._ops.fused import normalize
 
 
 def add_and_normalize(
@@ -23,8 +24,12 @@ def add_and_normalize(
     out_dtype: torch.dtype | None = None,
 ) -> tuple[list[Tensor], Tensor, list[Tensor | None]]:
     """A result for each weight and bias, the sum that was normalized, and each branch's mask."""
-    note("flash_attn.ops.rms_norm" if rms else "flash_attn.ops.layer_norm")
+    call = "flash_attn.ops.rms_norm" if rms else "flash_attn.ops.layer_norm"
     x = branches[0]
+    is_alone = len(branches) == len(affines) == 1 and residual is None and not factors
+    if is_alone and not (dropout_p or residual_in_fp32 or out_dtype):  # quickly, for what is usual
+        out = normalize(call, x, x.shape[-1:], *affines[0], eps, rms)
+        return [out if out.dtype is x.dtype else out.to(x.dtype)], x, [None]
     terms, masks = [], []
     for branch in branches:
         assert branch.shape == x.shape, "both inputs must have the same shape"
@@ -45,7 +50,7 @@ def add_and_normalize(
     if out_dtype not in (None, total.dtype):
         total = total.to(wide(x.dtype))
     results = [
-        normalize(total, x.shape[-1:], weight, bias, eps, rms).to(out_dtype or x.dtype)
+        normalize(call, total, x.shape[-1:], weight, bias, eps, rms).to(out_dtype or x.dtype)
         for weight, bias in affines
     ]
     return results, total.to(sum_dtype), masks
@@ -75,7 +80,8 @@ def dropout_add(rms: bool) -> Any:
         residual_in_fp32: bool = False,
         return_dropout_mask: bool = False,
     ) -> Any:
-        factors = (None if rowscale is None else rowscale.reshape(*x0.shape[:-1], 1), layerscale)
+        by_row = None if rowscale is None else rowscale.reshape(*x0.shape[:-1], 1)
+        factors = [factor for factor in (by_row, layerscale) if factor is not None]
         (out,), total, (mask,) = add_and_normalize(
             [x0], residual, [(weight, bias)], epsilon, rms, dropout_p, factors, residual_in_fp32
         )
@@ -83,6 +89,52 @@ def dropout_add(rms: bool) -> Any:
         return one_or_all(out, *([total] if prenorm else []), *masks)
 
     return dropout_add_norm
+
+
+def dropout_add_subset(rms: bool) -> Any:
+    """For stochastic depth. A subset gives each row's number, from 1, or 0 if it is left out."""
+
+    def dropout_add_norm_subset(
+        x0: Tensor,
+        residual: Tensor | None,
+        weight: Tensor,
+        bias: Tensor | None,
+        dropout_p: float,
+        epsilon: float,
+        layerscale: Tensor | None = None,
+        x0_subset: Tensor | None = None,
+        out_subset: Tensor | None = None,
+        rowscale_const: float = 1.0,
+        out_numrows: int = 0,
+        prenorm: bool = False,
+        residual_in_fp32: bool = False,
+        return_dropout_mask: bool = False,
+    ) -> Any:
+        shape, width = (-1, *x0.shape[1:]), x0.shape[-1]
+        rows, factors = x0.reshape(-1, width), [layerscale]
+        if x0_subset is not None:
+            rows = torch.cat((rows.new_zeros(1, width), rows)).index_select(0, x0_subset.flatten())
+            factors.append(rows.new_full((1,), rowscale_const, dtype=torch.float32))
+        residual = None if residual is None else residual.reshape(-1, width)
+        (out,), total, (mask,) = add_and_normalize(
+            [rows], residual, [(weight, bias)], epsilon, rms, dropout_p, factors, residual_in_fp32
+        )
+        results = [_chosen(out, out_subset, out_numrows).view(shape)]
+        results += [total.view(shape)] if prenorm else []
+        if return_dropout_mask:
+            kept = _chosen(_as_bytes(mask, rows), x0_subset, x0.numel() // width)
+            results.append(kept.view(x0.shape))
+        return one_or_all(*results)
+
+    return dropout_add_norm_subset
+
+
+def _chosen(rows: Tensor, subset: Tensor | None, count: int) -> Tensor:
+    if subset is None:
+        return rows
+    places = torch.arange(len(rows), device=rows.device)
+    sources = places.new_zeros(count + 1).scatter_(0, subset.flatten().long(), places)
+    return rows.index_select(0, sources[1:])
 
 
 def dropout_add_parallel(rms: bool) -> Any:

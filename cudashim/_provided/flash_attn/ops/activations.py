@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 from torch.nn import functional as F
 
-from cudashim._ops.common import wide
+from cudashim._ops import fused
 
 
 def gelu_fwd(x: Tensor) -> Tensor:
@@ -29,4 +29,4 @@ def sqrelu_fwd(x: Tensor) -> Tensor:
 
 def swiglu(x: Tensor, y: Tensor) -> Tensor:
     """x is the gate."""
-    return (F.silu(x.to(wide(x.dtype))) * y).to(x.dtype)
+    return fused.swiglu("flash_attn.ops.activations.swiglu", x, y)

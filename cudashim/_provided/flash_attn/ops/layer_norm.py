@@ -7,6 +7,7 @@ from torch import Tensor
 from . import _norms
 
 dropout_add_layer_norm = _norms.dropout_add(rms=False)
+dropout_add_layer_norm_subset = _norms.dropout_add_subset(rms=False)
 dropout_add_layer_norm_parallel_residual = _norms.dropout_add_parallel(rms=False)
 
 

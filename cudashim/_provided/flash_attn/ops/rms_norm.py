@@ -9,6 +9,7 @@ from torch import Tensor
 from . import _norms
 
 dropout_add_rms_norm = _norms.dropout_add(rms=True)
+dropout_add_rms_norm_subset = _norms.dropout_add_subset(rms=True)
 dropout_add_rms_norm_parallel_residual = _norms.dropout_add_parallel(rms=True)
 
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from cudashim._ops.common import normalize, note
+from cudashim._ops.common import is_training
+from cudashim._ops.fused import normalize
 
 
 def _refuse_gradients(*tensors: Tensor | None) -> None:
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
+    if is_training(*tensors):
         raise ValueError("Gradients not supported.")
 
 
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float = 1e-6) -> Tensor:
     _refuse_gradients(x, weight)
-    note("xformers.ops.rms_norm")
-    return normalize(x, x.shape[-1:], weight, None, eps, rms=True).to(x.dtype)
+    return normalize("xformers.ops.rms_norm", x, x.shape[-1:], weight, None, eps, rms=True).to(
+        x.dtype
+    )
 
 
 def rms_norm_add(x: Tensor, y: Tensor, weight: Tensor | None, eps: float = 1e-6) -> Tensor:

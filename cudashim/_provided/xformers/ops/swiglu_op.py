@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cudashim._ops.common import note
+from cudashim._ops import fused
+
+_CALL = "xformers.ops.swiglu"
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,7 @@ def swiglu(
     for name, weight, bias in (("b1", w1, b1), ("b2", w2, b2), ("b3", w3, b3)):
         if bias is not None and bias.shape != weight.shape[:1]:
             raise ValueError(f"Invalid shapes for {name}: {bias.shape}")
-    note("xformers.ops.swiglu")
-    return F.linear(F.silu(F.linear(x, w1, b1)) * F.linear(x, w2, b2), w3, b3)
+    return F.linear(fused.swiglu(_CALL, F.linear(x, w1, b1), F.linear(x, w2, b2)), w3, b3)
 
 
 class SwiGLU(nn.Module):
@@ -67,6 +68,5 @@ class SwiGLU(nn.Module):
         self.op: SwiGLUOp | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        note("xformers.ops.swiglu")
-        gate, signal = (self.w1(x), self.w2(x)) if self.w12 is None else self.w12(x).chunk(2, -1)
-        return self.w3(F.silu(gate) * signal)
+        halves = (self.w1(x), self.w2(x)) if self.w12 is None else (self.w12(x),)
+        return self.w3(fused.swiglu(_CALL, *halves))

@@ -5,17 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from cudashim._ops.common import note, wide
+from cudashim._ops import fused
 
 
 def rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
-    """x is (..., length, heads, dim), and the tables are (..., length, pairs)."""
-    width = 2 * cos.shape[-1]
-    cos, sin = (table.unsqueeze(-2).to(wide(x.dtype)) for table in (cos, sin))
-    axis, pairs = (-1, (-1, 2)) if interleaved else (-2, (2, -1))
-    a, b = x[..., :width].unflatten(-1, pairs).unbind(axis)
-    turned = torch.stack((a * cos - b * sin, a * sin + b * cos), axis).flatten(-2).to(x.dtype)
-    return turned if width == x.shape[-1] else torch.cat((turned, x[..., width:]), -1)
+    return fused.rotated("flash_attn.layers.rotary", x, cos, sin, interleaved)
 
 
 def _positions(x: Tensor, offsets: int | Tensor, cu_seqlens: Tensor | None) -> Tensor | slice:
@@ -65,7 +59,6 @@ def with_gradient(
     max_seqlen: int | None,
     interleaved: bool,
 ) -> Tensor:
-    note("flash_attn.layers.rotary")
     if cu_seqlens is None:
         batch, longest, _, _ = x.shape
     else:

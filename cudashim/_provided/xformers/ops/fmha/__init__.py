@@ -11,17 +11,23 @@ from torch import Tensor
 from cudashim._ops.attention import attend, attend_with_lse, chunked
 
 from . import attn_bias as attn_bias
-from . import cutlass, flash
+from . import cutlass, flash, triton_splitk
+from . import flash3 as flash3
 from ._inputs import problem_for, with_heads
 from .attn_bias import AttentionBias as AttentionBias
 from .attn_bias import BlockDiagonalMask as BlockDiagonalMask
 from .attn_bias import LowerTriangularMask as LowerTriangularMask
+from .common import AttentionBwOpBase as AttentionBwOpBase
+from .common import AttentionFwOpBase as AttentionFwOpBase
 from .common import AttentionOp as AttentionOp
 from .common import AttentionOpBase as AttentionOpBase
+from .common import Inputs as Inputs
 
 MemoryEfficientAttentionCutlassOp = (cutlass.FwOp, cutlass.BwOp)
 MemoryEfficientAttentionCutlassFwdFlashBwOp = (cutlass.FwOp, flash.BwOp)
 MemoryEfficientAttentionFlashAttentionOp = (flash.FwOp, flash.BwOp)
+ALL_FW_OPS = [cutlass.FwOp, flash.FwOp, triton_splitk.FwOp]
+ALL_BW_OPS = [cutlass.BwOp, flash.BwOp]
 
 _CALL = "xformers.ops.memory_efficient_attention"
 

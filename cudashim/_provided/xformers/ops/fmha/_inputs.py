@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from cudashim._ops.attention import Packing, Rule
-from cudashim._ops.common import is_off_device
 
 from . import attn_bias as biases
 from ._lengths import _GappySeqInfo
-from .common import AttentionOpBase
+from .common import AttentionOpBase, Inputs
 
 Problem = tuple[Tensor, Tensor, Tensor, Rule, Packing | None]
 
@@ -29,7 +29,7 @@ def _check(q: Tensor, k: Tensor, v: Tensor, p: float) -> None:
         raise ValueError("Query/Key/Value should all be on the same device")
     if not q.dtype == k.dtype == v.dtype:
         raise ValueError(
-            "Query/Key/Value should all have the same dtype; a quantized cache is not provided"
+            "Query/Key/Value should all have the same dtype, or Key/Value be int32"
             f"\n  query.dtype: {q.dtype}\n  key.dtype  : {k.dtype}\n  value.dtype: {v.dtype}"
         )
     if not 0 <= p <= 1:
@@ -41,21 +41,10 @@ def _check(q: Tensor, k: Tensor, v: Tensor, p: float) -> None:
         )
 
 
-def _check_kernel(q: Tensor, v: Tensor, attn_bias: Any, tensor_bias: Any, op: Any) -> None:
-    kernel = op or AttentionOpBase
-    known = type(attn_bias).__module__ == biases.__name__ or attn_bias is tensor_bias
-    if is_off_device(q):
-        reason = "device=cpu (supported: {'cuda'})"
-    elif q.dtype not in kernel.SUPPORTED_DTYPES:
-        reason = f"dtype={q.dtype} (supported: {kernel.SUPPORTED_DTYPES})"
-    elif max(q.shape[-1], v.shape[-1]) > kernel.SUPPORTED_MAX_K:
-        reason = f"max(query.shape[-1], value.shape[-1]) > {kernel.SUPPORTED_MAX_K}"
-    elif not known:
-        reason = f"attn_bias type is {type(attn_bias)}"
-    elif tensor_bias is not None and tensor_bias.dtype != q.dtype:
-        reason = f"attn_bias has dtype={tensor_bias.dtype}, and the query has {q.dtype}"
-    else:
+def _check_kernel(inputs: Inputs, op: Any) -> None:
+    if not (reasons := (op or AttentionOpBase).not_supported_reasons(inputs)):
         return
+    reason = "; ".join(reasons)
     if op is not None:
         raise ValueError(
             f"Operator `memory_efficient_attention` does not support inputs: {op.NAME}: {reason}"
@@ -63,6 +52,21 @@ def _check_kernel(q: Tensor, v: Tensor, attn_bias: Any, tensor_bias: Any, op: An
     raise NotImplementedError(
         f"No operator found for `memory_efficient_attention_forward` with inputs: {reason}"
     )
+
+
+def _dequantized(cache: Tensor, like: Tensor) -> Tensor:
+    """Each int32 row has a float16 scale and shift for each group, and then 4 bits a value."""
+    rows = cache[..., :1, :] if _is_shared(cache) else cache
+    groups = cache.shape[-1] - like.shape[-1] // 8
+    if groups < 1 or like.shape[-1] % (8 * groups):
+        raise ValueError(
+            f"A quantized row of {cache.shape[-1]} does not fit {like.shape[-1]} values"
+        )
+    factors = rows[..., :groups].contiguous().view(torch.float16).float()
+    shifts = torch.arange(0, 32, 4, device=cache.device, dtype=torch.int32)
+    digits = ((rows[..., groups:, None] >> shifts) & 15).view(*rows.shape[:-1], groups, -1)
+    values = (digits * factors[..., 0::2, None] + factors[..., 1::2, None]).flatten(-2)
+    return values.to(like.dtype).expand(*cache.shape[:-1], -1)
 
 
 def with_heads(tensor: Tensor) -> Tensor:
@@ -84,9 +88,12 @@ def problem_for(
     op: Any,
     share_heads: bool = True,
 ) -> Problem:
+    if k.dtype is v.dtype is torch.int32:
+        k, v = _dequantized(k, q), _dequantized(v, q)
     _check(q, k, v, p)
-    bias = attn_bias if isinstance(attn_bias, Tensor) else getattr(attn_bias, "_bias", None)
-    _check_kernel(q, v, attn_bias, bias, op)
+    inputs = Inputs(q, k, v, attn_bias)
+    _check_kernel(inputs, op)
+    bias = inputs.tensor_bias()
     is_mask = isinstance(attn_bias, biases.AttentionBias)
     if q.ndim == 3 and is_mask and type(attn_bias) is not biases.LowerTriangularMask:
         raise ValueError(
@@ -114,13 +121,11 @@ def problem_for(
 
 
 def _packed(k: Tensor, v: Tensor, mask: Any, rule: Rule) -> tuple[Tensor, Tensor, Rule, Packing]:
+    """From the mask's tensors, as the kernels do: programs write to those, and not to its lists."""
     keys = mask.k_seqinfo
-    starts, lengths = keys.seqstart_py, None
-    if isinstance(keys, _GappySeqInfo):
-        lengths = keys.seqlen  # decoders update this tensor in place, and not the list
-    if isinstance(mask, biases.PagedBlockDiagonalPaddedKeysMask):
+    starts, lengths = keys.seqstart, keys.seqlen if isinstance(keys, _GappySeqInfo) else None
+    if isinstance(mask, biases._Paged):
         pages = mask.block_tables.clamp_min(0).flatten()
         k, v = (t.unflatten(1, (-1, mask.page_size))[:, pages].flatten(1, 2) for t in (k, v))
-        row = mask.block_tables.shape[1] * mask.page_size
-        starts = [index * row for index in range(len(mask.block_tables))]
-    return k, v, rule, Packing(mask.q_seqinfo.seqstart_py, starts, lengths)
+        starts, lengths = mask._in_rows(keys.seqstart, keys.seqlen)
+    return k, v, rule, Packing(mask.q_seqinfo.seqstart, starts, lengths)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -312,6 +312,24 @@ class BlockDiagonalGappyKeysMask(_Packed):
         keys = _GappySeqInfo.at(kv_seqstarts, kv_seqlen, device)
         return cls(_SeqLenInfo.from_seqlens(q_seqlen, device=device), keys)
 
+    def make_paged(
+        self, block_tables: Tensor, page_size: int, notional_padding: int, paged_type: type
+    ) -> Any:
+        """This mask's keys are taken to lie in rows of `notional_padding`."""
+        if notional_padding % page_size:
+            raise ValueError(
+                "Notional padding should be divisible by the page size, but got "
+                f"{notional_padding=}, {page_size=}."
+            )
+        keys: Any = self.k_seqinfo
+        rows = torch.arange(len(keys.seqstart), dtype=torch.int32, device=keys.seqstart.device)
+        starts = keys.seqstart - rows * notional_padding
+        listed = [start - row * notional_padding for row, start in enumerate(keys.seqstart_py[:-1])]
+        ends = [start + length for start, length in zip(listed, keys.seqlen_py, strict=True)]
+        extremes = (keys.max_seqlen, keys.min_seqlen)
+        paged = _GappySeqInfo(starts, *extremes, [*listed, -1], keys.seqlen + starts[:-1], ends)
+        return paged_type(self.q_seqinfo, paged, block_tables, page_size)
+
 
 class BlockDiagonalCausalWithOffsetGappyKeysMask(BlockDiagonalGappyKeysMask):
     def _limits(self) -> _Limits:
@@ -319,9 +337,41 @@ class BlockDiagonalCausalWithOffsetGappyKeysMask(BlockDiagonalGappyKeysMask):
 
 
 @dataclass
-class PagedBlockDiagonalPaddedKeysMask(_Packed):
+class _Paged(_Packed):
+    """Each sequence has a row of pages, which lie anywhere in the keys."""
+
+    k_seqinfo: _GappySeqInfo
     block_tables: Tensor
     page_size: int
+
+    def _row_starts(self, like: Tensor) -> Tensor:
+        rows, pages = self.block_tables.shape
+        return torch.arange(rows, device=like.device, dtype=like.dtype) * (pages * self.page_size)
+
+    def _in_rows(self, seqstart: Tensor, seqlen: Tensor) -> tuple[Tensor, Tensor]:
+        """Each sequence's start and length, once the rows are laid end to end."""
+        return self._row_starts(seqlen), seqlen
+
+    def _blocks(self, queries: int, keys: int) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+        info = self.k_seqinfo
+        starts, lengths = (t.tolist() for t in self._in_rows(info.seqstart, info.seqlen))
+        spans = [(start, start + length) for start, length in zip(starts, lengths, strict=True)]
+        return list(zip(self.q_seqinfo.intervals(), spans, strict=True))
+
+    def materialize(
+        self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Any = "cpu"
+    ) -> Tensor:
+        pages, size = self.block_tables.flatten().tolist(), self.page_size
+        in_rows = super().materialize((shape[-2], len(pages) * size), dtype, device)
+        mask = in_rows.new_full((shape[-2], (max(pages) + 1) * size), -math.inf)
+        for page, part in zip(pages, in_rows.split(size, 1), strict=True):
+            place = mask.narrow(1, max(page, 0) * size, size)
+            torch.maximum(place, part, out=place)  # a page may stand in several rows
+        return mask.expand(*shape[:-1], -1)
+
+
+class PagedBlockDiagonalPaddedKeysMask(_Paged):
+    _UNPAGED_TYPE: ClassVar[type] = BlockDiagonalPaddedKeysMask
 
     @classmethod
     def from_seqlens(
@@ -336,12 +386,45 @@ class PagedBlockDiagonalPaddedKeysMask(_Packed):
         queries, keys = _padded(q_seqlen, block_tables.shape[1] * page_size, kv_seqlen, device)
         return cls(queries, keys, block_tables, page_size)
 
-    def materialize(
-        self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Any = "cpu"
-    ) -> Tensor:
-        raise NotImplementedError("cudashim does not materialize a paged mask")
-
 
 class PagedBlockDiagonalCausalWithOffsetPaddedKeysMask(PagedBlockDiagonalPaddedKeysMask):
+    _UNPAGED_TYPE = BlockDiagonalCausalWithOffsetPaddedKeysMask
+
     def _limits(self) -> _Limits:
         return None, 0, False
+
+
+class PagedBlockDiagonalGappyKeysMask(_Paged):
+    """Here `seqstart` and `seqlen` are where a sequence begins and ends in its own row."""
+
+    _UNPAGED_TYPE: ClassVar[type] = BlockDiagonalGappyKeysMask
+
+    def _in_rows(self, seqstart: Tensor, seqlen: Tensor) -> tuple[Tensor, Tensor]:
+        return self._row_starts(seqlen) + seqstart[:-1], seqlen - seqstart[:-1]
+
+    @classmethod
+    def from_seqlens(
+        cls,
+        q_seqlen: Sequence[int],
+        kv_seqstarts: Sequence[int],
+        kv_seqlen: Sequence[int],
+        block_tables: Tensor,
+        page_size: int,
+        *,
+        device: Any = None,
+    ) -> Any:
+        device = block_tables.device if device is None else device
+        ends = [start + length for start, length in zip(kv_seqstarts, kv_seqlen, strict=True)]
+        keys = _GappySeqInfo.at([*kv_seqstarts, -1], ends, device)
+        keys.max_seqlen, keys.min_seqlen = max(kv_seqlen), min(kv_seqlen)
+        return cls(_SeqLenInfo.from_seqlens(q_seqlen, device=device), keys, block_tables, page_size)
+
+
+class PagedBlockDiagonalCausalWithOffsetGappyKeysMask(PagedBlockDiagonalGappyKeysMask):
+    _UNPAGED_TYPE = BlockDiagonalCausalWithOffsetGappyKeysMask
+
+    def _limits(self) -> _Limits:
+        return None, 0, False
+
+
+VARLEN_BIASES = (BlockDiagonalMask, BlockDiagonalGappyKeysMask, BlockDiagonalPaddedKeysMask, _Paged)

@@ -1,19 +1,13 @@
-"""The names of the FlashAttention kernels."""
+"""The names of the FlashAttention 2 kernels."""
 
-from typing import ClassVar
-
-import torch
-
-from .common import AttentionBwOpBase, AttentionFwOpBase
+from .common import HALVES, AttentionBwOpBase, AttentionFwOpBase
 
 
 class FwOp(AttentionFwOpBase):
     NAME = "fa2F"
-    SUPPORTED_DTYPES: ClassVar[set[torch.dtype]] = {torch.float16, torch.bfloat16}
-    SUPPORTED_MAX_K = 256
+    SUPPORTED_DTYPES, SUPPORTED_MAX_K = HALVES, 256
 
 
 class BwOp(AttentionBwOpBase):
     NAME = "fa2B"
-    SUPPORTED_DTYPES = FwOp.SUPPORTED_DTYPES
-    SUPPORTED_MAX_K = FwOp.SUPPORTED_MAX_K
+    SUPPORTED_DTYPES, SUPPORTED_MAX_K = HALVES, 256
