@@ -49,7 +49,9 @@ class Suite(NamedTuple):
     needs: Sequence[str] = ()  # modules that must be installed
     notes: str = ""  # Markdown for the page: how to prepare, and what is left out and why
     paths: Sequence[str] = ()  # folders of the checkout to put on sys.path
-    # The tests' helpers that live inside a package that we stand in for: module name and file.
+    prepare: Callable[[], None] | None = None  # runs under the shim, before a file is collected
+    # The tests' helpers that live inside a package that we stand in for, each with its file:
+    # "module", or "module:function,function" to add only those to our module.
     borrowed: Mapping[str, str] = {}
     environment: Mapping[str, str] = {}
     # Of each test function's combinations of parameters, so many are drawn. None: all of them.

@@ -1,9 +1,11 @@
 """Collect one test file with pytest, under the shim, then fork for each test that is asked for."""
 
+import ast
 import functools
 import importlib.util
 import os
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -90,13 +92,26 @@ class Plugin:
         forking.serve(self.pipes, tests, len(session.items) + self.undrawn)
 
 
-def _borrow(name, path):
-    """Load a file of the checkout as a module of the package that we stand in for."""
-    parent, _, last = name.rpartition(".")
-    spec = importlib.util.spec_from_file_location(name, path)
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    setattr(importlib.import_module(parent), last, module)
-    spec.loader.exec_module(module)
+def _borrow(target, path):
+    """Load a file of the checkout, or some of its functions, into the package we stand in for."""
+    name, _, functions = target.partition(":")
+    if not functions:
+        parent, _, last = name.rpartition(".")
+        spec = importlib.util.spec_from_file_location(name, path)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        if parent:
+            setattr(importlib.import_module(parent), last, module)
+        spec.loader.exec_module(module)
+        return
+    tree, wanted, namespace = ast.parse(path.read_bytes()), functions.split(","), {}
+    tree.body = [
+        node
+        for node in tree.body
+        if getattr(node, "name", None) in wanted
+        or re.match(r"(import|from) (torch|typing)\b", ast.unparse(node))
+    ]
+    exec(compile(tree, path, "exec"), namespace)
+    vars(importlib.import_module(name)).update({each: namespace[each] for each in wanted})
 
 
 def main():
@@ -104,10 +119,12 @@ def main():
     suite, checkout = suites.load(name), Path(checkout)
     pipes = forking.take_pipes()
 
-    import torch._dynamo  # noqa: F401  (every optimizer imports it, and here that is paid once)
+    import torch._dynamo
 
     sys.dont_write_bytecode = True  # the checkout stays as it is
     sys.path[:1] = [str(checkout / folder) for folder in suite.paths]
+    if suite.prepare:
+        suite.prepare()
     for module, path in suite.borrowed.items():
         _borrow(module, checkout / path)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"

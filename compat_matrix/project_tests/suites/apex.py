@@ -1,4 +1,4 @@
-from ..suite import Suite
+from ..suite import Judge, Suite
 
 SUITE = Suite(
     "apex: optimizers and norms",
@@ -12,5 +12,7 @@ SUITE = Suite(
         "tests/L0/run_fused_layer_norm/test_fused_layer_norm.py",
     ],
     flags=["--provide", "apex"],
+    needs=["expecttest"],
     paths=["tests/L0/run_optimizers"],
+    judge=Judge([]),
 )

@@ -1,0 +1,36 @@
+from ..suite import Judge, Suite, at_most
+
+_SMALL = at_most(
+    seqlen=256, seqlen_q=256, seqlen_k=512, hidden_size=1024, in_features=1024, out_features=1024
+)
+
+
+def _admits(function, parameters):
+    if "race_condition" in function:  # each repeats its problem 250 times
+        return at_most(seqlen_q=3, seqlen_k=239, d=32)(function, parameters)
+    return _SMALL(function, parameters)
+
+
+SUITE = Suite(
+    "FlashAttention 2",
+    "Dao-AILab/flash-attention",
+    "v2.8.3",
+    files=[
+        "tests/test_flash_attn.py",
+        "tests/test_rotary.py",
+        "tests/losses/test_cross_entropy.py",
+        "tests/ops/test_dropout_layer_norm.py",
+        "tests/ops/test_fused_dense.py",
+        "tests/ops/triton/test_layer_norm.py",
+    ],
+    flags=["--provide", "flash_attn,apex"],
+    needs=["einops", "triton"],
+    borrowed={
+        "flash_attn.ops.triton.layer_norm:layer_norm_ref,rms_norm_ref": (
+            "flash_attn/ops/triton/layer_norm.py"
+        )
+    },
+    sample=8,
+    admits=_admits,
+    judge=Judge([]),
+)
