@@ -119,7 +119,7 @@ def main():
     suite, checkout = suites.load(name), Path(checkout)
     pipes = forking.take_pipes()
 
-    import torch._dynamo
+    import torch._dynamo  # noqa: F401  (every optimizer imports it, and here that is paid once)
 
     sys.dont_write_bytecode = True  # the checkout stays as it is
     sys.path[:1] = [str(checkout / folder) for folder in suite.paths]
