@@ -4,15 +4,30 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Collection
 from typing import Any
 
 _LARGEST_OUTPUT = 64 << 20  # a larger file is somebody's data, and is not read
 
 
+def without_credentials(text: str) -> str:
+    """Mask the user, the password and any secret parameter of each URL in a text.
+
+    People leave `@` and `/` unescaped in these, so the mask reaches to the last `@` that can end
+    one. A later `@`, as in `git+https://host/repository@tag`, is left.
+    """
+    if "://" not in text:
+        return text
+    text = re.sub(r'(?<=://)[^/\s"]*@', "****@", text)
+    text = re.sub(r'(?<=://)[^/\s:"\[]+:(?!\d*/)[^\s"@]*@(?:[^/\s"]*@)?', "****@", text)
+    secret = r"[\w-]*(?:token|sig|key|secret|pass|credential|auth)[\w-]*"
+    return re.sub(rf"""(?i)([?&]{secret}=)[^&#\s"'\\]+""", r"\1****", text)
+
+
 def printable(text: str) -> str:
-    """A program's text must not reach the terminal as control codes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """A program's text as it may reach a terminal or a log: no control codes, no credentials."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in without_credentials(text))
 
 
 def is_stream(path: str) -> bool:
@@ -46,7 +61,7 @@ def check_replaceable(path: str, fields: Collection[str]) -> None:
 
 def write_json(path: str, content: dict[str, Any], fields: Collection[str] = ()) -> None:
     """Write all or nothing. `fields` are those by which an earlier output is known."""
-    text = json.dumps(content, indent=1) + "\n"
+    text = without_credentials(json.dumps(content, indent=1)) + "\n"
     if is_stream(path):
         with open(path, "a", encoding="utf-8") as stream:
             stream.write(text)

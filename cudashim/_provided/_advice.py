@@ -1,4 +1,7 @@
-"""When a job dies for lack of something that we could provide, end with the command to run."""
+"""When a job dies for lack of something that we could provide, end with the flag to add.
+
+The program's own arguments are never repeated: they may hold a token, and this line goes to logs.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +17,15 @@ from .._catalog.packages import STAND_INS, StandIn
 from .._core import job, ledger, state
 from . import _choice
 
-_command: tuple[list[str], list[str]] | None = None  # up to our flags, and from them on
+_command: str | None = None  # the command of ours that started the job, such as "cudashim run"
 
 
 def remember_command(arguments: list[str]) -> None:
     """Called by a command with its arguments, before it rewrites `sys.argv` for the program."""
     global _command
-    start = sys.orig_argv[: len(sys.orig_argv) - len(arguments)]
-    if len(start) == 3 and os.path.basename(start[1]) == "cudashim":
-        start = ["cudashim", start[2]]  # the console script, as it was typed
-    _command = start, arguments
+    name = sys.orig_argv[len(sys.orig_argv) - len(arguments) - 1]
+    is_subcommand = name in ("run", "exec", "pip")
+    _command = f"cudashim {name}" if is_subcommand else "python -m cudashim.run"
 
 
 def advise_at_exit() -> None:
@@ -83,23 +85,8 @@ def _advise() -> None:
     missing.update(name for name in STAND_INS if os.path.exists(note_for(name)))
     if missing and sys.stderr is not None:
         names = sorted(missing)
-        command = _command_providing(names)
-        sys.stderr.write(f"cudashim: {' and '.join(names)} can be provided. Run: {command}\n")
-
-
-def _command_providing(names: list[str]) -> str:
-    value = ",".join([*state.settings.provide, *names])
-    if _command is None:
-        return f"CUDASHIM_PROVIDE={_quoted(value)} {' '.join(map(_quoted, sys.orig_argv))}"
-    start, arguments = _command
-    return " ".join(map(_quoted, [*start, "--provide", value, *arguments]))
-
-
-def _quoted(word: str) -> str:
-    """For a shell, and on one line."""
-    import shlex
-
-    if word.isprintable():
-        return shlex.quote(word)
-    escaped = os.fsencode(word).decode("latin-1").encode("unicode_escape").decode()
-    return "$'" + escaped.replace("'", r"\'") + "'"
+        value = ",".join([*state.settings.provide, *names])
+        start = f"{_command} --provide {value}" if _command else f"CUDASHIM_PROVIDE={value}"
+        sys.stderr.write(
+            f"cudashim: {' and '.join(names)} can be provided. Run: {start} (the rest as before)\n"
+        )

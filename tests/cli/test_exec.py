@@ -99,11 +99,12 @@ def test_open_descriptors_and_ignored_signals_are_inherited():
 
 
 def test_a_child_s_missing_import_is_the_last_line():
-    script = f"{sys.executable} -c 'import apex.amp'; echo 'and more' >&2; exit 3"
+    script = f"{sys.executable} -c 'import apex.amp' --hf_token=SECRET; echo 'and more' >&2; exit 3"
     done = python(*EXEC, "--report", "sh", "-c", script, check=False)
     start, _, command = done.stderr.splitlines()[-1].partition(" Run: ")
     assert (done.returncode, start) == (3, "cudashim: apex can be provided.")
-    assert "exec --provide apex --backend sim --report sh -c" in command
+    assert command == "cudashim exec --provide apex (the rest as before)"
+    assert "SECRET" not in done.stderr
 
 
 @pytest.mark.parametrize(

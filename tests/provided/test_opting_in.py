@@ -1,6 +1,7 @@
 """When a stand-in is there, and when it is not. pynvml serves, since it loads without torch."""
 
 import json
+import shlex
 import subprocess
 import sys
 
@@ -107,13 +108,16 @@ def test_the_advised_command_works(launcher, tmp_path):
         "except ImportError as error:\n    raise RuntimeError('no monitor') from error\n"
         "print(sys.argv[1:])"
     )
-    failed = python(*launcher, name, "$HOME x", cwd=tmp_path, check=False)
-    assert failed.returncode == 1
+    failed = python(*launcher, name, "--hf_token=SECRET", cwd=tmp_path, check=False)
+    assert failed.returncode == 1 and "SECRET" not in failed.stderr
     command = failed.stderr.splitlines()[-1].partition("pynvml can be provided. Run: ")[2]
+    rest = [name, "--hf_token=SECRET"] if launcher else [sys.executable, name, "--hf_token=SECRET"]
+    command = command.replace("python -m", f"{sys.executable} -m")
+    command = command.replace("(the rest as before)", shlex.join(rest))
     again = subprocess.run(
         ["bash", "-c", command], cwd=tmp_path, env=environment(), capture_output=True, text=True
     )
-    assert again.stdout == "['$HOME x']\n", again.stderr
+    assert again.stdout == "['--hf_token=SECRET']\n", again.stderr
 
 
 def test_no_advice_for_an_import_that_was_caught_or_is_not_ours():
