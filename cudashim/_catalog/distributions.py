@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from .packages import canonical
 
@@ -15,13 +16,51 @@ _NVIDIA_RUNTIME = r"""
 _CUDA_ONLY = r"""
     cupy(-cuda.+)?|pycuda|(cudf|cuml|cugraph|faiss-gpu|spconv|cumm|nvidia-dali)-cu(da)?\d+
     |cudf|cuml|faiss-gpu|(torch-)?tensorrt(-.+)?|nvidia-tensorrt|transformer-engine(-.+)?
-    |mamba-ssm|causal-conv1d|deep-gemm|flash-attn-[34]|flashinfer(-.+)?|sageattention
+    |mamba-ssm|causal-conv1d|deep-gemm|flash-attn-[34]|flashinfer(-.+)?
     |diff-gaussian-rasterization|simple-knn|nvdiffrast|tinycudann|tiny-cuda-nn|numba-cuda
 """
 _TORCH_COMPANIONS = r"""
     torch(vision|audio|text|codec)?|torch-(npu|mlu|mlu-ops|musa|xla)|habana-torch-.+
     |intel-extension-for-pytorch|oneccl-bind-pt|(pytorch-)?triton(-xpu|-ascend|-rocm)?
 """
+# These guard connections, so old ones are unsafe.
+GUARDS = frozenset("certifi urllib3 requests cryptography pyopenssl truststore idna pip".split())
+NEVER_DATED = GUARDS | {"setuptools", "wheel"}
+# These publish compiled wheels, yet their source installs in seconds, with or without a compiler.
+# It matters most for PyYAML, whose first wheels for today's Pythons refuse `yaml.load(file)`.
+OPTIONALLY_COMPILED = frozenset("pyyaml markupsafe simplejson sqlalchemy tornado wrapt".split())
+# What programs use of these, where importing the package itself proves too little.
+TELLING_MODULES = {
+    "matplotlib": "matplotlib.pyplot",
+    "protobuf": "google.protobuf.descriptor",
+    "scikit-image": "skimage.transform",
+    "scipy": "scipy.signal",
+    "tensorboard": "tensorboard.summary.writer.event_file_writer",
+}
+
+
+class Original(NamedTuple):
+    """How to tell the package that a stand-in replaces from another of the same name."""
+
+    owners: tuple[str, ...]  # of its repository, in lower case
+    paths: tuple[str, ...]  # its source, and so any fork, has one of these
+
+
+ORIGINALS = {
+    "apex": Original(("nvidia",), ("apex/amp", "apex/multi_tensor_apply")),
+    "flash_attn": Original(("dao-ailab", "hazyresearch"), ("flash_attn/flash_attn_interface.py",)),
+    "xformers": Original(("facebookresearch",), ("xformers/ops", "xformers/components")),
+    "pynvml": Original(("gpuopenanalytics", "nicolargo"), ("pynvml/smi.py", "pynvml_utils")),
+}
+# The versions that those packages have had. A name that starts with "nvidia" speaks for itself.
+NUMBERING = {"apex": "==0.1", "flash-attn": "<=3.0.0rc1", "xformers": "<0.1", "pynvml": ">=8,<20"}
+
+
+def cpu_twin(distribution: str) -> str | None:
+    """The distribution that gives the same import without CUDA."""
+    twins = {"faiss": "faiss-cpu", "onnxruntime": "onnxruntime"}
+    match = re.fullmatch(r"(\w+)-gpu(-cu\d+)?", canonical(distribution))
+    return twins.get(match[1]) if match else None
 
 
 def is_nvidia_runtime(distribution: str) -> bool:

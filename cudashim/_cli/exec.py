@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import signal
@@ -9,9 +10,10 @@ from typing import NoReturn
 
 from .._core import report
 from .._lifecycle.startup import other_environments
-from .._provided import _advice
+from .._provided import _advice, _choice
 from . import child, flags
 from .failure import fail
+from .pip import uv
 
 USAGE = """\
 usage: cudashim exec [settings] COMMAND [args]
@@ -30,8 +32,12 @@ def main(arguments: list[str]) -> None:
     _advice.remember_command(arguments)
     child.prepare_exit()
     flags.install(given)
+    environment = {**os.environ, **other_environments.variables()}
+    if not _choice.on_nvidia():
+        with contextlib.suppress(OSError):  # a job runs without a folder for temporary files
+            environment.update(uv.variables())
     try:
-        status, signals = child.run(command, {**os.environ, **other_environments.variables()})
+        status, signals = child.run(command, environment)
     except OSError as error:
         report.interrupted = True
         _fail_to_start(command[0], error)

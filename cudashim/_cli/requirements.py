@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import parse_qs, unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from .._catalog import packages
@@ -93,3 +95,26 @@ def lines_of(text: str) -> Iterator[Line]:
         elif line:
             yield Line(first, line, parse(re.split(r"\s--", line)[0].strip()))
         pending, first = "", 0
+
+
+def without_build_tags(specifier: str) -> str:
+    """`==2.1.0` for `==2.1.0+cu118`."""
+    return re.sub(r"\+[\w.]+", "", specifier)
+
+
+def is_exact(specifier: str) -> bool:
+    """Whether it names one release."""
+    return any(re.fullmatch(r"===?[^*]+", clause.strip()) for clause in specifier.split(","))
+
+
+def specifier_set(text: str) -> SpecifierSet:
+    """Without any clause from before the standard, such as `>=1.*`, which pip 23 still takes."""
+    valid = SpecifierSet()
+    for clause in text.split(","):
+        with contextlib.suppress(InvalidSpecifier):
+            valid &= SpecifierSet(clause)
+    return valid
+
+
+def extras_in(text: str) -> set[str]:
+    return Requirement(text).extras

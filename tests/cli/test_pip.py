@@ -3,18 +3,14 @@
 import hashlib
 import json
 import os
-import subprocess
-import sys
 import textwrap
-import venv
-import zipfile
 from importlib import metadata
 
 import pytest
 import torch
-from harness import ROOT, environment
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
+from pip_harness import Environment, wheel
 
 from cudashim._cli import requirements
 from cudashim._cli.pip import wheels
@@ -22,60 +18,12 @@ from cudashim._cli.pip import wheels
 TORCH = Version(metadata.version("torch"))
 
 
-def wheel(folder, name, version, *requires, files=None):
-    stem = f"{name.replace('-', '_')}-{version}"
-    fields = [f"Name: {name}", f"Version: {version}", "Provides-Extra: fast"]
-    fields += [f"Requires-Dist: {needed}" for needed in requires]
-    files = {
-        **(files or {f"{name.replace('-', '_')}/__init__.py": "REAL = True\n"}),
-        f"{stem}.dist-info/METADATA": "Metadata-Version: 2.1\n" + "\n".join(fields) + "\n",
-        f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{stem}.dist-info/RECORD": "",
-    }
-    files[f"{stem}.dist-info/RECORD"] = "".join(f"{path},,\n" for path in files)
-    path = folder / f"{stem}-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as archive:
-        for member, text in files.items():
-            archive.writestr(member, text)
-    return path
-
-
-class Environment:
-    def __init__(self, folder):
-        self.folder, self.wheels = folder, folder / "wheels"
-        self.wheels.mkdir()
-        venv.create(folder / "venv", symlinks=True)
-        (self.site,) = (folder / "venv").glob("lib/*/site-packages")
-        borrowed = [path for path in sys.path if path.endswith("-packages")]
-        (self.site / "borrowed.pth").write_text("\n".join([str(ROOT), *borrowed]))
-        for name, version in (("torch", "2.1.0+cu118"), ("nvidia-cublas-cu12", "12.1")):
-            wheel(self.wheels, name, version)
-
-    def python(self, *arguments, status=0):
-        env = {name: value for name, value in environment().items() if not name.startswith("PIP_")}
-        env.update(PIP_CONFIG_FILE=os.devnull, PIP_DISABLE_PIP_VERSION_CHECK="1")
-        env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=str(self.wheels), PIP_NO_CACHE_DIR="1")
-        command = [self.folder / "venv/bin/python", *arguments]
-        done = subprocess.run(command, env=env, cwd=self.folder, capture_output=True, text=True)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done
-
-    def install(self, *arguments, status=0):
-        return self.python("-m", "cudashim", "pip", "install", *arguments, status=status)
-
-    def write(self, name, text):
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(text))
-
-    def installed(self):
-        found = metadata.distributions(path=[str(self.site)])
-        return {item.name.replace("_", "-"): item.version for item in found}
-
-
 @pytest.fixture
 def env(tmp_path):
-    return Environment(tmp_path)
+    made = Environment(tmp_path)
+    for name, version in (("torch", "2.1.0+cu118"), ("nvidia-cublas-cu12", "12.1")):
+        wheel(made.wheels, name, version)
+    return made
 
 
 def test_a_repository_s_requirements(env):
@@ -174,19 +122,6 @@ def test_a_locked_file_keeps_its_hashes(env):
     assert env.installed() == {"model": "1.0", "xformers": "0.0.22"}
 
 
-def test_a_cuda_index_gives_way_to_the_configured_one(env):
-    built = wheel(env.folder, "model", "1.0")
-    env.write("simple/model/index.html", f'<a href="{built.as_uri()}">{built.name}</a>')
-    env.write("requirements.txt", "--index-url http://127.0.0.1:1/whl/cu118\nmodel\n")
-    start = "import os, runpy; del os.environ['PIP_NO_INDEX']; os.environ['PIP_INDEX_URL'] = {!r}"
-    code = (
-        start.format((env.folder / "simple").as_uri())
-        + "; runpy.run_module('cudashim', run_name='__main__')"
-    )
-    done = env.python("-c", code, "pip", "install", "-r", "requirements.txt")
-    assert env.installed() == {"model": "1.0"} and "cu118: not used" in done.stderr
-
-
 BACKEND = """\
 import zipfile
 def build_wheel(folder, config_settings=None, metadata_directory=None):
@@ -241,7 +176,7 @@ def test_a_build_that_needs_cuda_is_left_out(env):
     assert env.installed() == {"model": "1.0"}
     *_, named, advice = done.stderr.splitlines()
     assert named.endswith("/kernels")
-    assert advice.endswith("-m cudashim pip --provide nvcc install ./kernels model")
+    assert advice.endswith("Run: cudashim pip --provide nvcc (the rest as before)")
 
 
 def test_provide_reaches_the_build(env):

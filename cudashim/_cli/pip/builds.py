@@ -6,12 +6,23 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable
+from datetime import date
 from pathlib import Path
 from typing import Any
 
+from ..._catalog import packages
 from ..._core import job
 from ..._lifecycle.startup import other_environments
 from ..._provided import _advice, _choice
+from .. import releases, requirements
+from . import mending, messages
+from .choices import Restart
+from .index import Index
+from .outcome import Bound, Outcome
+from .private import pip, wrap
+
+_NOT_FOR_BUILDS = "left out, since builds use this environment's torch"
+_CYTHON_3_DAY = date(2023, 7, 17)
 
 
 def _take(note: str) -> bool:
@@ -22,14 +33,101 @@ def _take(note: str) -> bool:
 
 
 class Builds:
-    def __init__(self, failure: type[Exception], tell: Callable[[str], None]) -> None:
-        self._failure, self._tell = failure, tell
+    def __init__(self, outcome: Outcome, index: Index) -> None:
+        self._outcome, self._index = outcome, index
         self._imported_torch = os.path.join(job.folder(), "build-imported-torch")
         self._unshimmed: set[str | None] = set()  # source folders that build only without it
-        self.needed_cuda = False  # the last one failed for want of it
-        self.projects: list[Any] = []  # pip's requirements, which know their source folders
+        self._needed_cuda = False  # the last one failed for want of it
+        self._projects: list[Any] = []  # pip's requirements that have a source folder
 
-    def run(self, call: Callable[..., Any], args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
+    def apply(self) -> None:
+        for name in ("prepare_linked_requirement", "prepare_editable_requirement"):
+            wrap(pip("operations.prepare:RequirementPreparer"), name, self._prepare)
+        wrap(pip("req.req_install:InstallRequirement"), "load_pyproject_toml", self._pyproject)
+        for name in ("_get_build_requires_wheel", "_get_build_requires_editable"):
+            wrap(pip("distributions.sdist:SourceDistribution"), name, self._backend_requires)
+        wrap(pip("wheel_builder"), "_build_one", self._build_wheel)
+        call = pip("utils.subprocess:call_subprocess")
+        for name, module in list(sys.modules.items()):
+            if name.startswith("pip._internal") and vars(module).get("call_subprocess") is call:
+                wrap(module, "call_subprocess", self._run)
+
+    # Failures
+
+    def _prepare(self, prepare: Any, preparer: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
+        self._needed_cuda = False
+        try:
+            return prepare(preparer, req, *args, **kwargs)
+        except Restart:
+            raise
+        except Exception as error:
+            if req in self._projects:
+                self._learn_from(req)
+            else:
+                self._outcome.failure = messages.for_failed_fetch(req, error)
+            raise
+
+    def _build_wheel(self, build: Any, req: Any, *args: Any, **kwargs: Any) -> str | None:
+        self._needed_cuda = False
+        wheel: str | None = build(req, *args, **kwargs)
+        if wheel is None:
+            self._learn_from(req)
+        return wheel
+
+    def _learn_from(self, req: Any) -> None:
+        """Decide what the next run of pip does about a source that did not build."""
+        lessons, chooser = self._outcome.lessons, self._index.chooser
+        self._outcome.failure = messages.for_failed_build(req)
+        name = packages.canonical(req.name or "")
+        if self._needed_cuda:
+            known_as = req.original_link.url if req.original_link else name
+            if known_as not in lessons.unbuildable:
+                lessons.unbuildable.append(known_as)
+        elif chooser and not req.original_link and self._index.is_ordinary(name):
+            for release in releases.listed(name, [releases.File(req.link.filename)]):
+                if chooser.has_later(name, release.version):
+                    reason = f"{release.version} does not build here"
+                    lessons.floors[name] = Bound(str(release.version), reason)
+
+    # What a build is given
+
+    def _pyproject(self, load: Any, req: Any) -> None:
+        """The first thing that pip does with a source, before any of its code has run."""
+        source = Path(req.unpacked_source_directory)
+        if req.original_link:
+            need = requirements.need_at(req.original_link.url, req.name)
+            if self._index.rules.is_new_fork(need, source):
+                raise Restart
+        self._projects.append(req)
+        load(req)
+        if req.pyproject_requires:
+            req.pyproject_requires = self._for_build(req, req.pyproject_requires)
+            script = source / "setup.py"
+            if script.is_file() and b"pkg_resources" in script.read_bytes():
+                req.pyproject_requires.append(f"setuptools{mending.WITH_PKG_RESOURCES}")
+
+    def _backend_requires(self, get: Any, distribution: Any) -> list[str]:
+        return self._for_build(distribution.req, get(distribution))
+
+    def _for_build(self, req: Any, texts: Iterable[str]) -> list[str]:
+        """A build borrows the installed torch, and would otherwise download a CUDA one."""
+        wanted = []
+        uploaded = self._index.uploaded(req.link)
+        for text in texts:
+            need = requirements.parse(text)
+            change = need and self._index.rules.change_for(need)
+            if not change or change.missing:
+                wanted.append(text)
+            elif not change.met:
+                self._tell(f"{text} (to build {req.name or req.link.url}): {_NOT_FOR_BUILDS}")
+            if need and need.name == "cython" and uploaded and uploaded < _CYTHON_3_DAY:
+                wanted += ["Cython<3"] if "3.0" not in need.specifier else []
+        return wanted
+
+    def _tell(self, message: str) -> None:
+        self._outcome.notes.append(message)
+
+    def _run(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Stands for pip's `call_subprocess`."""
 
         def attempt(**variables: str) -> Any:
@@ -45,22 +143,22 @@ class Builds:
         if source in self._unshimmed:
             return attempt(CUDASHIM_BACKEND="cuda")
         _take(self._imported_torch)
-        self.needed_cuda = False
+        self._needed_cuda = False
         try:
             return attempt()
-        except self._failure:
-            self.needed_cuda = _take(_advice.note_for("nvcc"))
+        except pip("exceptions:InstallationSubprocessError"):
+            self._needed_cuda = _take(_advice.note_for("nvcc"))
             if not _take(self._imported_torch):
                 raise
         # A setup.py may refuse in words of its own, having found no toolkit.
         if source and "nvcc" not in _choice.asked() and any(Path(source).rglob("*.cu")):
-            self.needed_cuda = True
+            self._needed_cuda = True
         # Many a setup.py has a path for machines without CUDA, which plain pip would have taken.
         sys.stderr.write("cudashim: that build was told that CUDA is here. Trying without.\n")
         result = attempt(CUDASHIM_BACKEND="cuda")  # this backend patches nothing
         self._unshimmed.add(source)
-        self.needed_cuda = False
-        owners = [req for req in self.projects if req.source_dir and req.source_dir in str(source)]
+        self._needed_cuda = False
+        owners = [req for req in self._projects if req.source_dir and req.source_dir in str(source)]
         name = (owners[-1].name if owners else None) or source
         self._tell(f"{name}: built as on a machine without CUDA, since its CUDA build failed")
         return result
