@@ -15,6 +15,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from .._core import state
+from .._patches.retired.syntax import compile_program
 from .._provided import _advice
 from . import flags
 from .failure import fail
@@ -138,7 +139,7 @@ def _run_command(source: str, namespace: dict[str, Any]) -> None:
             source.splitlines(keepends=True),
             "<string>",
         )
-    exec(compile(source, "<string>", "exec", dont_inherit=True), namespace)
+    exec(compile_program(source, "<string>", "exec"), namespace)
 
 
 def _run_file(path: str, source: bytes, namespace: dict[str, Any]) -> None:
@@ -150,11 +151,14 @@ def _run_file(path: str, source: bytes, namespace: dict[str, Any]) -> None:
         )
     # From bytes, so that a BOM or a coding line is honoured.
     exec(
-        marshal.loads(source[16:])
-        if compiled
-        else compile(source, path, "exec", dont_inherit=True),
+        marshal.loads(source[16:]) if compiled else compile_program(source, path, "exec"),
         namespace,
     )
+
+
+def _is_ours(traceback: TracebackType) -> bool:
+    frame = traceback.tb_frame
+    return frame.f_globals is globals() or frame.f_code is compile_program.__code__
 
 
 @contextlib.contextmanager
@@ -166,7 +170,7 @@ def _plain_traceback() -> Iterator[None]:
         raise
     except BaseException as error:
         traceback = error.__traceback__
-        while traceback is not None and traceback.tb_frame.f_globals is globals():
+        while traceback is not None and _is_ours(traceback):
             traceback = traceback.tb_next
         program_hook = sys.excepthook
 

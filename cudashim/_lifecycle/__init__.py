@@ -17,6 +17,8 @@ from .._catalog import packages
 from .._core import import_hook, job, ledger, private, state, usage, views
 from .._core.errors import BackendError, SettingError
 from .._core.settings import Settings, as_variables, unknown_variables
+from .._patches import retired
+from .._patches.retired import refused_checkpoints
 from . import children
 
 # Why the backend could not be loaded; raised at every CUDA use.
@@ -50,6 +52,7 @@ def _install(settings: Settings) -> None:
         state.installed, state.settings, state.binder = True, settings, _bind
         job.join()
         _provided.advise_at_exit()
+        refused_checkpoints.advise_at_exit()
         _export_settings()
         children.reach()
         _redirection_mark = ledger.mark()
@@ -57,6 +60,7 @@ def _install(settings: Settings) -> None:
             selection.follow(discovery.possible(settings.backend))
             helpers.wrap(settings.helpers)
         _provided.switch_on()
+        retired.switch_on()
         if job.is_root():
             for message in unknown_variables():
                 usage.warn_once(message)
@@ -89,6 +93,7 @@ def _change(settings: Settings) -> None:
         helpers.wrap(settings.helpers)
         state.reset()
         _provided.switch_on()
+        retired.switch_on()
     elif backend is not None and state.patched and backend.started:
         raise SettingError(
             f"cudashim is already running on {backend.name}, so its backend and devices cannot "
@@ -166,6 +171,7 @@ def _patch_torch(torch: ModuleType) -> None:
         if early is not None and state.backend is None:
             _activate(early)
         _provided.switch_on()
+        retired.switch_on()
 
 
 def _stand_aside(backend: Backend) -> None:

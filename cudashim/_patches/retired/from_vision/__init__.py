@@ -1,0 +1,1 @@
+"""torchvision's retired interfaces. Importing these modules does not import torchvision."""
