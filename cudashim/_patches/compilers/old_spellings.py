@@ -48,6 +48,8 @@ def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _passes_only_when_fake(name: str, values: list[Any]) -> bool:
     """Fake tensors check neither a mask's type nor an index's device."""
+    if name == "sub" and not isinstance(values[0], torch.Tensor):  # 1 - mask
+        return getattr(values[1], "dtype", None) is torch.bool
     if name.strip("_") in ("getitem", "setitem") and isinstance(values[0], torch.Tensor):
         parts = values[1] if isinstance(values[1], (tuple, list)) else values[1:2]
         if any(indexing.is_elsewhere(part, values[0]) for part in parts):

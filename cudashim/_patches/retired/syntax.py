@@ -63,6 +63,11 @@ def _second_try(source: bytes | str, path: str, module: str) -> CodeType | None:
     return code
 
 
+def _forget_this_frame(error: SyntaxError) -> None:
+    """Any other syntax error then looks as it does without the shim."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
 def compile_program(source: Any, path: str, *arguments: Any, **options: Any) -> Any:
     """`compile`, for a main script."""
     try:
@@ -70,7 +75,8 @@ def compile_program(source: Any, path: str, *arguments: Any, **options: Any) -> 
     except SyntaxError as error:
         if code := _second_try(source, path, "__main__"):
             return code
-        raise error.with_traceback(None) from None
+        _forget_this_frame(error)
+        raise
 
 
 def _serve_imports(module: ModuleType, record: Change) -> None:
@@ -82,7 +88,8 @@ def _serve_imports(module: ModuleType, record: Change) -> None:
         except SyntaxError as error:
             if code := _second_try(self.get_data(self.path), self.path, fullname):
                 return code
-            raise error.with_traceback(None) from None
+            _forget_this_frame(error)
+            raise
 
     ledger.set_attribute(SourceFileLoader, "get_code", get_code_or_mend)
     # multiprocessing's children read their parent's script again, with runpy.
