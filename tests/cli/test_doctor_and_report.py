@@ -47,10 +47,11 @@ def test_the_report_covers_children_and_survives_a_crash(tmp_path, ending):
         ("torch.cuda.set_rng_state", "degraded", "program.py:11"),
         ("torch.cuda.get_device_capability", "nominal", "program.py:5"),
         ("torch.zeros", "direct", "program.py:4"),
+        ("torch.cuda.set_rng_state", "direct", "program.py:11"),
     ]
     assert done.stdout == "" and done.stderr.count("program.py:11: CudaShimWarning") == 1
     if "kill" not in ending:
-        assert [row["count"] for row in report["calls"]] == [2, 2, 6]
+        assert [row["count"] for row in report["calls"]] == [2, 2, 6, 2]
         assert max(map(len, done.stderr[done.stderr.index("cudashim report") :].splitlines())) <= 80
 
 
