@@ -34,7 +34,6 @@ EXPECTED = [
     (12, "note", "torch.backends.cudnn.benchmark is ignored"),
     (13, "blocker", "calls nvidia-smi"),
     (14, "difference", "npu has no float64"),
-    (14, "difference", "torch.device(<integer>)"),
     (15, "blocker", "a CUDA extension"),
     (17, "difference", "torch.solve_all does not exist"),
     (18, "difference", "this code knows npu itself"),

@@ -8,9 +8,7 @@ import re
 from ..._backends.base import Backend
 from . import findings, knowledge
 from .findings import Finding
-from .guards import dotted
 
-_RANK_LIKE = re.compile(r"(^|_)(rank|gpu|gpu_id|device_id|index|idx)$", re.IGNORECASE)
 _RUNS_NVIDIA_SMI = re.compile(r"\s*(\S*/)?nvidia-smi\b")
 
 
@@ -29,9 +27,6 @@ def in_text(text: str, backend: Backend) -> Finding | None:
 
 
 def in_call(name: str, call: ast.Call, backend: Backend) -> Finding | None:
-    if name == "torch.device" and len(call.args) == 1 and _is_index(call.args[0]):
-        what = "torch.device(<integer>) names the real device"
-        return Finding("difference", what, "Write torch.device('cuda', n).", 0)
     if name.startswith("torch.utils.cpp_extension.load") and _builds_cuda(call):
         return findings.cuda_source(0)
     if isinstance(call.func, ast.Attribute) and call.func.attr == "double" and not call.args:
@@ -50,19 +45,3 @@ def builds_unnamed_sources(name: str, call: ast.Call) -> bool:
     """Whether it builds an extension from files that are named somewhere else."""
     is_load = name == "torch.utils.cpp_extension.load" and not _builds_cuda(call)
     return is_load and not any(text.endswith((".cpp", ".cc", ".c")) for text in texts_in(call))
-
-
-def _is_index(node: ast.expr) -> bool:
-    if isinstance(node, ast.Call):
-        return dotted(node.func) == ["int"] or dotted(node.func)[-1:] == ["current_device"]
-    return type(getattr(node, "value", None)) is int or bool(
-        _RANK_LIKE.search("".join(dotted(node)[-1:]))
-    )
-
-
-def extension_name(call: ast.Call) -> list[str]:
-    """The module that a call builds. Scripts often choose the class first, as `extension`."""
-    if not re.fullmatch(r"(?i)(cuda_?)?extension(_?type)?", "".join(dotted(call.func)[-1:])):
-        return []
-    given = [*call.args[:1], *(each.value for each in call.keywords if each.arg == "name")]
-    return [str(node.value) for node in given if isinstance(node, ast.Constant)]

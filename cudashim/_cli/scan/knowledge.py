@@ -87,13 +87,9 @@ def missing_part(name: str) -> str | None:
 def float64(backend: Backend, line: int) -> Finding | None:
     if backend.has_float64():
         return None
-    advice = "Check that float32 is precise enough, or keep these tensors on the CPU."
-    return Finding(
-        "difference",
-        f"{backend.name} has no float64, so on the device it becomes float32",
-        advice,
-        line,
-    )
+    what = f"{backend.name} has no float64, so it is kept and computed on the host"
+    advice = "If that is slow and float32 is precise enough, pass --float64 narrow."
+    return Finding("difference", what, advice, line)
 
 
 def knows_backend(backend: Backend, line: int) -> Finding:
@@ -121,9 +117,6 @@ def about(name: str, backend: Backend) -> Finding | None:
         return knows_backend(backend, 0)
     if name in _FLOAT64:
         return float64(backend, 0)
-    if name.endswith(".OutOfMemoryError") and not backend.raises_out_of_memory:
-        what = f"{backend.name} raises a plain RuntimeError when memory runs out"
-        return Finding("difference", what, "Catch that.", 0)
     for length in range(len(parts), 1, -1):
         if patch := records.get(".".join(parts[:length])):
             return _from_record(patch, backend)
