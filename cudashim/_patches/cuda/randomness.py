@@ -44,24 +44,33 @@ _TorchGenerator: Any = type(torch.default_generator)
 _seeds: dict[int | None, int] = {}  # the last seed of each device; None stands for all
 _unseen_seed: int | None = None  # given to torch.manual_seed before the backend was bound
 _plugin_heard_it = False
+# Seeding that waits for the backend. A program may choose its cards afterwards, and some plugins
+# choose theirs as they are loaded.
+_waiting: list[tuple[Any, int]] = []
 
 
 @state.on_uninstall
 def _forget_seeds() -> None:
     global _unseen_seed
     _seeds.clear()
+    _waiting.clear()
     _unseen_seed = None
 
 
 @cuda.function()
 def manual_seed(seed: int) -> None:
-    backend = state.bound()
+    if (backend := state.backend) is None:
+        _waiting.append((manual_seed, int(seed)))
+        return
     backend.manual_seed(int(seed), every_device=False)
     _seeds[backend.current_device() if backend.is_initialized() else 0] = int(seed)
 
 
 def manual_seed_all(seed: int) -> None:
-    state.bound().manual_seed(int(seed), every_device=True)
+    if state.backend is None:
+        _waiting[:] = [(manual_seed_all, int(seed))]
+        return
+    state.backend.manual_seed(int(seed), every_device=True)
     _remember(int(seed))
 
 
@@ -76,6 +85,7 @@ def _follow_torch(seed: int) -> None:
     _remember(seed)
     if state.backend is None:
         _unseen_seed = seed
+        _waiting.clear()
         _plugin_heard_it = hasattr(torch, private.get_privateuse1_backend_name())
 
 
@@ -98,6 +108,9 @@ def _replay_seed(module: ModuleType) -> None:
     missed = is_plugin and not _plugin_heard_it
     if _unseen_seed is not None and missed:
         backend.manual_seed(_unseen_seed, every_device=True)
+    while _waiting:
+        seed_with, given = _waiting.pop(0)
+        seed_with(given)
 
 
 def _fresh_seed() -> int:
