@@ -6,13 +6,12 @@ import torch.distributed as dist
 from harness import ROOT, environment, free_port, program, python, results, warnings_in
 
 
-@pytest.mark.parametrize("backend", ["sim", "cpu"])
-def test_two_ranks_talk_as_they_would_over_nccl(backend, tmp_path):
-    runner = ("-m", "cudashim.run", "--backend", backend, "--devices", "2")
+def test_two_ranks_talk_as_they_would_over_nccl(tmp_path):
+    runner = ("-m", "cudashim.run", "--devices", "2")
     launcher = ("-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1")
     script = ROOT / "tests/programs/two_ranks_talking.py"
     command = (*runner, *launcher, f"--master_port={free_port()}", script)
-    done = python(*command, cwd=tmp_path, env=environment(backend))
+    done = python(*command, cwd=tmp_path, env=environment())
     assert results(done) == ["the dead peer was noticed"] and not warnings_in(done)
 
 

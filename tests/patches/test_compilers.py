@@ -125,7 +125,7 @@ def test_dynamo_may_be_imported_before_install():
     assert run(source, shim=False).stdout == "sim:0 torch.float16\n"
 
 
-@program("sim", "cpu")
+@program("cpu")
 def test_the_default_compiler_trains_degrades_with_a_reason_and_hits_its_cache():
     from torch._dynamo.utils import counters
 
@@ -139,10 +139,7 @@ def test_the_default_compiler_trains_degrades_with_a_reason_and_hits_its_cache()
         ).backward()
     reasons = " ".join(row["reason"] for row in cudashim.report()["calls"])
     assert weight.grad.tolist() == [0, 2] and "CUDA graphs" in reasons
-    if cudashim.active_backend().name == "cpu":
-        assert counters["inductor"]["fxgraph_cache_hit"] > 0
-    else:
-        assert "runs unfused" in reasons and torch.sim.kernel_count() > 0
+    assert counters["inductor"]["fxgraph_cache_hit"] > 0 and torch.sim.kernel_count() > 0
 
 
 @program("sim", "cpu")

@@ -58,7 +58,6 @@ def output_of(source, backend, folder):
         for backend, expected in (
             ("sim", "cuda cuda False"),
             ("npu", "npu npu True"),
-            ("cpu", "cpu cpu True"),
         )
     ],
 )

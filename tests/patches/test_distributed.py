@@ -31,12 +31,10 @@ def torchrun(backend, script, folder, *options, port=None, check=True, **variabl
     )
 
 
-@pytest.mark.parametrize("backend", ["sim", "cpu", "npu"])
+@pytest.mark.parametrize("backend", ["sim", "npu"])
 def test_two_ranks_match_one_process(backend, tmp_path):
     done = torchrun(backend, TWO_RANKS, tmp_path, "--nproc_per_node=2")
-    assert results(done) == [
-        f"{n} cpu" if backend == "cpu" else f"{n} {backend}:{n}" for n in (0, 1)
-    ]
+    assert results(done) == [f"{n} {backend}:{n}" for n in (0, 1)]
     assert not warnings_in(done)
 
 

@@ -147,8 +147,8 @@ def test_diffusers():
         for seed in (1, 1, 2)
     ]
     assert images[0] == images[1] != images[2]
-    if (name := cudashim.active_backend().name) != "cpu":
-        assert gpu == torch.device("cuda:0") and getattr(torch, name).kernel_count() > 100
+    device_module = getattr(torch, cudashim.real_device(gpu).type)
+    assert gpu == torch.device("cuda:0") and device_module.kernel_count() > 100
 
 
 FIRST_USE = """
@@ -159,7 +159,7 @@ print(cudashim.real_device(model.wte.weight), model.device == model.wte.weight.d
 """
 
 
-@pytest.mark.parametrize(("plugin", "expected"), [(None, "cpu"), ("npu", "npu:0")])
+@pytest.mark.parametrize(("plugin", "expected"), [(None, "sim:0"), ("npu", "npu:0")])
 def test_a_library_call_may_be_the_first_cuda_use(plugin, expected):
     path = environment(plugin).get("PYTHONPATH", "")
     done = run(FIRST_USE, backend=None, PYTHONPATH=path, TORCH_DEVICE_BACKEND_AUTOLOAD=0)
@@ -175,7 +175,7 @@ class Model(lightning.LightningModule):
     def training_step(self, batch, index):
         out = self.layer(batch)
         assert cudashim.real_device(self.device) == cudashim.real_device(batch) and out.dtype is torch.float16
-        assert batch.is_cpu or self.device == batch.device
+        assert self.device == batch.device
         os.write(1, f"{cudashim.real_device(out)}\\n".encode())
         return out.square().mean()
     def configure_optimizers(self):
@@ -186,7 +186,7 @@ trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(4, 2), batch_size=2)
 """
 
 
-@pytest.mark.parametrize("backend", ["sim", "npu", "cpu"])
+@pytest.mark.parametrize("backend", ["sim", "npu"])
 def test_lightning_on_two_devices(backend, tmp_path):
     (tmp_path / "fit.py").write_text(LIGHTNING)
     env = environment(backend, MASTER_PORT=free_port())
@@ -201,8 +201,7 @@ def test_lightning_on_two_devices(backend, tmp_path):
         cwd=tmp_path,
         env=env,
     )
-    places = ["cpu", "cpu"] if backend == "cpu" else [f"{backend}:0", f"{backend}:1"]
-    assert sorted(done.stdout.split()) == places
+    assert sorted(done.stdout.split()) == [f"{backend}:0", f"{backend}:1"]
 
 
 LAUNCHED = """

@@ -106,7 +106,7 @@ def a_sharded_state_dict_is_portable():
     with zipfile.ZipFile(f"{rank}.pt") as archive:
         pickled = archive.read(f"{rank}/data.pkl")
     real = cudashim.real_device(0).type
-    assert real == "cpu" or (b"cuda" in pickled and real.encode() not in pickled)
+    assert b"cuda" in pickled and real.encode() not in pickled
     loaded = torch.load(f"{rank}.pt")
     sharded.load_state_dict(loaded)
     assert_close(loaded["0.weight"].full_tensor().cpu(), plain[0].weight.data)
