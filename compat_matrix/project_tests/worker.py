@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from . import forking, suites
 
@@ -80,6 +81,8 @@ class Plugin:
 
     def _run(self, item):
         self.reports.clear()
+        random.seed(int(self.seed))  # for the tests that seed nothing
+        torch.manual_seed(int(self.seed))
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         return self._outcome()
 

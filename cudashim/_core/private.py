@@ -16,10 +16,10 @@ from typing import Any
 TESTED_TORCH = ((2, 6), (2, 16))
 
 NAMES = {
-    "torch": """_C _VF _foreach_add _foreach_add_ _foreach_addcmul_ _foreach_copy_ _foreach_div
-        _foreach_div_ _foreach_mul _foreach_mul_ _foreach_norm _foreach_sqrt _foreach_sqrt_
-        _foreach_sub_ _fused_adam_ _fused_adamw_ _fused_sdp_choice _guards _is_functional_tensor
-        _neg_view""",
+    "torch": """_C _VF _amp_foreach_non_finite_check_and_unscale_ _foreach_add _foreach_add_
+        _foreach_addcmul_ _foreach_copy_ _foreach_div _foreach_div_ _foreach_mul _foreach_mul_
+        _foreach_norm _foreach_sqrt _foreach_sqrt_ _foreach_sub_ _fused_adam_ _fused_adamw_
+        _fused_sdp_choice _guards _is_functional_tensor _neg_view""",
     "torch._C": """DisableTorchFunction DisableTorchFunctionSubclass DispatchKey DispatchKeySet
         Graph PyTorchFileReader PyTorchFileWriter ScriptMethod TensorBase _DisableAutocast
         _DisableTorchDispatch _ExcludeDispatchKeyGuard _TorchDispatchModeKey _VariableFunctions

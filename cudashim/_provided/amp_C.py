@@ -26,17 +26,22 @@ def _norms(tensors: Sequence[Tensor], order: float = 2) -> Tensor:
 
 
 def _flag_overflow(flag: Tensor, tensors: Sequence[Tensor]) -> None:
-    """Times zero, only an infinity or a NaN is left. A plain norm could overflow by itself."""
+    """By GradScaler's fused check, with a scale of 1, which changes nothing."""
     for (batch,) in in_float32([tensors]):
-        norms = private.foreach_norm(private.foreach_mul(batch, 0.0), 1)
-        flag.masked_fill_(torch.stack(norms).sum().isnan(), 1)
+        found, one = (
+            batch[0].new_zeros(1, dtype=torch.float32),
+            flag.new_ones(1, dtype=torch.float32),
+        )
+        private.amp_foreach_non_finite_check_and_unscale_([t.data for t in batch], found, one)
+        flag.masked_fill_(found[0] != 0, 1)
 
 
 @torch.no_grad()
 def multi_tensor_scale(chunk_size: int, noop_flag: Tensor, lists: Lists, scale: Number) -> None:
     _flag_overflow(noop_flag, lists[0])
     for sources, targets in in_float32(lists):
-        private.foreach_copy_(targets, private.foreach_mul(sources, float(scale)))
+        private.foreach_copy_(targets, sources)
+        private.foreach_mul_(targets, float(scale))
 
 
 @torch.no_grad()

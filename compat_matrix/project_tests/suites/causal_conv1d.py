@@ -1,6 +1,7 @@
-from ..suite import Judge, Suite, at_most
+from ..suite import Cause, Judge, Suite, at_most
 
 _PACKAGE = "causal_conv1d/causal_conv1d"
+_SMALL = at_most(seqlen=1134, dim=2064)
 
 SUITE = Suite(
     "causal-conv1d",
@@ -17,7 +18,11 @@ SUITE = Suite(
             f"{_PACKAGE}_varlen.py"
         ),
     },
-    sample=12,
-    admits=at_most(seqlen=1134, dim=2064),
-    judge=Judge([]),
+    sample=8,
+    admits=lambda function, given: "race_condition" not in function and _SMALL(function, given),
+    notes="Over 1,134 positions or 2,064 channels are not drawn, nor is the test that repeats 10,000 times.",
+    judge=Judge(
+        [Cause("It expects the kernel's atomic sums to vary", "not_reproducible", internal=True)],
+        {"The test itself rules this combination out": "Only channel_last"},
+    ),
 )

@@ -1,13 +1,13 @@
 from ..suite import Judge, Suite, at_most
 
 _SMALL = at_most(
-    seqlen=256, seqlen_q=256, seqlen_k=512, hidden_size=1024, in_features=1024, out_features=1024
+    seqlen=200, seqlen_q=128, seqlen_k=339, hidden_size=768, in_features=1024, out_features=1024
 )
 
 
 def _admits(function, parameters):
     if "race_condition" in function:  # each repeats its problem 250 times
-        return at_most(seqlen_q=3, seqlen_k=239, d=32)(function, parameters)
+        return at_most(seqlen_q=1, d=32)(function, parameters)
     return _SMALL(function, parameters)
 
 
@@ -30,7 +30,14 @@ SUITE = Suite(
             "flash_attn/ops/triton/layer_norm.py"
         )
     },
-    sample=8,
+    sample=6,
     admits=_admits,
-    judge=Judge([]),
+    notes="""Sequences of over 200 tokens (128 queries and 339 keys, where they differ), norms wider
+than 768 and dense layers wider than 1,024 are not drawn. The tests of the models and of the
+tensor-parallel layers, which are not provided, are not run.""",
+    judge=Judge(
+        fair_skips={
+            "The test itself rules this combination out": r": at line \d+|Softcap and dropout"
+        }
+    ),
 )

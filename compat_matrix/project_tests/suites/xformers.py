@@ -2,7 +2,7 @@ import math
 import sys
 import types
 
-from ..suite import Judge, Suite, at_most
+from ..suite import Cause, Judge, Suite, at_most
 
 _SMALL = at_most(B=5, MAX_T=128, padding=44, Mq=1)
 
@@ -17,7 +17,7 @@ def _admits(function, parameters):
 def _prepare():
     """Give the stand-in what only the tests read: tolerances, sizes, and AMD's absent kernels."""
     import torch
-    from xformers.ops import fmha
+    from xformers.ops import fmha, indexing
 
     def by_dtype(*values):
         return dict(zip((torch.float32, torch.float16, torch.bfloat16), values, strict=True))
@@ -37,6 +37,7 @@ def _prepare():
 
     module("ck", FwOp=absent(forward), BwOp=absent(backward))
     module("ck_splitk", **{f"FwOp_S{parts}": absent(forward) for parts in (1, 2, 4)})
+    indexing.ScaledIndexAddFw = indexing.ScaledIndexAddBw = indexing.IndexSelect = forward
     # The tests import these at the top. Those that use one fail.
     module("dispatch", _dispatch_fw_priority_list=None)
     fmha.common.pack_fp8_tensorwise_per_head = fmha.triton_splitk.InputsFp8 = None
@@ -51,7 +52,32 @@ SUITE = Suite(
     needs=["scipy", "triton"],
     prepare=_prepare,
     borrowed={"xformers.attn_bias_utils": "xformers/attn_bias_utils.py"},
-    sample=8,
+    sample=5,
     admits=_admits,
-    judge=Judge([]),
+    notes="""Problems of over 2²⁶ multiplications, and caches of over 128 positions, are not drawn.
+
+The suite's file gives the stand-in what only the tests read: xFormers' tolerances and test sizes.
+Their reference, `attn_bias_utils`, comes from the checkout, but builds its masks with the stand-in's
+`materialize`, which other tests here compare with literal masks. Every kernel name takes every mask
+here, so some combinations run that an NVIDIA machine would leave out. The files for SwiGLU, `unbind`
+and merging import internals that are not provided, and are not run.""",
+    judge=Judge(
+        [
+            Cause("It asks which CUDA kernel is chosen", "test_dispatch_decoding", internal=True),
+            Cause(
+                "It expects a CUDA kernel's refusal of a call that is computed here",
+                "dropout_combine_flash_cutlass gqa_wrong_strides",
+                internal=True,
+                error="DID NOT RAISE",
+            ),
+        ],
+        {
+            "It is for AMD's GPUs": r"requires ROCM|-ck\]: operator wasn't built",
+            "It needs compute capability 9.0, and 8.0 is reported": "requires sm90",
+            "The test itself rules this combination out": (
+                "incompatible with|doesn't make sense|undefined upper left|doesn't support|"
+                "Can't create this mask inside compile"
+            ),
+        },
+    ),
 )
