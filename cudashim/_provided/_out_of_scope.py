@@ -1,4 +1,4 @@
-"""When a job dies in something of NVIDIA's that has no stand-in, say so, and what serves instead."""
+"""When a job dies in something of NVIDIA's that has no stand-in, say so, and what to use."""
 
 from __future__ import annotations
 

@@ -20,7 +20,8 @@ SUITE = Suite(
     },
     sample=8,
     admits=lambda function, given: "race_condition" not in function and _SMALL(function, given),
-    notes="Over 1,134 positions or 2,064 channels are not drawn, nor is the test that repeats 10,000 times.",
+    notes="""Over 1,134 positions or 2,064 channels are not drawn, nor is the test that repeats
+10,000 times.""",
     judge=Judge(
         [Cause("It expects the kernel's atomic sums to vary", "not_reproducible", internal=True)],
         {"The test itself rules this combination out": "Only channel_last"},

@@ -57,10 +57,10 @@ SUITE = Suite(
     notes="""Problems of over 2²⁶ multiplications, and caches of over 128 positions, are not drawn.
 
 The suite's file gives the stand-in what only the tests read: xFormers' tolerances and test sizes.
-Their reference, `attn_bias_utils`, comes from the checkout, but builds its masks with the stand-in's
-`materialize`, which other tests here compare with literal masks. Every kernel name takes every mask
-here, so some combinations run that an NVIDIA machine would leave out. The files for SwiGLU, `unbind`
-and merging import internals that are not provided, and are not run.""",
+Their reference, `attn_bias_utils`, comes from the checkout, but builds its masks with the
+stand-in's `materialize`, which other tests here compare with literal masks. Every kernel name takes
+every mask here, so some combinations run that an NVIDIA machine would leave out. The files for
+SwiGLU, `unbind` and merging import internals that are not provided, and are not run.""",
     judge=Judge(
         [
             Cause("It asks which CUDA kernel is chosen", "test_dispatch_decoding", internal=True),
