@@ -7,20 +7,6 @@ from . import Limit
 _NO_SECOND_GPU = r"device_count\(\)|invalid device ordinal|No CUDA GPUs"
 LIMITS = [
     Limit(
-        "`torch.device(0)` is made by torch's own C class, and names the real device",
-        "*",
-        "device_from_integer",
-        r"torch\.device\(0\)",
-        # A CUDA build takes an integer to mean CUDA until a plugin loads, and mlu's loads late.
-        when=lambda backend, version: not (backend == "mlu" and "+cu" in version),
-    ),
-    Limit(
-        "the device has no float64",
-        "npu mlu xpu hpu mps",
-        "float64_precision",
-        r"float64.* -> AssertionError",
-    ),
-    Limit(
         "there is one device",
         "mps vulkan xla",
         "two_gpu_data_parallel two_gpu_ddp two_gpu_visible_devices",

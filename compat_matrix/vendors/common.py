@@ -1,8 +1,10 @@
 """What the profiles share. It is installed inside each one's package."""
 
 import ctypes
+import functools
 import os
 import types
+import warnings
 
 import torch
 
@@ -11,6 +13,7 @@ from cudashim import _device
 DEVICES = int(os.environ.get("PROFILE_DEVICES", "2"))
 # Checks on calls that every step makes are off unless asked for, or they would flatter benchmarks.
 CHECKS_HOT_CALLS = "PROFILE_CHECK_HOT_CALLS" in os.environ
+_library = torch.library.Library("aten", "IMPL")
 calls = []  # of the vendor's markers, graphs and compiler, for tests to read
 
 # torch needs these of any plugin, and tests need the last two.
@@ -156,6 +159,32 @@ def load(name, borrowed, differences, graph_class=None, **device):
 
     host_device.equip(name, collectives)
     return module
+
+
+def run_out_of_memory_plainly(words):
+    """The allocator's error is a RuntimeError in these words, and no `torch.OutOfMemoryError`."""
+    torch.OutOfMemoryError.__init__ = lambda self, *args: RuntimeError.__init__(self, words)
+    members = {"__module__": "torch", "__init__": RuntimeError.__init__}
+    unrelated = type("OutOfMemoryError", (RuntimeError,), members)
+    torch.OutOfMemoryError = torch.cuda.OutOfMemoryError = unrelated
+
+
+def refuse_complex(words, *operators):
+    """Kernels that take no complex tensor. Before 2.9, torch cannot put one before another."""
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.PrivateUse1)
+
+    def kernel(simulators, tensor, *args, **kwargs):
+        if tensor.is_complex():
+            raise RuntimeError(words)
+        return simulators.call_boxed(keys, tensor, *args, **kwargs)
+
+    for name in operators if hasattr(torch.library, "get_kernel") else ():
+        refusing = functools.partial(
+            kernel, torch.library.get_kernel(f"aten::{name}", "PrivateUse1")
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            _library.impl(name, refusing, "PrivateUse1")
 
 
 def rename_device(vendor, device_type):

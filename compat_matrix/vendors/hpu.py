@@ -46,9 +46,18 @@ def differences(sim):
         },
         "max_memory_reserved": lambda device=None: sim.memory_stats()["reserved_bytes.all.peak"],
         "synchronize": lambda: sim.synchronize(),
+        "random": Random(),
         "is_bf16_supported": lambda: True,
         "Event": lambda enable_timing=False: sim.Event(enable_timing),
     }
+
+
+class Random:
+    """`torch.hpu.random`, whose list of one generator `torch.hpu` does not export."""
+
+    @property
+    def default_generators(self):
+        return list(common._device.device_module.default_generators)
 
 
 def hpu_backend(graph, inputs):
@@ -88,5 +97,6 @@ common.load(
     read_visible=read_one_module,
 )
 common.rename_device("hpu", "simhpu")
+common.run_out_of_memory_plainly("FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::1")
 torch.distributed.init_process_group, torch.distributed.new_group = init_process_group, new_group
 torch.profiler.profile, torch.profiler.ProfilerActivity = profile, Activity

@@ -50,5 +50,6 @@ common.load(
     read_visible=lambda count: [0],
 )
 common.rename_device("mps", "simmps")
+common.run_out_of_memory_plainly("MPS backend out of memory (MPS allocated: 0 bytes)")
 if common.CHECKS_HOT_CALLS:
     register_optimizer_step_pre_hook(ignore_the_scaler)

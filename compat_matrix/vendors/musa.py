@@ -1,4 +1,4 @@
-"""torch_musa."""
+"""torch_musa. PROFILE_OLD_CARD makes it an S3000, which can only store bfloat16."""
 
 import os
 import sys
@@ -10,15 +10,19 @@ from . import common
 
 # The real one counts its devices as it is imported.
 VISIBLE = common.listed_ids(os.environ.get("MUSA_VISIBLE_DEVICES"), common.DEVICES)
+CAPABILITY = (2, 1) if "PROFILE_OLD_CARD" in os.environ else (2, 2)
 
 
 def differences(sim):
     return {
         **common.starting_as_cuda_does(sim),
         **common.starting_for_autocast(sim),
-        "get_device_capability": lambda device=None: (2, 2),
+        "get_device_capability": lambda device=None: CAPABILITY,
+        "is_bf16_supported": lambda including_emulation=True: (
+            including_emulation or CAPABILITY >= (2, 2)
+        ),
         "get_device_properties": lambda device: common.properties(
-            sim, device, major=2, minor=2, multi_processor_count=8
+            sim, device, major=2, minor=CAPABILITY[1], multi_processor_count=8
         ),
     }
 

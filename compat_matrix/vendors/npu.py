@@ -140,6 +140,13 @@ _torch_metadata = torch._utils.get_tensor_metadata
 torch._utils.get_tensor_metadata = tensor_metadata
 torch.nn.Module.to = module_to
 optimizer._get_foreach_kernels_supported_devices = foreach_devices
+common.refuse_complex(
+    "Tensor self not implemented for DT_COMPLEX64",
+    "index.Tensor",
+    "gather",
+    "_index_put_impl_",
+    "index_add",
+)
 if common.CHECKS_HOT_CALLS:
     for owner, name in ((torch.Tensor, "to"), (torch.Tensor, "contiguous"), (torch, "empty")):
         setattr(owner, name, without_channels_last(getattr(owner, name)))

@@ -18,6 +18,7 @@ from .._core.errors import BackendError
 from .._core.lazy import torch
 from . import installed
 from .visibility import selection
+from .visibility.choice import Choice
 from .visibility.vendor_variable import Visibility
 
 # What most device modules have. Others count as missing unless a vendor lists them as `extras`.
@@ -56,7 +57,9 @@ class Backend:
     has_channels_last = True
     has_safe_async_copies = True  # non_blocking=True keeps its source alive
     fused_steps_obey_scaler = True  # a fused optimizer unscales, and skips on overflow
-    raises_out_of_memory = True  # as torch.OutOfMemoryError
+    out_of_memory_text: str | None = None  # if it raises a plain RuntimeError: words from that
+    # It takes a device with no index for the current one. None: if its module knows of one.
+    fills_in_index: bool | None = None
     float64: bool | None = None  # None: probe the device
     pins_memory: bool | None = None
     lazy_tensors: bool | None = None
@@ -67,7 +70,8 @@ class Backend:
     def __init__(self) -> None:
         self.device_type = self.device_type or self.name
         self.loaded = False
-        self._count: int | None = None
+        self._count: int | None = None  # the runtime's own, once it has been asked
+        self._choice: Choice | None = None
         self._devices: dict[int | None, torch.device] = {}
 
     # Loading
@@ -104,10 +108,21 @@ class Backend:
         if self._find_module() and alias not in sys.modules:
             sys.modules[alias] = self.module
             ledger.on_undo(functools.partial(_forget_module, alias))
+        if self.fills_in_index is None:
+            self.fills_in_index = hasattr(self.module, "current_device")
         self.loaded = True
 
     def idle_answers(self) -> dict[str, Any]:
         """The plugin's functions that start its runtime needlessly, and what to say until then."""
+        return {}
+
+    @property
+    def raises_out_of_memory(self) -> bool:
+        """Whether it does so as `torch.OutOfMemoryError`."""
+        return self.out_of_memory_text is None
+
+    def refusals(self) -> dict[str, tuple[torch.dtype, ...]]:
+        """By operator, the dtypes of its first argument that CUDA takes and this device refuses."""
         return {}
 
     def _find_module(self) -> Any:
@@ -165,10 +180,16 @@ class Backend:
     def started(self) -> bool:
         """Whether this process has fixed its choice of devices, and can use them."""
         if not self.loaded:
-            return self._count is not None
+            return self._choice is not None
         if getattr(self.module, "_is_in_bad_fork", bool)():
             return False
-        return self._count is not None or bool(getattr(self.module, "is_initialized", bool)())
+        if self._choice is not None or self._count is not None:
+            return True
+        return bool(getattr(self.module, "is_initialized", bool)())
+
+    def has_only_counted(self) -> bool:
+        """Whether the runtime has fixed its cards for no more than `torch.cuda.device_count()`."""
+        return self._count is not None and self._choice is None
 
     def is_initialized(self) -> bool:
         return bool(self.module.is_initialized()) if self.offers("is_initialized") else self.started
@@ -178,18 +199,31 @@ class Backend:
             return 0
         return int(getattr(self.module, "device_count", lambda: 1)())
 
-    def device_count(self) -> int:
-        """How many devices the program may use. The first call fixes the selection."""
+    def _runtimes_count(self) -> int:
         if self._count is None:
-            self._count = selection.usable_count(self, self.real_count)
+            self._count = self.real_count()
         return self._count
 
+    def chosen(self) -> Choice:
+        """The cards that the program may use. The first call fixes them."""
+        if self._choice is None:
+            self._choice = selection.choose(self, self._runtimes_count)
+        if self._choice.refused and not self._choice.cards:
+            raise BackendError(f"cudashim cannot use cuda:0: {self._choice.refusal}")
+        return self._choice
+
+    def device_count(self) -> int:
+        """How many devices can be used."""
+        return len(self.chosen().cards)
+
     def count_without_starting(self) -> int:
-        """As `device_count`, but where the driver can be asked, the selection stays open."""
+        """How many devices the program has named. As on CUDA, the choice stays open."""
         ask = getattr(self.module, self.driver_count, None) if self.driver_count else None
-        if self._count is not None or self.started or ask is None or (count := ask()) < 0:
-            return self.device_count()
-        return selection.usable_count(self, lambda: count)
+        count = -1 if self.started or ask is None else ask()
+        choice = self._choice or selection.choose(
+            self, self._runtimes_count if count < 0 else lambda: count
+        )
+        return len(choice.cards) + choice.refused
 
     @classmethod
     def usable_ids(cls) -> list[str] | None:
@@ -197,9 +231,12 @@ class Backend:
         return None
 
     def check_index(self, index: int | None) -> None:
-        count = self.device_count()
+        cards, refused, refusal = self.chosen()
+        count = len(cards)
         if count == 0:
-            raise RuntimeError("No CUDA GPUs are available")
+            raise RuntimeError(f"No CUDA GPUs are available{refusal and '. '}{refusal}")
+        if index is not None and count <= index < count + refused:
+            raise BackendError(f"cudashim cannot use cuda:{index}: {refusal}")
         if index is not None and not 0 <= index < count:
             advice = " Pass --devices for more." if self.uses_host_memory else ""
             raise RuntimeError(
@@ -212,6 +249,8 @@ class Backend:
         self.check_index(index)
 
     def device(self, index: int | None) -> torch.device:
+        if index is None and self.loaded and not self.fills_in_index:
+            index = 0
         if index not in self._devices:
             self._devices[index] = torch.device(
                 self.device_type if index is None else f"{self.device_type}:{index}"

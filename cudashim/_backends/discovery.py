@@ -70,6 +70,14 @@ def _registered_device() -> str | None:
     return name if name in vars(sys.modules["torch"]) else None
 
 
+def _torchs_accelerator() -> str:
+    """What torch says that it has. Asking fails beside a plugin that does not implement it."""
+    try:
+        return str(private.get_accelerator().type)
+    except NotImplementedError:
+        return str(private.get_privateuse1_backend_name())
+
+
 def named(name: str) -> type[Backend]:
     """One of our backends, a registered one, or the generic one over a plugin of that name."""
     if name not in known:
@@ -78,10 +86,10 @@ def named(name: str) -> type[Backend]:
         return known[name]
     if name == XlaBackend.name and is_installed(XlaBackend.plugin):
         return XlaBackend  # not among the known ones, since being installed must not choose it
-    for plugin in (f"torch_{name}", f"torch{name}"):
+    for plugin in (f"torch_{name}", f"torch{name}", f"pytorch_{name}"):
         if is_installed(plugin):
             return define(name, plugin=plugin)
-    if "torch" in sys.modules and name in (_registered_device(), private.get_accelerator().type):
+    if "torch" in sys.modules and name in (_registered_device(), _torchs_accelerator()):
         return define(name)
     if "torch" not in sys.modules and _entry_points("torch.backends"):
         __import__("torch")  # only loading a plugin tells what it calls its device
@@ -110,7 +118,7 @@ def _accelerator() -> str | None:
         return registered
     if "torch_xla" in sys.modules:
         return "xla"
-    kind = private.get_accelerator().type
+    kind = _torchs_accelerator()
     if kind == "mps" and not torch.backends.mps.is_available():
         return None  # every Mac build has it, with or without a GPU
     return None if kind in ("cpu", "cuda", "privateuseone") else kind

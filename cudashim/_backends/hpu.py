@@ -35,10 +35,10 @@ class HpuBackend(Backend):
     profiler_activity = "HPU"
     profiler_times_operators = False
     compile_backend = "hpu_backend"
-    raises_out_of_memory = False
+    out_of_memory_text = "Allocation failed for size"  # synapse_helpers/device_memory.cpp
     float64 = False
     real_indices = False
-    lacks = "empty_cache default_generators set_per_process_memory_fraction"
+    lacks = "empty_cache set_per_process_memory_fraction"
     extras = """memory_summary can_device_access_peer utilization memory_usage
         set_sync_debug_mode get_sync_debug_mode"""
 
@@ -72,6 +72,15 @@ class HpuBackend(Backend):
             )
         self.module.set_device(index)
         self._current = index
+
+    def offers(self, name: str) -> bool:
+        if name == "default_generators" and self.loaded:  # `torch.hpu` does not export it
+            return hasattr(self.module, "random")
+        return super().offers(name)
+
+    def default_generators(self) -> tuple[torch.Generator, ...]:
+        """The plugin's list has one generator, for whichever device this process takes."""
+        return (self.module.random.default_generators[0],) * self.device_count()
 
     def current_device(self) -> int:
         return self._current

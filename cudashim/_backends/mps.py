@@ -10,7 +10,8 @@ from .base import Backend, below_torch
 
 class MpsBackend(Backend):
     name = "mps"
-    raises_out_of_memory = False
+    out_of_memory_text = "MPS backend out of memory"
+    fills_in_index = True
     fallback_variable = "PYTORCH_ENABLE_MPS_FALLBACK"
     has_safe_async_copies = False  # pytorch/pytorch#189690
     fused_steps_obey_scaler = False  # until pytorch/pytorch#186360
@@ -25,6 +26,13 @@ class MpsBackend(Backend):
         super().load()
         if torch.__version__ < "2.8":  # Inductor's Metal code generator was a prototype
             self.compile_backend = "aot_eager"
+
+    def refusals(self) -> dict[str, tuple[torch.dtype, ...]]:
+        if torch.__version__ >= "2.12":  # pytorch/pytorch#177794
+            return {}
+        operators = """gather gather.out scatter.src scatter_.src scatter.src_out scatter_add
+            scatter_add_ scatter_add.out"""
+        return {f"aten::{name}": (torch.complex64,) for name in operators.split()}
 
     def offers(self, name: str) -> bool:
         return name in ("memory_allocated", "mem_get_info") or super().offers(name)

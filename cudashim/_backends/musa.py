@@ -16,7 +16,7 @@ class MusaBackend(Backend):
     visibility = Visibility("MUSA_VISIBLE_DEVICES", read_at_import=True)
     collectives = "mccl"
     allocator_variable = "PYTORCH_MUSA_ALLOC_CONF"
-    allocator_options = ("max_split_size_mb", "garbage_collection_threshold")
+    allocator_options = ("expandable_segments", "max_split_size_mb", "garbage_collection_threshold")
     plugin_extends_inductor = True
     inductor_needs_triton = True
     graph_class = "MUSAGraph"
@@ -27,3 +27,9 @@ class MusaBackend(Backend):
 
     def idle_answers(self) -> dict[str, Any]:
         return {"torch.musa:get_amp_supported_dtype": [torch.float16, torch.bfloat16]}
+
+    def supports_dtype(self, dtype: torch.dtype, index: int) -> bool:
+        """`is_bf16_supported()` also says yes of a card that can only store bfloat16."""
+        if dtype is torch.bfloat16:
+            return tuple(self.call("get_device_capability", index)) >= (2, 2)
+        return super().supports_dtype(dtype, index)

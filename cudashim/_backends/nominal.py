@@ -6,6 +6,7 @@ from typing import Any
 
 from .._core import state
 from .._core.lazy import torch
+from .visibility import uuids
 
 CUDA_VERSION = "12.4"
 CUDNN_VERSION = 90100
@@ -23,15 +24,13 @@ class _Uuid(str):
 
 def uuid_for(reported: Any, device_id: str) -> _Uuid:
     """Programs tell devices apart by it, so one that the vendor lacks is made up."""
-    import platform
     import uuid
 
     try:
         known = uuid.UUID(str(reported))
     except ValueError:
         known = uuid.UUID(int=0)
-    name = f"{platform.node()} {state.bound().name} {device_id}"
-    return _Uuid(known if known.int else uuid.uuid5(uuid.NAMESPACE_OID, name))
+    return _Uuid(known if known.int else uuids.made_up(state.bound().name, device_id))
 
 
 def capability(index: int | None = None) -> tuple[int, int]:

@@ -27,7 +27,7 @@ class NpuBackend(Backend):
     graph_class = "NPUGraph"
     markers = "npu.mstx"
     switches = {"matmul_tf32": "npu.matmul.allow_hf32", "conv_tf32": "npu.conv.allow_hf32"}  # noqa: RUF012
-    float64 = False  # the plugin casts it to float32
+    float64 = False  # the plugin would cast it to float32
     extras = """memory_summary memory_snapshot can_device_access_peer utilization ipc_collect
         get_per_process_memory_fraction get_allocator_backend set_sync_debug_mode
         get_sync_debug_mode host_memory_stats host_memory_stats_as_nested_dict
@@ -47,6 +47,12 @@ class NpuBackend(Backend):
             "torch_npu._C:_npu_set_thread_affinity": None,
             "torch_npu._C:_npu_reset_thread_affinity": None,
         }
+
+    def refusals(self) -> dict[str, tuple[torch.dtype, ...]]:
+        """Users report "not implemented for DT_COMPLEX64" from each, as in vllm-omni#4911."""
+        operators = """index.Tensor gather gather.out index_put index_put_ _index_put_impl_
+            index_add index_add_ index_add.out"""
+        return {f"aten::{name}": (torch.complex64,) for name in operators.split()}
 
     def synchronize(self, index: int) -> None:
         self.module.init()  # as CUDA's does

@@ -8,4 +8,5 @@ from .base import Backend
 class XlaBackend(Backend):
     name = "xla"
     plugin = "torch_xla"
+    fills_in_index = True
     compile_backend = "openxla"

@@ -12,11 +12,14 @@ pytestmark = [
     pytest.mark.xdist_group("torch-npu"),
     pytest.mark.skipif(build.obstacle() is not None, reason=str(build.obstacle())),
 ]
-# The rest of these two suites start more interpreters, and are left to the full run.
+# The rest of these suites start more interpreters, and are left to the full run.
 SLOW = """child_interpreter compile_default_backend compile_fullgraph spawned_worker two_gpu_ddp
     two_gpu_visible_devices""".split()
 QUICK = [
-    case for name in ("core", "ascend") for case in SUITES[name].cases() if case.stem not in SLOW
+    case
+    for name in ("core", "ascend", "devices")
+    for case in SUITES[name].cases()
+    if case.stem not in SLOW
 ]
 SELECTING_LATE = """
 import os, torch

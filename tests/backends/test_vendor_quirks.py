@@ -120,6 +120,7 @@ def test_an_event_that_was_waited_for_can_be_timed():
 
 @program("xpu", "musa")
 def test_a_shared_tf32_switch_is_on_only_if_both_uses_allow_it():
+    assert torch.cuda.is_available()
     shared = getattr(torch.backends, "mudnn", torch.backends.mkldnn)
     assert not shared.allow_tf32
     torch.backends.cudnn.allow_tf32 = True
@@ -210,14 +211,64 @@ def test_a_plugins_own_formatting_does_not_warn_about_float64():
 
 
 @program("musa")
-def test_a_plugin_that_counted_at_import_cannot_be_given_other_devices():
+def test_a_plugin_that_counts_at_import_is_loaded_after_the_program_has_chosen():
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
     os.environ["CUDA_VISIBLE_DEVICES"] = "1"
-    with pytest.warns(cudashim.CudaShimWarning, match="before importing torch"):
-        assert torch.cuda.device_count() == 1
+    assert torch.musa.physical_id(torch.ones(1).cuda().get_device()) == 1
+    assert "TORCH_DEVICE_BACKEND_AUTOLOAD" not in os.environ
+
+
+@program("musa")
+def test_once_it_has_counted_another_card_is_an_error():
+    assert torch.musa.device_count() == 2
+    os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+    with pytest.raises(RuntimeError, match="Set CUDA_VISIBLE_DEVICES=1 in the shell"):
+        torch.ones(1).cuda()
+
+
+@program("musa", PROFILE_OLD_CARD="1")
+def test_a_card_that_only_stores_bfloat16_does_not_claim_it():
+    assert not torch.cuda.is_bf16_supported() and torch.cuda.get_device_capability() < (8, 0)
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    assert os.environ["PYTORCH_MUSA_ALLOC_CONF"] == "expandable_segments:True"
+
+
+@program("hpu")
+def test_gaudis_one_generator_serves_whichever_device_is_taken():
+    torch.cuda.set_device(1)
+    generator = torch.cuda.default_generators[1].manual_seed(5)
+    first = torch.rand(2, device="cuda")
+    assert (
+        torch.simhpu.random.default_generators[0].initial_seed() == torch.cuda.initial_seed() == 5
+    )
+    assert torch.equal(first, torch.rand(2, device="cuda", generator=generator.manual_seed(5)))
+
+
+@program("mps", "hpu")
+def test_a_search_for_the_batch_size_catches_a_plain_error_and_no_other():
+    size, torchs_own = 2**60, torch.OutOfMemoryError
+    while True:
+        try:
+            torch.empty(size, dtype=torch.uint8, device="cuda")
+            break
+        except (ValueError, torch.cuda.OutOfMemoryError) as error:
+            assert isinstance(error, torch.OutOfMemoryError)
+            assert not isinstance(error, torchs_own) and "CUDA out of memory" in str(error)
+            size >>= 20
+    assert size == 2**20
+    with pytest.raises(RuntimeError, match="shape"):
+        try:
+            torch.ones(2, device="cuda").view(3)
+        except torch.cuda.OutOfMemoryError:
+            pytest.fail("another error was taken for it")
+    cudashim.uninstall()
+    assert vars(torch)["OutOfMemoryError"] is vars(torch.cuda)["OutOfMemoryError"]
 
 
 @program("musa")
 def test_it_can_still_be_kept_to_its_first_device():
+    assert torch.musa.device_count() == 2
     os.environ["CUDA_VISIBLE_DEVICES"] = "0"
     assert torch.cuda.device_count() == 1 and torch.musa.physical_id(0) == 0
     torch.musa.synchronize(torch.ones(1).cuda().device)  # though it is not in sys.modules

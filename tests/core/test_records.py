@@ -73,7 +73,7 @@ def test_a_device_that_has_been_seen_takes_the_fast_path():
         assert python_calls(statement) <= 3, statement.__code__.co_firstlineno
 
 
-@program("npu")
+@program("npu", flags=["--float64", "narrow"])
 def test_the_fast_path_still_narrows_float64():
     wide = torch.ones(1, dtype=torch.float64)
     torch.ones(1).to("cuda"), torch.ones(1, device="cuda")

@@ -163,9 +163,44 @@ def test_the_selection_reaches_the_device(backend, cuda, vendor, code, expected)
     assert done.stdout == f"{expected}\n" and "Warning" not in done.stderr
 
 
-def test_an_order_that_the_backend_cannot_express_warns_once():
-    done = used("", "npu", "3,1")
-    assert done.stdout == "[1, 3]\n" and done.stderr.count("cannot reorder") == 1
+def test_an_order_that_the_backend_cannot_express_stops_at_the_card_that_is_out_of_place():
+    code = "import torch; print(torch.npu.physical_id(torch.ones(1).cuda().get_device()))"
+    done = used(code, "npu", "3,1", check=False)
+    assert done.stdout == "3\n" and "cannot use cuda:1" in done.stderr
+    assert "Set CUDA_VISIBLE_DEVICES=1,3" in done.stderr
+
+
+def test_workers_get_their_own_cards_however_the_launcher_numbers_them():
+    code = f"""
+import subprocess, sys
+assert os.environ["CUDA_VISIBLE_DEVICES"] == "0,1"
+for value in "012":
+    subprocess.run([sys.executable, "-c", {USE!r}], env={{**os.environ, "CUDA_VISIBLE_DEVICES": value}})
+cudashim.uninstall()
+assert os.environ["CUDA_VISIBLE_DEVICES"] == os.environ["ASCEND_RT_VISIBLE_DEVICES"] == "1,2"
+sys.exit()
+"""
+    done = used(code, "npu", cuda="1,2", vendor="1,2")
+    assert done.stdout == "[1]\n[2]\n" and "Set CUDA_VISIBLE_DEVICES=0,1" in done.stderr
+
+
+def test_a_uuid_that_nvidia_smi_printed_names_its_card():
+    code = """
+listed = os.popen("nvidia-smi -L").read().splitlines()
+os.environ["CUDA_VISIBLE_DEVICES"] = listed[1].rpartition(" ")[2].rstrip(")")
+"""
+    assert used(code, "npu", vendor="2,3", flags=["--provide", "nvidia-smi"]).stdout == "[3]\n"
+
+
+def test_a_uuid_of_no_card_here_is_an_error():
+    done = used("", cuda=UUIDS, check=False)
+    assert done.returncode and "as in CUDA_VISIBLE_DEVICES=0,1" in done.stderr
+
+
+def test_counting_the_cards_cannot_leave_the_program_on_another():
+    code = "import torch; torch.cuda.device_count(); os.environ['CUDA_VISIBLE_DEVICES'] = '1'"
+    done = used(code, "xpu", check=False)
+    assert done.returncode and "Set CUDA_VISIBLE_DEVICES=1 in the shell" in done.stderr
 
 
 def test_a_selection_that_leaves_nothing_warns():

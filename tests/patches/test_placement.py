@@ -311,8 +311,8 @@ def test_wrapped_functions_pass_for_the_originals():
     )
 
 
-@program("mps", "npu", "xpu")
-def test_float64_is_narrowed_with_one_warning_at_the_users_line():
+@program("mps", "npu", flags=["--float64", "narrow"])
+def test_float64_is_narrowed_on_request_with_one_warning_at_the_users_line():
     wide = torch.tensor([1.5], dtype=torch.float64)
     with pytest.warns(cudashim.CudaShimWarning, match="no float64") as caught:
         made = [
@@ -326,6 +326,7 @@ def test_float64_is_narrowed_with_one_warning_at_the_users_line():
             torch.full((1,), 1.5, dtype=torch.float64, device="cuda"),
             torch.full_like(wide, 1.5, device="cuda"),
             torch.cuda.DoubleTensor([1.5]),
+            wide.float().cuda().sum(dtype=torch.float64),
         ]
     assert [(w.filename, w.category) for w in caught] == [(__file__, cudashim.CudaShimWarning)]
     assert all(t.is_cuda and t.dtype is torch.float32 and t.item() == 1.5 for t in made)
@@ -336,8 +337,8 @@ def test_float64_is_narrowed_with_one_warning_at_the_users_line():
     assert first.item() == 1.5 and first.data_ptr() == second.data_ptr()
 
 
-@program("mps")
-def test_float64_is_an_error_under_strict():
+@program("mps", flags=["--float64", "narrow"])
+def test_narrowing_is_an_error_under_strict():
     cudashim.install(strict=True)
     scaler = torch.amp.GradScaler()
     weight = torch.ones(1, device="cuda", requires_grad=True)

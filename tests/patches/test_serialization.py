@@ -54,7 +54,7 @@ def test_files_from_nvidia_load_in_every_way():
         torch.load("cuda.pt", {"cuda:1": "cuda:5"})
 
 
-@program("npu", "mps")
+@program("npu", "mps", flags=["--float64", "narrow"])
 def test_float64_in_a_file_is_narrowed_with_its_values():
     """The legacy format reads its data only after it has built the tensors."""
     wide = torch.arange(1000, dtype=torch.float64)

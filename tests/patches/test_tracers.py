@@ -167,7 +167,7 @@ def test_checking_a_trace_needs_no_float64():
     net, x = torch.nn.Linear(2, 2).cuda(), torch.ones(2, device="cuda")
     assert torch.equal(torch.jit.trace(net, x)(x), net(x))
     with pytest.raises(RuntimeError, match="no float64"):
-        x.double()
+        x.double().sum()
 
 
 @needs_torchscript

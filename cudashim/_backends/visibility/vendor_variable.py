@@ -15,7 +15,9 @@ class Visibility(NamedTuple):
     outranked_by: tuple[str, ...] = ()  # variables that the vendor reads first
     prefix: str = ""  # what comes before the list of ids
     second_filter: Visibility | None = None  # used instead if it lists ids, as the two do not mix
-    read_at_import: bool = False  # the plugin counts its devices as it is imported
+    read_at_import: bool = (
+        False  # the plugin counts its devices as it is imported, so it loads late
+    )
 
     def in_force(self) -> Visibility:
         other = self.second_filter

@@ -156,6 +156,9 @@ def _redirect_call(tx: Any, target: Any, values: list[Any], options: dict[str, A
     """The result, another call to make as (function, args, kwargs), or None to leave it alone."""
     if target is isinstance and len(values) == 2:
         return _is_instance(tx, *values)
+    if target is torch.device and len(values) == 1 and not options:
+        if values[0].python_type() is int and is_legacy(tx):
+            return build(tx, torch.device("cuda", values[0].as_python_constant()))
     if target is torch.cuda.device or target is torch.cuda.device_of:
         return _device_context(tx, next(iter((*values, *options.values()))).realize())
     if isinstance(target, legacy_types.CudaTensorType):
@@ -298,7 +301,7 @@ def _skip_our_frames(rules: types.ModuleType) -> None:
     ours = Path(__file__).parents[2]
     skipped = [path.as_posix() for path in ours.iterdir() if path.name not in ("_provided", "_ops")]
     # These run below the dispatcher.
-    below = "graph_recording.py", "collectives", "batch_norm.py"
+    below = "graph_recording.py", "collectives", "batch_norm.py", "float64", "host_route.py"
     skipped += [(ours / "_ops" / name).as_posix() for name in below]
 
     def forget() -> None:

@@ -13,12 +13,13 @@ from typing import Any
 import torch
 
 from ..._core import devices, private, state, usage
-from ..._core.registry import Patch, Record, degraded, emulated
+from ..._core.registry import Patch, Record, degraded, emulated, ignored
 from ..._core.wrappers import (
     Args,
     Kwargs,
     argument,
     is_wrapper,
+    replace_for_legacy,
     with_argument,
     wrap_always,
     wrap_unless_native,
@@ -34,13 +35,21 @@ def _circumstances() -> tuple[Any, ...]:
     return (state.backend, torch.is_autocast_enabled("cpu"), *dtypes)
 
 
+def graph_of(callee: Any) -> torch.Graph | None:
+    """None for a method of a class that is written in C++, which is called in the same way."""
+    try:
+        return callee.inlined_graph  # type: ignore[no-any-return]
+    except RuntimeError:
+        return None
+
+
 def _lowered(callee: Any) -> Any:
     """The function to run in the callee's place, or None."""
     known = vars(callee).setdefault("_lowered_for", {})
     if (circumstances := _circumstances()) in known:
         return known[circumstances]
-    graph, function = callee.inlined_graph, None
-    if script_lowering.lower(graph):
+    graph, function = graph_of(callee), None
+    if graph is not None and script_lowering.lower(graph):
         function = private.create_function_from_graph(callee.name, graph)
         vars(function)["_lowered_for"] = None
     known[_circumstances()] = function  # lowering may have bound the backend
@@ -124,6 +133,22 @@ def _freeze(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
+def _keeping_the_executor(original: Any, patch: Patch) -> Any:
+    """torch's old executor always runs the old fuser, which raises on any device but CUDA's.
+
+    Programs ask for it to be spared the new one's recompiling. That comes of profiling, which has
+    a switch of its own, and without it the new executor runs the graph as it is.
+    """
+    asked: list[bool] = []
+
+    def set_profiling_executor(enabled: bool) -> bool:
+        before = asked.pop() if asked else original(True)
+        asked.append(enabled)
+        return bool(before)
+
+    return replace_for_legacy(set_profiling_executor)(original, patch)
+
+
 def _to_cuda(location: str) -> str:
     return str(devices.show(torch.device(location)))
 
@@ -176,6 +201,12 @@ _SCRIPT = Patch(
 )
 PATCHES: list[Record] = [
     _SCRIPT,
+    Patch(
+        "torch._C:_jit_set_profiling_executor",
+        _keeping_the_executor,
+        ignored("the old executor cannot run on this device"),
+        optional=True,
+    ),
     Patch("torch.jit._builtins:_find_builtin", wrap_always(_find_builtin)),
     Patch("torch.jit._trace:_check_trace", wrap_unless_native(_check_trace)),
     Patch(

@@ -34,7 +34,9 @@ accelerator_memory = PublicNames(PATCHES, "torch.accelerator.memory", "torch.acc
 @accelerator.function(constant=True)
 def current_accelerator(check_available: bool = False) -> torch.device | None:
     backend = state.bound()
-    shown = devices.show(backend.device(None))  # it must agree with what tensors report
+    shown = devices.show(
+        torch.device(backend.device_type)
+    )  # it must agree with what tensors report
     return None if check_available and not backend.device_count() else shown
 
 

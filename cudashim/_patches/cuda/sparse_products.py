@@ -12,35 +12,19 @@ from torch import Tensor
 
 from ..._core import dispatch, patcher, private, usage
 from ..._core.registry import Hook, Kernel, Record, emulated
+from ..._ops import host_route
 from ..records import once_bound
 
 _BY_ROWS = emulated("the device has no kernel for it, so rows are gathered and added")
-_ON_HOST = emulated("the device has no kernel for it, so it is computed on the host")
 _ELEMENTS_AT_ONCE = 2**24  # of the gathered rows, which would else take entries x columns
 
 
 def _result(value: Tensor, out: Tensor | None) -> Tensor:
-    if out is None:
-        return value
-    if out.layout is torch.strided:
-        return out.resize_(value.shape).copy_(value)
-    return out.resize_as_sparse_(value).copy_(value)
+    return value if out is None else out.resize_(value.shape).copy_(value)
 
 
-def _device_of(*operands: Any) -> torch.device:
-    devices = {str(each.device): each.device for each in operands if isinstance(each, Tensor)}
-    if len(devices) > 1:
-        found = " and ".join(devices)
-        raise RuntimeError(f"Expected all tensors to be on the same device, but found {found}")
-    return devices.popitem()[1]
-
-
-def _on_host(op: Any, *args: Any, out: Tensor | None = None, **kwargs: Any) -> Any:
-    device = _device_of(*args, out)
-    usage.note(f"torch.ops.{op}", _ON_HOST)
-    args = private.tree_map_only(Tensor, lambda tensor: tensor.detach().cpu(), args)
-    value = op.overloadpacket(*args, **kwargs)
-    return _result(value.to(device), out)
+def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
+    return host_route.compute(op, args, kwargs, host_route.NO_KERNEL)
 
 
 def _is_sparse_matrix(tensor: Tensor) -> bool:
@@ -81,7 +65,7 @@ def _addmm(op: Any, added: Tensor, first: Tensor, second: Tensor, **options: Any
     fits = is_simple and first.shape[1] == second.shape[0] and first.dtype == second.dtype
     if not fits or added.layout is not torch.strided or added.dtype != first.dtype:
         return _on_host(op, added, first, second, **options)  # which also words the errors
-    _device_of(added, first, second, options.get("out"))
+    host_route.common_device(host_route.tensors_in(added, first, second, options.get("out")))
     usage.note(f"torch.ops.{op}", _BY_ROWS)
     total = _multiply(first, second).mul_(options.get("alpha", 1))
     if beta := options.get("beta", 1):  # with 0, even a NaN is left out

@@ -16,7 +16,7 @@ from ..._core.wrappers import (
     replace_for_legacy,
     wrap_unless_native,
 )
-from ..records import PublicNames
+from ..records import PublicNames, once_bound
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _TF32 = ("matmul_tf32", "conv_tf32")
 _math_wanted = True
 _preferences: dict[str, Any] = {}
+_set_before_binding: dict[Patch, tuple[str, ...]] = {}
 
 
 @state.on_uninstall
@@ -31,6 +32,7 @@ def _forget() -> None:
     global _math_wanted
     _math_wanted = True
     _preferences.clear()
+    _set_before_binding.clear()
 
 
 def _cuda_switches() -> dict[str, bool]:
@@ -77,7 +79,16 @@ def _forward(switch: str) -> None:
 
 
 def _after_setting(record: Patch, *switches: str) -> None:
+    """Programs set these before they choose their cards, so doing so must not load a plugin."""
     if views.frame_is_legacy(views.outside_caller()):
+        _set_before_binding[record] = switches
+        if state.backend is not None:
+            _forward_what_was_set()
+
+
+def _forward_what_was_set(module: ModuleType | None = None) -> None:
+    while _set_before_binding:
+        record, switches = _set_before_binding.popitem()
         usage.account(record)
         for switch in switches:
             _forward(switch)
@@ -154,6 +165,7 @@ PATCHES: list[Record] = [
     _CONV_PRECISION,
     _ATTENTION,
     Hook("torch", _start_as_cuda_does, only_if=_has_one_tf32_switch),
+    Hook("torch", _forward_what_was_set, only_if=once_bound),
     Patch("torch.backends.cuda:cuBLASModule.__setattr__", wrap_unless_native(_matmul_setattr)),
     Patch(
         "torch.backends:_FP32Precision.__setattr__",

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ..._backends import discovery, installed
 from ..._core import ledger, state, usage, views
 from ..._core.registry import Hook, Patch, Record, emulated
-from ..._core.wrappers import Replace, is_wrapper, wrap_unless_native
+from ..._core.wrappers import Args, Kwargs, Replace, is_wrapper, wrap_always, wrap_unless_native
 from ..cuda import profiler
 from ..distributed import groups
 from ..tensors import serialization
@@ -77,7 +78,18 @@ def _report_fallback(module: ModuleType) -> None:
         usage.note(variable, emulated("an operator that the device lacks runs on the CPU"))
 
 
+def _load_if_named(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    """`torch.musa` is there for whoever asks, though its plugin was kept out of torch's import."""
+    if state.backend is None and args[0] in discovery.known:
+        vendor = discovery.known[args[0]]
+        is_late = vendor.visibility is not None and vendor.visibility.read_at_import
+        if is_late and installed.is_installed(vendor.plugin) and vendor.plugin not in sys.modules:
+            state.bound()
+    return vars(torch)[args[0]] if args[0] in vars(torch) else wrapped(*args, **kwargs)
+
+
 PATCHES: list[Record] = [
+    Patch("torch:__getattr__", wrap_always(_load_if_named)),
     _on_top(
         "torch.serialization:_legacy_load", wrap_unless_native(serialization.refilling_afterwards)
     ),

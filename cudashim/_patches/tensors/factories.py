@@ -11,6 +11,8 @@ from ..._core import devices, hot_paths, private, speedups, state, usage, views
 from ..._core.hot_paths import Path
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Wrapper, converting
+from ..._ops import host_route
+from ..._ops.float64 import operators
 from . import hints, pinning, placement
 
 # This set is cached at its first call, and must hold the functions that C code hands to modes.
@@ -25,7 +27,7 @@ _WITHOUT_SCHEMA = (
 )
 _NOT_FACTORIES = ("to", "eq", "ne", "device", "Generator", "pin_memory", "is_pinned", "_pin_memory")
 _TAKE_DATA = ("tensor", "as_tensor", "asarray")
-_MAKE_NO_FLOATS = ("randint", "randperm", "tri", "arange", "full", "sparse", "_")
+_MAKE_NO_FLOATS = ("randint", "randperm", "tri", "arange", "full", "_")
 
 
 def _from_schemas() -> tuple[set[str], set[str]]:
@@ -86,9 +88,12 @@ class Factory:
         self.name = name = patch.target.replace(":", ".").rpartition(".")[2]
         self.is_constructor = original in _CONSTRUCTORS
         self.has_source = name in _TAKE_DATA or name.endswith("_like") or name.startswith("new")
+        self.reads_data = name in (*_TAKE_DATA, "new", "new_tensor") or name.startswith("sparse")
         self.implied_dtype: Callable[[Args], Any] = lambda args: torch.get_default_dtype()
         if self.has_source:
             self.implied_dtype = _dtype_of_source
+        elif name.startswith("sparse"):  # the values follow one or two tensors of indices
+            self.implied_dtype = lambda args: _dtype_of_source(args[1 if "coo" in name else 2 :])
         elif name.startswith(_MAKE_NO_FLOATS):
             self.implied_dtype = lambda args: None
 
@@ -166,20 +171,40 @@ def fast_path(factory: Factory) -> Path:
         "requires_grad": {bool: {True: None, False: None}},
     }
     # A dtype may follow a source, which only `call` looks at.
-    implied = None if factory.has_source else torch.get_default_dtype
+    implied = None if factory.has_source or factory.reads_data else torch.get_default_dtype
     return speedups.factory(original, call, routes, doubtful, plain_options, implied)
 
 
 def make(factory: Factory, args: Args, kwargs: Kwargs, for_gpu: bool) -> Any:
     """Call a factory whose device has been translated."""
+    where = _destination(args, kwargs)
+    if state.backend is None or where is None or not placement.doubtful_dtypes():
+        return factory.original(*args, **kwargs)
+    dtype = kwargs.get("dtype") or factory.implied_dtype(args)
+    if not placement.lacks(where, dtype):
+        return factory.original(*args, **kwargs)
+    if placement.keeps_exact():
+        return _make_exactly(factory, args, kwargs, where)
     # torch's own code may rely on the width that it asked for, and gets the backend's own error.
-    if state.backend is not None and (for_gpu or views.frame_is_legacy(views.outside_caller())):
-        where = _destination(args, kwargs)
-        if where is not None and placement.doubtful_dtypes():
-            dtype = kwargs.get("dtype") or factory.implied_dtype(args)
-            if narrower := placement.narrow(factory.patch.name, where, dtype):
-                kwargs["dtype"] = narrower
+    if for_gpu or views.frame_is_legacy(views.outside_caller()):
+        kwargs["dtype"] = placement.narrow(factory.patch.name, dtype)
     return factory.original(*args, **kwargs)
+
+
+def _make_exactly(factory: Factory, args: Args, kwargs: Kwargs, device: torch.device) -> Any:
+    """Make float64 for a device that has none."""
+    is_converted = factory.name in _TAKE_DATA and args and isinstance(args[0], torch.Tensor)
+    if is_converted or not factory.reads_data:
+        with operators.exactly():
+            return factory.original(*args, **kwargs)
+    # These read their data with every dispatch mode switched off, so they are given the host.
+    args = host_route.map_tensors(torch.Tensor.cpu, args) if "sparse" in factory.name else args
+    requires_grad = kwargs.pop("requires_grad", False)
+    with private.DisableTorchFunction():
+        made = factory.original(*args, **{**kwargs, "device": "cpu"})
+    with operators.exactly():
+        made = host_route.move(made, device)
+    return made.requires_grad_() if requires_grad else made
 
 
 def _wrap(original: Any, patch: Patch) -> Wrapper:

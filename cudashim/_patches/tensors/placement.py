@@ -9,6 +9,7 @@ import torch
 
 from ..._core import hot_paths, state, usage, views
 from ..._core.registry import DIRECT, Support, degraded
+from ..._ops.float64.held import ON_HOST
 
 if TYPE_CHECKING:
     from ..._backends.base import Backend
@@ -20,7 +21,7 @@ NARROWER: dict[Any, torch.dtype] = {
     complex: torch.complex64,
 }
 _DTYPES = [value for value in vars(torch).values() if type(value) is torch.dtype]
-NARROWED = degraded("the device has no float64, so float32 is used")
+NARROWED = degraded("the device has no float64, and --float64 narrow has float32 used")
 # These widen only to format, compare or invert numbers, which is no business of the program's.
 # Plugins have their own copies of them.
 _WIDEN_FOR_THEMSELVES = ("_tensor_str", "_trace", "grad_scaler", "sharded_grad_scaler")
@@ -53,7 +54,9 @@ def doubtful_dtypes() -> frozenset[Any]:
 
 
 def float64_support(backend: Backend) -> Support:
-    return DIRECT if backend.has_float64() else NARROWED
+    if backend.has_float64():
+        return DIRECT
+    return NARROWED if state.settings.float64 == "narrow" else ON_HOST
 
 
 def names_backend(device: Any) -> bool:
@@ -63,11 +66,28 @@ def names_backend(device: Any) -> bool:
     return str(device).partition(":")[0] == backend.device_type
 
 
-def narrow(call: str, device: Any, dtype: Any) -> torch.dtype | None:
-    """The dtype to use instead, if the (translated) device lacks this one."""
+def lacks(device: Any, dtype: Any) -> bool:
+    """Whether `dtype` is float64 or complex128, and the (translated) device has neither."""
     is_wide = isinstance(dtype, (torch.dtype, type)) and dtype in NARROWER
-    if not is_wide or not names_backend(device) or state.bound().has_float64():
-        return None
+    return is_wide and names_backend(device) and not state.bound().has_float64()
+
+
+def may_hold_float64() -> bool:
+    """Whether float64 may be kept on the host. It is known without starting the runtime."""
+    return state.settings.float64 != "narrow" and not state.bound().float64
+
+
+def holds_float64() -> bool:
+    return may_hold_float64() and not state.bound().has_float64()
+
+
+def keeps_exact() -> bool:
+    """Whether this caller's float64 is kept on the host, where a device lacks it, or narrowed."""
+    return state.settings.float64 != "narrow" and not _widens_for_itself(views.outside_caller())
+
+
+def narrow(call: str, dtype: Any) -> torch.dtype:
+    """The dtype to use in place of one that the device lacks."""
     if not _widens_for_itself(views.outside_caller()):
         usage.note(call, NARROWED)
     return NARROWER[dtype]

@@ -15,6 +15,8 @@ import wrapt
 from ..._core import devices, ledger, private, state, usage, views
 from ..._core.registry import Patch, Record, degraded
 from ..._core.wrappers import Args, Kwargs, Wrapper, argument, with_argument, wrap_unless_native
+from ..._ops.float64.held import hold
+from ..._ops.float64.tensor import SAVED_AS
 from ..records import once_bound
 from . import placement, storages
 
@@ -58,7 +60,7 @@ def _edited(value: Any) -> Any:
 
 
 def _tag(storage: Any) -> str | None:
-    real = storage.device
+    real = getattr(storage, SAVED_AS, None) or storage.device
     shown = devices.show(real)
     if shown is real:
         return None
@@ -149,19 +151,22 @@ def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
         staged = wrapped(*args, **kwargs)
         return _filled(lambda: staged.to(destination))
     device = storage._untyped_storage.device
-    narrower = placement.narrow("torch.load", device, storage.dtype)
-    if narrower is None:
+    if not placement.lacks(device, storage.dtype):
         return wrapped(*args, **kwargs)
+    is_exact = placement.keeps_exact()
 
-    def narrow() -> torch.Tensor:
-        values = torch.empty(0, dtype=storage.dtype, device="cpu").set_(
-            storage._untyped_storage.cpu()
-        )
-        return values.to(narrower).to(device)
+    def convert() -> torch.Tensor:
+        """The device has only the file's bytes, which it can hold whatever they mean."""
+        values = torch.empty(0, dtype=storage.dtype, device="cpu")
+        values.set_(storage._untyped_storage.cpu())
+        if is_exact:
+            return values
+        return values.to(placement.narrow("torch.load", storage.dtype)).to(device)
 
-    if not hasattr(storage, "_cudashim_narrowed"):  # kept, so that views still share memory
-        storage._cudashim_narrowed = _filled(narrow)._typed_storage()
-    return wrapped(storage._cudashim_narrowed, *layout, **kwargs)
+    if not hasattr(storage, "_cudashim_converted"):  # kept, so that views still share memory
+        storage._cudashim_converted = _filled(convert)._typed_storage()
+    tensor = wrapped(storage._cudashim_converted, *layout, **kwargs)
+    return hold(tensor, device) if is_exact else tensor
 
 
 def _filled(convert: Callable[[], torch.Tensor]) -> torch.Tensor:
@@ -203,7 +208,7 @@ def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _may_convert(backend: Backend) -> bool:
-    """Whether a loaded tensor may need more than its storage moved: it is narrowed, or lazy."""
+    """Whether a loaded tensor may need more than its storage moved: it is float64, or lazy."""
     return backend.float64 is not True or backend.lazy_tensors is not False
 
 

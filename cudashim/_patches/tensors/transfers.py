@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
-from ..._core import devices, hot_paths, speedups, state, usage, views
+from ..._core import devices, hot_paths, next_call, speedups, state, usage, views
 from ..._core.hot_paths import Path
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Wrapper, is_wrapper, wrap_unless_native
+from ..._ops import host_route
+from ..._ops.float64 import operators
+from ..._ops.float64.held import hold
+from ..._ops.float64.tensor import CASTS
 from . import hints, placement, reads
-
-if TYPE_CHECKING:
-    from ..._backends.base import Backend
+from .float64 import may_lack_float64
 
 _PYTHON_DTYPES = (float, int, bool, complex)
 _NON_BLOCKING = frozenset(["non_blocking"])
@@ -80,16 +82,31 @@ def _move(patch: Patch, to: Any, tensor: torch.Tensor, request: Request) -> Any:
 def move_specially(patch: Patch, to: Any, tensor: torch.Tensor, request: Request) -> Any:
     """Carry out a translated request, or return None if torch can do so as it stands."""
     device, dtype, flags, options = request
-    if (dtype or tensor.dtype) not in placement.NARROWER:
+    wanted = dtype or tensor.dtype
+    if wanted not in placement.NARROWER:
         return None
-    where = device or reads.real_device(tensor)
-    narrower = placement.narrow(patch.name, where, dtype or tensor.dtype)
-    if narrower is None:
+    if not placement.lacks(device or reads.real_device(tensor), wanted):
         return None
+    if placement.keeps_exact():
+        if dtype is None and _is_only_passing(tensor):
+            return hold(tensor.detach(), host_route.with_index(device))
+        with operators.exactly():
+            return to(device, dtype, *flags, **options)
+    narrower = placement.narrow(patch.name, wanted)
     if device is not None and tensor.dtype in placement.NARROWER:
         # Cast before the device sees it.
         return tensor.to(narrower).to(device, narrower, *flags, **options)
     return to(device, narrower, *flags, **options)
+
+
+def _is_only_passing(tensor: torch.Tensor) -> bool:
+    """Whether a host tensor is cast as soon as it arrives: `torch.from_numpy(a).cuda().float()`.
+
+    Nothing can change it in between, so it needs no copy of its own.
+    """
+    if type(tensor) is not torch.Tensor or tensor.requires_grad or not tensor.is_cpu:
+        return False
+    return next_call.method_called_on_result(views.outside_caller()) in CASTS
 
 
 def fast_to(original: Any, carefully: Path) -> Path:
@@ -222,8 +239,12 @@ def plain_to(tensor: torch.Tensor) -> Any:
 
 def _widening(dtype: torch.dtype) -> Any:
     def cast(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
-        narrower = placement.narrow("torch.Tensor.double", reads.real_device(tensor), dtype)
-        return plain_to(tensor)(narrower, *args, **kwargs) if narrower else wrapped(*args, **kwargs)
+        if not placement.lacks(reads.real_device(tensor), dtype):
+            return wrapped(*args, **kwargs)
+        if placement.keeps_exact():
+            with operators.exactly():
+                return wrapped(*args, **kwargs)
+        return plain_to(tensor)(placement.narrow("torch.Tensor.double", dtype), *args, **kwargs)
 
     return wrap_unless_native(cast)
 
@@ -244,10 +265,6 @@ def _parse_to(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return (device, *parsed[1:])
 
 
-def _may_lack_float64(backend: Backend) -> bool:
-    return backend.float64 is not True
-
-
 _CUDA = Patch("torch:Tensor.cuda", _wrap_cuda)
 PATCHES: list[Record] = [
     Patch("torch:Tensor.to", _wrap_to),
@@ -262,12 +279,12 @@ PATCHES: list[Record] = [
         "torch:Tensor.double",
         _widening(torch.float64),
         placement.float64_support,
-        only_if=_may_lack_float64,
+        only_if=may_lack_float64,
     ),
     Patch(
         "torch:Tensor.cdouble",
         _widening(torch.complex128),
         placement.float64_support,
-        only_if=_may_lack_float64,
+        only_if=may_lack_float64,
     ),
 ]
