@@ -10,7 +10,7 @@ from packaging.version import Version
 from cudashim._core.output import printable
 
 from . import expected
-from .run import MOCK, VERSION
+from .run import MOCK, MOCK_MODULE, VERSION
 from .suites import SUITES, suite_of
 
 HERE = Path(__file__).parent
@@ -23,6 +23,7 @@ EVIDENCE = {
     MOCK: (
         "the vendor's published plugin, over a mock of its native runtime that computes on the CPU"
     ),
+    MOCK_MODULE: "the Python files of the vendor's plugin, with the simulator for its compiled part",
     "simulator": "cudashim's simulated device",
     "simulated profile": (
         "the simulator, with the names, signatures and quirks read from the vendor's source"

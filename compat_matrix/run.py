@@ -22,6 +22,7 @@ from .suites import EVERY_COLUMN, HERE, SUITES
 VERSION = 1
 FIELDS = ("version", "backend", "evidence", "torch", "cases")
 MOCK = "vendor's wheel, mock runtime"
+MOCK_MODULE = "vendor's Python layer, mock module"
 DESCRIBE = """
 import json, torch, cudashim
 print(json.dumps([torch.__version__, cudashim.active_backend().name, torch.cuda.get_device_name()]))
@@ -45,6 +46,9 @@ def parse_arguments(arguments):
     add("--rival", metavar="MODULE", help="import this other shim in place of cudashim")
     add("--software", action="store_true", help="the device is a software driver, not hardware")
     add("--mock", action="store_true", help="the vendor's wheel runs over a mock, not hardware")
+    add(
+        "--mock-module", action="store_true", help="the vendor's Python runs over a mock of its C++"
+    )
     add("--suite", action="append", choices=SUITES, help="only this suite (repeatable)")
     add("--case", action="append", help="only this case (repeatable)")
     add("--fork", action="store_true", help="fork each case from one interpreter; much quicker")
@@ -117,8 +121,8 @@ def evidence(options, backend):
         return "simulated profile"
     if backend in ("sim", "cpu"):
         return {"sim": "simulator", "cpu": "host CPU"}[backend]
-    if options.mock:
-        return MOCK
+    if options.mock or options.mock_module:
+        return MOCK if options.mock else MOCK_MODULE
     if options.software:
         return "software driver"
     return "hardware" + " without the shim" * options.no_shim

@@ -1,0 +1,1 @@
+"""Cambricon's own Python layer, over a mock of its compiled module."""
