@@ -23,7 +23,7 @@ EVIDENCE = {
     MOCK: (
         "the vendor's published plugin, over a mock of its native runtime that computes on the CPU"
     ),
-    MOCK_MODULE: "the Python files of the vendor's plugin, with the simulator for its compiled part",
+    MOCK_MODULE: "the vendor's Python files, with the simulator for its compiled part",
     "simulator": "cudashim's simulated device",
     "simulated profile": (
         "the simulator, with the names, signatures and quirks read from the vendor's source"

@@ -24,9 +24,11 @@ def _visible(count):
 
 
 # The plugin itself registers the device's module and methods.
-with mock.patch("torch._register_device_module"):
-    with mock.patch("torch.utils.generate_methods_for_privateuse1_backend"):
-        _device.load("mlu", float64=False, read_visible=_visible)
+with (
+    mock.patch("torch._register_device_module"),
+    mock.patch("torch.utils.generate_methods_for_privateuse1_backend"),
+):
+    _device.load("mlu", float64=False, read_visible=_visible)
 
 
 def _initExtension():

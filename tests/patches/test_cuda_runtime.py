@@ -53,6 +53,19 @@ def test_a_tensor_in_a_queue_is_shared_or_else_copied_with_a_warning(backend, af
     assert ("the receiver gets a copy" in done.stderr) == (backend == "npu")
 
 
+@program("npu")
+def test_a_copy_is_refused_where_the_program_asked_to_share_but_float64_is_shared():
+    from multiprocessing.reduction import ForkingPickler
+
+    def sent(tensor):
+        return ForkingPickler.loads(ForkingPickler.dumps(tensor))
+
+    with pytest.raises(RuntimeError, match="asked for shared memory"):
+        sent(torch.nn.Linear(1, 1).cuda().share_memory().weight.data)
+    wide = torch.ones(1, dtype=torch.float64, device="cuda").share_memory_()
+    assert sent(wide).add_(1).is_cuda and wide.item() == 2
+
+
 def test_a_spawned_loader_delivers_gpu_batches_and_sim_says_how_many_devices():
     done = run(LOADER, "--devices", "3")
     assert done.stdout == "[([0, 1], True), ([2, 3], True)]\n"

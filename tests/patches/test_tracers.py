@@ -63,7 +63,7 @@ def test_an_interpreted_symbolic_trace_reads_what_the_program_does():
 
 @needs_torchscript
 @program()
-def test_forks_are_lowered_and_freezing_says_when_it_changes_a_branch():
+def test_forks_are_lowered_and_freezing_refuses_to_change_a_branch():
     def double(x):
         return x.cuda() * (2 if x.cuda().is_cuda else 3)
 
@@ -77,7 +77,7 @@ def test_forks_are_lowered_and_freezing_says_when_it_changes_a_branch():
 
     frozen = torch.jit.freeze(torch.jit.script(Forks(1, 1).cuda().eval()))
     assert frozen(torch.ones(1)).item() == 2
-    with pytest.warns(cudashim.CudaShimWarning, match="freezing"):
+    with pytest.raises(RuntimeError, match="freezing"):
         torch.jit.freeze(torch.jit.script(AsksOfAWeight(1, 1).cuda().eval()))
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ..._core import devices, private, state, usage
-from ..._core.registry import Patch, Record, degraded, emulated, ignored
+from ..._core.registry import Patch, Record, emulated, ignored, unsupported
 from ..._core.wrappers import (
     Args,
     Kwargs,
@@ -192,9 +192,10 @@ def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
-_FOLDED = degraded(
-    "freezing works out where a weight is from its real device, so a test for CUDA takes its other "
-    "branch. Test one of the inputs instead"
+_FOLDED = unsupported(
+    "freezing works out where a weight is from its real device, so a test for CUDA would take its "
+    "other branch",
+    "Test one of the inputs instead, or do not freeze the module.",
 )
 _SCRIPT = Patch(
     "torch.jit:script", support=emulated("runs a copy of the graph with its devices translated")
