@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from .._backends.base import Backend
 
 _aten = torch.ops.aten
+_EMPTY = (_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty)
 _COPIES = (_aten.copy_.default, _aten._to_copy.default)
 
 
 class _Step(NamedTuple):
-    op: Any
+    op: Any  # an operator, or a function that `record_call` was given
     args: Args
     kwargs: Kwargs
     outputs: list[torch.Tensor | None]  # None for one that the operator writes in place
@@ -128,7 +129,7 @@ def default_rewinders() -> list[Callable[[], Any]]:
 
 def _run(op: Any, args: Args, kwargs: Kwargs) -> Any:
     result = op(*args, **kwargs)
-    if op.namespace == "c10d":  # the wait that followed it was no operator, and is not recorded
+    if getattr(op, "namespace", None) == "c10d":  # the wait that followed it was no operator, and is not recorded
         work = private.distributed_c10d.Work.unbox(private.tree_leaves(result)[-1])
         if work is not None:
             work.wait()
@@ -172,6 +173,9 @@ class _Recorder(private.TorchDispatchMode):
         rewinders = _rewinders(op, args, kwargs)
         result = op(*args, **kwargs)
         outputs = _tensors(result)
+        if op.overloadpacket in _EMPTY and result.layout is torch.strided:
+            # A kernel that is only recorded will not fill it, and it may be read as indices.
+            result.zero_()
         if on_device or any(map(is_on_device, outputs)):
             fresh = [
                 None if any(tensor is other for other in written) else tensor.detach()
@@ -227,6 +231,19 @@ class Recording:
                 for output, result in zip(step.outputs, results, strict=True):
                     if output is not None:
                         output.copy_(result)
+
+
+def record_call(function: Callable[[], None]) -> bool:
+    """Have the graph that this thread is capturing call `function` at each replay, and not now.
+
+    It is for work that is no operator, such as a program's own kernel. False if there is no
+    such graph, or if the call comes from inside an operator, which is then what is recorded.
+    """
+    with private.disable_current_modes() as modes:
+        recorder = next((mode for mode in modes if isinstance(mode, _Recorder)), None)
+    if recorder is not None:
+        recorder.steps.append(_Step(function, (), {}, [], [], None))
+    return recorder is not None
 
 
 def has_own_graphs(backend: Backend) -> bool:

@@ -1,1 +1,1 @@
-"""What Triton's interpreter and host-built extensions share: moving tensors, and the report."""
+"""What Triton's interpreter and host-built extensions share: memory, graphs and the report."""

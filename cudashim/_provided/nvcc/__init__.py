@@ -1,4 +1,4 @@
-"""`--provide nvcc`: CUDA extensions are compiled for the host, and called with host copies."""
+"""`--provide nvcc`: CUDA extensions are compiled for the host, and their kernels run there."""
 
 from __future__ import annotations
 

@@ -20,10 +20,10 @@ from cudashim._build.compiler import LIBRARY_FLAGS, Failed
 from cudashim._core import state
 from cudashim._core.errors import BuildError
 
-from . import flags, refusals, rewrite_devices, rewrite_kernels, toolkit
+from . import flags, refusals, toolkit
 from .compiler import Compiler
 from .preprocess import CUDA_SUFFIXES, Unit
-from .tokens import Source
+from .translate import Translation
 
 _OUTPUT_LIMIT = 6000
 
@@ -82,7 +82,7 @@ class _Build:
             self.extension,
             self.flags,
             self.capability,
-            toolkit.fingerprint("*.py", "csrc/**/*.*"),
+            toolkit.fingerprint("**/*.py", "csrc/**/*.*"),
         )
         manifest = cache.folder() / f"extension-{digest(settings, self.compiler.identity())}.json"
         if library := self._still_current(manifest):
@@ -132,44 +132,35 @@ class _Build:
         return ["-fopenmp"] if self.compiler.is_gcc else []
 
     def _runtime(self, source: Path) -> Path:
-        options = [*self.compiler.common, "-fvisibility=hidden", *self._openmp(), "-c", source]
-        name = digest(source.name, toolkit.fingerprint("csrc/**/*.*"), self.compiler.identity())
-        return cache.cached(f"{name}.o", lambda output: self.compiler.run(*options, "-o", output))
+        options = [*self.compiler.common, "-fvisibility=hidden", *self._openmp()]
+        options += [f'-DCUDASHIM_BUILT_FOR="{self.compiler.device_key}"']
+        options += [f"-DCUDASHIM_CAPABILITY={self.capability}"]
+        headers = toolkit.fingerprint("csrc/cudashim/*.h", "csrc/*.h")
+        name = digest(source.read_bytes(), headers, options, self.compiler.identity())
+        return cache.cached(
+            f"{name}.o", lambda output: self.compiler.run(*options, "-c", source, "-o", output)
+        )
 
     def _object(self, work: Path, number: int) -> Path:
         path = self.extension.sources[number]
         given = self.flags[path.endswith(CUDA_SUFFIXES)]
         unit = Unit(self.compiler, path, given, self.extension.name, self.capability)
-        source = unit.preprocess(work / f"{number}.cpp")
+        text = unit.preprocess(work / f"{number}.h")
         try:
-            return self._compile(unit, source, number)
+            return self._compile(unit, text, number)
         except Failed as failure:
             if refusals.causes(failure) or not unit.widen():
                 raise
-        return self._compile(unit, unit.preprocess(work / f"{number}.cpp"), number)
+        return self._compile(unit, unit.preprocess(work / f"{number}.h"), number)
 
-    def _compile(self, unit: Unit, source: Source, number: int) -> Path:
-        self.inputs.update({file: _content(file) for file in source.own_files})
-        suspected = refusals.suspects(source)
-        if source.is_balanced():  # if not, the compiler says where
-            if nested := refusals.nested_launches(source):
-                raise Failed("", nested)
-            if unit.uses_torch:
-                rewrite_devices.rewrite(source)
-            if unit.is_cuda:
-                rewrite_kernels.rewrite(source, unit.flags.links_device_code)
-                rewrite_kernels.rewrite_launches(source)
-        text = source.text().encode("latin-1")
+    def _compile(self, unit: Unit, text: str, number: int) -> Path:
+        self.inputs.update({file: _content(file) for file in unit.inputs(text)})
 
         def make(output: Path) -> None:
             total = len(self.extension.sources)
             self.compiler.say(f"compiling {os.path.basename(unit.path)} ({number + 1} of {total})")
-            rewritten = output.with_suffix(".i" if unit.is_c else ".ii")
-            rewritten.write_bytes(text)
-            language = ["-xcpp-output"] if unit.is_c else []
-            try:
-                self.compiler.run(*unit.options, *language, "-c", rewritten, "-o", output)
-            except Failed as failure:
-                raise Failed(failure.output, suspected) from None
+            Translation(self.compiler, unit, text, output).compile()
 
-        return cache.cached(f"{digest(text, unit.options, self.compiler.identity())}.o", make)
+        rewriter = toolkit.fingerprint("rewrite/*.py", "translate.py")
+        settings = (unit.options, unit.flags.links_device_code, self.compiler.identity())
+        return cache.cached(f"{digest(text.encode('latin-1'), rewriter, settings)}.o", make)

@@ -12,6 +12,7 @@ import torch
 from cudashim._backends.nominal import CUDA_VERSION
 from cudashim._build import compiler
 from cudashim._build.compiler import ABI_FLAG, TORCH
+from cudashim._core import dispatch
 
 from . import flags, toolkit
 
@@ -25,11 +26,13 @@ class Compiler(compiler.Compiler):
                 self.environment[name] = os.pathsep.join(kept)
         self.version = self.run("--version")
         self.is_gcc = "clang" not in self.version
+        self.device_key = dispatch.own_key()  # torch's C++ name for the backend
         major, minor = map(int, CUDA_VERSION.split("."))
         self.common = [
             "-std=gnu++20" if torch.__version__ >= "2.10" else "-std=gnu++17",
             ABI_FLAG,
             f"-DCUDASHIM_CUDA_VERSION={1000 * major + 10 * minor}",
+            f"-DCUDASHIM_DEVICE_TYPE={self.device_key}",
             "-DTORCH_API_INCLUDE_EXTENSION_H",
             *"-fPIC -pthread -w -Wno-narrowing -fpermissive".split(),
             # Kernels cast pointers freely, and no GPU sets errno or traps.
@@ -38,6 +41,8 @@ class Compiler(compiler.Compiler):
         ]
         if self.is_gcc:
             self.common += "-ftree-vectorize -fvect-cost-model=dynamic -fsplit-loops".split()
+            # Or a division by a zero that it can foresee becomes a trap.
+            self.common += ["-fno-isolate-erroneous-paths-dereference"]
             self.common += ["-funswitch-loops", "--param=vect-max-version-for-alias-checks=40"]
 
     def identity(self) -> tuple[object, ...]:

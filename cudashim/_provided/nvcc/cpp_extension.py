@@ -21,9 +21,9 @@ import wrapt
 
 from cudashim._build import cache
 from cudashim._core import ledger, views
+from cudashim._core.errors import BuildError
 from cudashim._core.wrappers import Args, Kwargs, argument
 
-from ..host_kernels import account
 from . import toolkit
 from .build import Extension, build
 from .preprocess import CUDA_SUFFIXES
@@ -32,7 +32,7 @@ _loaded: dict[str, tuple[Path, Any]] = {}  # by the module's name: its file, and
 
 
 def redirect(module: ModuleType) -> None:
-    with contextlib.suppress(OSError):  # a build will say what is wrong with the cache
+    with contextlib.suppress(BuildError):  # a build will say what is wrong with the cache
         ledger.set_attribute(module, "CUDA_HOME", str(toolkit.home()))
     ledger.set_attribute(module, "CUDNN_HOME", None)
     ledger.set_attribute(module, "_check_cuda_version", lambda *compiler: None)
@@ -55,7 +55,7 @@ def _has_cuda(sources: list[Any]) -> bool:
 
 def _load_inline(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     """Every rank writes the same files, and none may read them half written."""
-    with toolkit.locked("inline-" + cache.digest(argument(args, kwargs, 0, "name"))):
+    with cache.workspace("inline-" + cache.digest(argument(args, kwargs, 0, "name"))):
         return wrapped(*args, **kwargs)
 
 
@@ -64,7 +64,6 @@ def _jit_compile(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any
     name, sources = given["name"], [os.fspath(source) for source in given["sources"]]
     if views.in_native_block() or not (given["with_cuda"] or _has_cuda(sources)):
         return wrapped(*args, **kwargs)
-    account.refuse_if_strict(f"the CUDA extension {name}", account.COMPILED)
     if given["is_standalone"]:
         raise NotImplementedError("cudashim: --provide nvcc builds extensions, not programs.")
 
@@ -109,7 +108,8 @@ def _build_for_setup(command: Any, extension: Any) -> None:
     extra = extension.extra_compile_args
     if not isinstance(extra, dict):
         extra = {"cxx": extra, "nvcc": extra}
-    cxx, nvcc = extra.get("cxx", []), extra.get("nvcc", [])
+    from_environment = " ".join(os.environ.get(f"{kind}FLAGS", "") for kind in ("CPP", "CXX"))
+    cxx, nvcc = [*shlex.split(from_environment), *extra.get("cxx", [])], extra.get("nvcc", [])
     link = [
         *extension.extra_objects,
         *(f"-L{folder}" for folder in extension.library_dirs),

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -17,14 +19,22 @@ _SHORT = {
     "-isystem": "-I",
     "--pre-include": "-include",
     "--compiler-options": "-Xcompiler",
+    "--options-file": "-optf",
 }
 _WITH_VALUE = re.compile(
-    "({})=?(.*)".format("|".join([*_SHORT, "-include", "-Xcompiler", "-[DUI]"])), re.DOTALL
+    "({})=?(.*)".format("|".join([*_SHORT, "-include", "-Xcompiler", "-optf", "-[DUI]"])), re.DOTALL
 )
 _LINKS_DEVICE_CODE = re.compile(r"(-rdc|--relocatable-device-code)(=true)?|-dc|--device-c")
 _NVIDIA_LIBRARY = re.compile(
     r"-l(cuda|cudart\w*|cudadevrt|cublas\w*|cudnn|cusparse|cusolver|cufft|curand|nccl|nvrtc"
     r"|nvToolsExt|c10_cuda|torch_cuda\w*)"
+)
+# One item of an option's list: nvcc divides at commas that are neither escaped nor in quotes.
+_ITEM = re.compile(r'(?:\\.|"[^"]*"|[^,])+')
+# The build reads the compiler's messages and output, so their form is not the program's to set.
+_CHANGES_OUTPUT = re.compile(
+    r"-f(no-)?(diagnostics|color-diagnostics|ansi-escape|message-length|max-errors|show-column"
+    r"|caret-diagnostics|syntax-only|directives-only|lto|permissive|input-charset)"
 )
 _SET_BY_THE_BUILD = ("TORCH_EXTENSION_NAME", "TORCH_API_INCLUDE_EXTENSION_H")
 _NOT_OURS = ("cuda_runtime.h", "torch/extension.h", "torch/all.h", "cub/cub.cuh")
@@ -32,12 +42,13 @@ _NOT_OURS = ("cuda_runtime.h", "torch/extension.h", "torch/all.h", "cub/cub.cuh"
 
 class Flags(NamedTuple):
     preamble: list[str]  # lines that go ahead of the source, and after torch's headers
+    headers: list[str]  # to read after those
     folders: list[str]
     options: list[str]
     links_device_code: bool
 
 
-def _pairs(arguments: Iterable[str]) -> Iterator[tuple[str, str]]:
+def _pairs(arguments: Iterable[str], for_nvcc: bool) -> Iterator[tuple[str, str]]:
     remaining = iter(arguments)
     for argument in remaining:
         match = _WITH_VALUE.fullmatch(argument)
@@ -46,15 +57,22 @@ def _pairs(arguments: Iterable[str]) -> Iterator[tuple[str, str]]:
             continue
         flag, value = _SHORT.get(match[1], match[1]), match[2] or next(remaining, "")
         if flag == "-Xcompiler":
-            yield from _pairs(re.split(r"[,\s]+", value.strip("'\"")))
-        else:
-            yield flag, value
+            yield from _pairs(re.split(r"[,\s]+", value.strip("'\"")), for_nvcc=False)
+            continue
+        for item in _ITEM.findall(value) if for_nvcc else [value]:
+            if flag == "-optf":
+                yield from _pairs(shlex.split(Path(item).read_text("utf-8-sig")), for_nvcc)
+            else:
+                yield flag, item.replace("\\,", ",") if for_nvcc else item
 
 
 def translate(arguments: Iterable[str], for_nvcc: bool) -> Flags:
     """nvcc's other flags tune code for a GPU, and are dropped."""
-    preamble, folders, options, links_device_code = [], [], [], False
-    for flag, value in _pairs(arguments):
+    if for_nvcc:
+        before, after = (os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
+        arguments = [*shlex.split(before), *arguments, *shlex.split(after)]
+    preamble, headers, folders, options, links_device_code = [], [], [], [], False
+    for flag, value in _pairs(arguments, for_nvcc):
         if flag == "-D":
             name, has_value, text = value.partition("=")
             if name not in _SET_BY_THE_BUILD:
@@ -62,15 +80,13 @@ def translate(arguments: Iterable[str], for_nvcc: bool) -> Flags:
         elif flag == "-U":
             preamble.append(f"#undef {value}")
         elif flag == "-include":
-            preamble.append(
-                f'#include "{os.path.abspath(value) if os.path.isfile(value) else value}"'
-            )
+            headers.append(os.path.abspath(value) if os.path.isfile(value) else value)
         elif flag == "-I":
             folders += [os.path.abspath(value)] if is_programs_own(value) else []
         elif flag == "-fopenmp" or (not for_nvcc and re.match(r"-[fm]\w", flag)):
-            options.append(flag)
+            options += [] if _CHANGES_OUTPUT.match(flag) else [flag]
         links_device_code |= bool(_LINKS_DEVICE_CODE.fullmatch(flag))
-    return Flags(preamble, folders, options, links_device_code)
+    return Flags(preamble, headers, folders, options, links_device_code)
 
 
 def is_programs_own(folder: str) -> bool:

@@ -1,22 +1,22 @@
-"""Notice a library that was built for the host when it loads, and wrap the ways into it."""
+"""Notice a library that was built for the host when it loads, and connect it to the shim."""
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import functools
 import os
+from collections.abc import Callable
 from importlib.machinery import ExtensionFileLoader
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import torch
 
-from cudashim._core import ledger
+from cudashim._core import devices, ledger, private
 
 from ..host_kernels import account
 
-_adopted: dict[str, Any] = {}  # a library's path: its calls.Runtime
+_adopted: dict[str, object] = {}  # a library's path: its Runtime
 
 
 def watch_loading() -> None:
@@ -25,8 +25,8 @@ def watch_loading() -> None:
     @functools.wraps(exec_module)
     def exec_and_adopt(loader: Any, module: ModuleType) -> None:
         exec_module(loader, module)
-        if runtime := _adopt(loader.path, module.__name__):
-            _wrap_members(module, module.__name__, runtime)
+        if _adopt(loader.path, module.__name__):
+            _wrap_members(module, module.__name__)
 
     @functools.wraps(load_library)
     def load_and_adopt(ops: Any, path: Any) -> None:
@@ -37,38 +37,45 @@ def watch_loading() -> None:
     ledger.set_attribute(type(torch.ops), "load_library", load_and_adopt)
 
 
-def _adopt(path: str, name: str) -> Any:
+def _adopt(path: str, name: str) -> bool:
     try:
         handle = ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
     except OSError:
-        return None
-    if not hasattr(handle, "cudashim_adopt_v1"):
-        return None
-    from . import calls, operators
+        return False
+    if hasattr(handle, "cudashim_adopt_v1"):
+        raise ImportError(f"cudashim: an earlier cudashim built {path}. Build or install it again.")
+    if not hasattr(handle, "cudashim_adopt_v2"):
+        return False
+    from .runtime import Runtime
 
     if path not in _adopted:
-        runtime = _adopted[path] = calls.Runtime(handle, name)
-        atexit.register(runtime.record_timings)  # a backward pass in C++ is no call of ours
-        operators.route_new_ones(runtime)
-    return _adopted[path]
+        _adopted[path] = Runtime(handle, name)
+    return True
 
 
-def _wrap_members(owner: Any, module: str, runtime: Any) -> None:
-    def wrap(function: Any) -> Any:
+def _wrap_members(owner: Any, module: str) -> None:
+    """A CUDA device that is passed to a pybind function becomes the backend's."""
+
+    def wrap(function: Callable[..., object] | None) -> Any:
+        if function is None:
+            return None
+
         @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return runtime.call(function, args, kwargs)
+        def call(*args: object, **kwargs: object) -> object:
+            if any(isinstance(each, (torch.device, list)) for each in (*args, *kwargs.values())):
+                args, kwargs = private.tree_map_only(torch.device, devices.translate, (args, kwargs))
+            return function(*args, **kwargs)
 
-        return function and account.never_traced(call)
+        return account.never_traced(call)
 
     for name, member in list(vars(owner).items()):
         if isinstance(member, BuiltinFunctionType) and isinstance(owner, ModuleType):
             setattr(owner, name, _as_function(wrap(member)))
         elif isinstance(member, ModuleType) and member.__name__ == f"{owner.__name__}.{name}":
-            _wrap_members(member, member.__name__, runtime)
+            _wrap_members(member, member.__name__)
         elif isinstance(member, type) and member.__module__ == module:
             if not hasattr(member, "__members__"):  # an enumeration holds no tensors
-                _wrap_members(member, module, runtime)
+                _wrap_members(member, module)
         elif type(member).__name__ == "instancemethod" and not name.startswith("_pybind11"):
             setattr(owner, name, wrap(member.__func__))
         elif isinstance(member, staticmethod):

@@ -6,6 +6,7 @@ most files that include it use only tensors.
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import os
 import re
@@ -19,12 +20,13 @@ from cudashim._build.compiler import Failed
 from . import toolkit
 from .compiler import Compiler
 from .flags import Flags
-from .tokens import Source
+from .rewrite.tokens import Source
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 _TORCH_HEADER = re.compile(r"(: |'|/include/)((torch|ATen|c10|caffe2|pybind11)/|Python\.h)")
+_INCLUDED = re.compile(rb'include(?:_next)?\s*\(?\s*[<"]([^<>"\n\0]+)[>"]')
 _PRELUDE = "cudashim/tensors.h"
-_PRELUDE_FILES = ("tensors.h", "call.h", "vector_math.h")
+_PRELUDE_FILES = ("tensors.h", "shim.h", "vector_math.h")
 _PYTHON_NAME = re.compile(r"py|pybind11|PYBIND11_\w+|Py[A-Z_]\w+|wrap_pybind_function")
 _FRONT_END = {"autograd", "nn", "optim", "jit", "python", "fft", "special", "CustomClassHolder"}
 _UNUSED_FOR = 7 * 24 * 3600  # seconds, after which old precompiled headers are deleted
@@ -59,7 +61,7 @@ class Unit:
         if self.is_cuda:
             self._lines += [f"#define __CUDA_ARCH__ {10 * capability}"]
             self._lines += ["#include <cudashim/device.h>"]
-        self._lines += [*flags.preamble, f'#include "{path}"']
+        self._lines += flags.preamble
 
     @property
     def uses_torch(self) -> bool:
@@ -71,39 +73,62 @@ class Unit:
         self._needs = _Needs.EVERYTHING
         return is_lean
 
-    def preprocess(self, scratch: Path) -> Source:
+    def preprocess(self, scratch: Path) -> str:
         if not self.uses_torch:
             try:
                 text = self._run(scratch)
                 if "/c10/macros/" not in text:  # the system may have a copy of torch's headers
-                    return Source(text)
+                    return text
             except Failed as failure:
                 if not _TORCH_HEADER.search(failure.output):
                     raise
             self._needs = _Needs.TENSORS
-        source = Source(self._run(scratch))
-        needs = _needs_of(source)
+        text = self._run(scratch)
+        needs = _needs_of(Source(text))
         if needs <= self._needs:
-            return source
+            return text
         self._needs = needs
-        return Source(self._run(scratch))
+        return self._run(scratch)
 
     def _run(self, scratch: Path) -> str:
         compiler = self._compiler
-        lines = [*(f"#include <{header}>" for header in _HEADERS[self._needs]), *self._lines, ""]
+        headers = _HEADERS[self._needs]
+        lines = [*(f"#include <{header}>" for header in headers[1:]), *self._lines, ""]
         scratch.write_bytes(os.fsencode("\n".join(lines)))
-        options = [*self.options, *["-xc"] * self.is_c]
+        # Paths go on the command line, since an #include cannot spell every one.
+        options = [*self.options, "-xc" if self.is_c else "-xc++"]
+        for header in (*headers[:1], str(scratch), *self.flags.headers):
+            options += ["-include", header]
         if compiler.is_gcc:
             options.append("-ftrack-macro-expansion=0")  # a macro's text counts as its user's
-            if self.uses_torch:
+            # GCC cannot read back a precompiled header's path that has to be escaped.
+            if self.uses_torch and not re.search(r'["\\\n]', str(cache.folder())):
                 options += ["-fpch-preprocess", f"-I{_precompiled(compiler)}"]
         options += [f"-I{folder}" for folder in self.flags.folders]
         if self._needs in (_Needs.TENSORS, _Needs.BINDINGS):
             options.append(f"-isystem{toolkit.home() / 'lean'}")
         output = scratch.with_suffix(".ii")
-        compiler.run(*options, *compiler.includes(self.uses_torch), "-E", scratch, "-o", output)
+        compiler.run(*options, *compiler.includes(self.uses_torch), "-E", self.path, "-o", output)
         # The scratch folder's name would make every text differ.
-        return output.read_bytes().replace(os.fsencode(scratch), b"<cudashim>").decode("latin-1")
+        marker = rb'(?m)^(# \d+ )".*/%s/%s"' % tuple(
+            re.escape(os.fsencode(part)) for part in (scratch.parent.name, scratch.name)
+        )
+        return re.sub(marker, rb'\1"<cudashim>"', output.read_bytes()).decode("latin-1")
+
+    def inputs(self, text: str) -> set[str]:
+        """The program's files that went into a text, and the paths at which a new one would."""
+        used = Source(text).own_files
+        folders = {*self.flags.folders}
+        found = set(used)
+        for path in used:
+            with contextlib.suppress(OSError):
+                names = map(os.fsdecode, _INCLUDED.findall(Path(path).read_bytes()))
+                places = (os.path.dirname(path), *folders)
+                found.update(os.path.join(place, name) for name in names for place in places)
+            # It may have been named by a macro.
+            names = (os.path.relpath(path, own) for own in folders if path.startswith(own + os.sep))
+            found.update(os.path.join(place, name) for name in names for place in folders)
+        return found
 
 
 def _needs_of(source: Source) -> _Needs:
@@ -132,5 +157,6 @@ def _precompiled(compiler: Compiler) -> Path:
     sources = toolkit.fingerprint(*(f"csrc/cudashim/{name}" for name in _PRELUDE_FILES))
     name = cache.digest(sources, toolkit.RUNTIME, compiler.identity())
     folder = cache.cached(f"{name}.headers", make)
-    folder.touch()
+    with contextlib.suppress(OSError):
+        os.utime(folder)
     return folder

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from cudashim._build import cache
 from cudashim._build.compiler import Failed
 
-from .tokens import Source
+from .rewrite.tokens import Source
 
 _FEATURES = {
     "CUTLASS": r"cutlass|cute",
@@ -82,6 +83,11 @@ def causes(failure: Failed) -> list[str]:
 def explain(failure: Failed) -> str:
     """What goes ahead of the compiler's own output."""
     listed = "".join(f"  {cause}\n" for cause in causes(failure))
+    if re.search("No space left on device|Disk quota exceeded", failure.output):
+        return (
+            f"There is no room for it in {cache.folder()}, or in the temporary folder. "
+            "Free some space, or set CUDASHIM_CACHE_DIR or TMPDIR."
+        )
     if not listed:
         return "The compiler's output follows."
     return f"It uses what only an NVIDIA GPU can run:\n{listed}{_ADVICE}"

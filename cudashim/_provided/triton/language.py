@@ -17,24 +17,18 @@ from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
-import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
 from cudashim._core import ledger, usage
 from cudashim._core.registry import unsupported
 
-from . import libdevice
-
-reachable: list[torch.UntypedStorage] | None = None  # this launch's host copies, if it has any
+from . import batches, libdevice
 
 _INLINE_PTX = unsupported(
     "it is NVIDIA machine code", "Use the program's plain PyTorch path, if it has one."
 )
-_FOREIGN_POINTER = unsupported(
-    "the interpreter runs on host copies of a kernel's arguments, and this address is not in one",
-    "Pass the tensors as arguments, or use --backend cpu.",
-)
+_TUPLES = (tuple, list, getattr(tl, "tuple", tuple))
 _SCALAR_TYPES = {"i1": "int1", "u1": "int1", "i32": "int32", "i64": "int64", "u64": "uint64"}
 
 
@@ -66,8 +60,24 @@ def _counter(*bounds: Any, **options: Any) -> Iterator[Any]:
     if options.get("step") is not None:
         bounds = (*(0, *bounds)[-2:], options["step"])
     is_wide = any(isinstance(b, tl.tensor) and b.dtype.primitive_bitwidth == 64 for b in bounds)
+    if batches.is_batched(bounds):
+        full = (*(0, *bounds)[-2:], 1) if len(bounds) < 3 else bounds
+        yield from batches.counters(*(_typed(b).to(tl.int64 if is_wide else tl.int32) for b in full))
+        return
     for value in range(*map(operator.index, bounds)):
         yield scalar(value, "i64" if is_wide else "")
+
+
+def _typed(value: Any) -> Any:
+    """What an assignment makes of a value: a number becomes a tensor, in a tuple too."""
+    if isinstance(value, _TUPLES):
+        items = [_typed(item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if not isinstance(value.value if isinstance(value, tl.constexpr) else value, (int, float)):
+        return value
+    if hasattr(interpreter, "interpreter_semantic"):
+        return interpreter.interpreter_semantic.to_tensor(value)
+    return tl.semantic.to_tensor(value, interpreter.interpreter_builder)
 
 
 def _logical(is_and: bool, *operands: Callable[[], Any]) -> Any:
@@ -95,6 +105,8 @@ def _extreme(builtin: Callable[..., Any], name: str) -> Callable[..., Any]:
 _HELPERS = {
     "min": _extreme(min, "minimum"),
     "max": _extreme(max, "maximum"),
+    "_cudashim_typed": _typed,
+    "_cudashim_alone": batches.refuse_batch,
     "_cudashim_range": _counter,
     "_cudashim_logical": _logical,
     "_cudashim_not": lambda x: x == 0 if isinstance(x, tl.tensor) else not x,
@@ -127,6 +139,18 @@ class _AsCompiled(ast.NodeTransformer):
         self.generic_visit(node)
         message = node.msg or ast.Constant("")
         return ast.copy_location(ast.Expr(_call("assert", node, node.test, message)), node)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        """The interpreter gives a type only to a number that is bound by itself."""
+        self.generic_visit(node)
+        if isinstance(node.targets[0], (ast.Tuple, ast.List)):
+            node.value = _call("typed", node.value, node.value)
+        return node
+
+    def visit_While(self, node: ast.While) -> list[ast.AST]:
+        """It may be waiting for an earlier program."""
+        self.generic_visit(node)
+        return [ast.copy_location(ast.Expr(_call("alone", node)), node), node]
 
     def visit_For(self, node: ast.For) -> ast.AST:
         self.generic_visit(node)
@@ -194,27 +218,27 @@ def _static_assert(condition: Any, msg: str = "") -> None:
         raise StaticAssertionError(msg)
 
 
+def _by_name(to_numpy: Callable[[tl.dtype], np.dtype]) -> Callable[[tl.dtype], np.dtype]:
+    known: dict[str, np.dtype] = {}
+
+    def remembered(dtype: tl.dtype) -> np.dtype:
+        name = dtype.scalar.name
+        return known[name] if name in known else known.setdefault(name, to_numpy(dtype))
+
+    return remembered
+
+
 def patch() -> None:
     """Once, where the interpreter would at every call of a function, which is most of its time."""
     scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     if scope is not None:
         ledger.on_undo(scope.restore)
-    builder = interpreter.interpreter_builder
-    to_pointer = builder.create_int_to_ptr
-
-    def checked_to_pointer(addresses: Any, dtype: Any) -> Any:
-        is_known = addresses.data == 0
-        for storage in reachable or ():
-            offsets = addresses.data.astype(np.uint64) - np.uint64(storage.data_ptr())
-            is_known |= offsets <= storage.nbytes()
-        if reachable is not None and not is_known.all():
-            usage.note("a pointer made from an integer in a Triton kernel", _FOREIGN_POINTER)
-        return to_pointer(addresses, dtype)
+    # It builds a table at every call.
+    ledger.set_attribute(interpreter, "_get_np_dtype", _by_name(interpreter._get_np_dtype))
 
     def refuse_assembly(*arguments: Any, **options: Any) -> None:
         usage.note("tl.inline_asm_elementwise", _INLINE_PTX)
 
-    ledger.set_attribute(builder, "create_int_to_ptr", checked_to_pointer)
     for module in (tl, tl.core):
         ledger.set_attribute(module, "static_assert", _static_assert)
         ledger.set_attribute(module, "inline_asm_elementwise", refuse_assembly)

@@ -5,11 +5,9 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import itertools
 import numbers
 import operator
 import threading
-import time
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -20,12 +18,12 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import TensorWrapper
 
-from cudashim._core import ledger, private, views
+from cudashim._core import ledger
 from cudashim._core.wrappers import Args, Kwargs
 
 from ..host_kernels import account
-from ..host_kernels.copies import HostCopies, is_off_host
-from . import language, libdevice, narrow_floats
+from ..host_kernels.mirrors import plain_torch
+from . import batches, language, libdevice, memory, narrow_floats, reductions
 
 _builder = interpreter.interpreter_builder
 _LAUNCH_OPTIONS = frozenset(
@@ -51,6 +49,8 @@ def _prepare() -> None:
     narrow_floats.correct(_builder)
     libdevice.provide(_builder)
     language.patch()
+    batches.install(_builder)
+    reductions.install()
 
 
 class _Compiled:
@@ -78,8 +78,6 @@ class _Compiled:
 
 
 def run(kernel: Any, args: Args, kwargs: Kwargs) -> _Compiled:
-    name = f"Triton kernel {kernel.fn.__name__}"
-    account.before_running(name, account.INTERPRETED)
     grid, is_warmup = kwargs.pop("grid"), kwargs.pop("warmup")
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
@@ -92,21 +90,22 @@ def run(kernel: Any, args: Args, kwargs: Kwargs) -> _Compiled:
     constants = {p.name: arguments[p.name] for p in kernel.params if p.is_constexpr}
     if not is_warmup:
         sizes = [*map(operator.index, grid(arguments) if callable(grid) else grid), 1, 1][:3]
-        start = time.perf_counter()
-        with _one_at_a_time, views.briefly_native(), private.DisableTorchFunction():
-            _prepare()
-            debug = bool(options.get("debug") or getattr(kernel, "debug", False))
-            _builder.options = dataclasses.replace(
-                _builder.options, debug=debug, sanitize_overflow=debug
-            )
-            _interpret(kernel, arguments, sizes)
-        if not _running.is_trial:
-            account.record(name, account.INTERPRETED, 1, time.perf_counter() - start)
+        debug = bool(options.get("debug") or getattr(kernel, "debug", False))
+        values = [arguments[p.name] for p in kernel.params if not p.is_constexpr]
+        tensors = [tensor for value in values for tensor in _tensors(value)]
+        with plain_torch():
+            if any(t.is_cpu and t.numel() and not t.is_pinned() for t in tensors):
+                raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
+        interpret = functools.partial(_interpret, kernel, arguments, tensors, sizes, debug)
+        if _running.is_trial:
+            interpret()
+        else:
+            account.launch(f"Triton kernel {kernel.fn.__name__}", account.INTERPRETED, interpret)
     return _Compiled(kernel, constants, options)
 
 
 def passes_trial(launch: Callable[[], object]) -> bool:
-    """Run a launch's first program, on copies, to see whether its static assertions hold."""
+    """Run a launch's first program, and undo it, to see whether its static assertions hold."""
     _running.is_trial = True
     try:
         launch()
@@ -127,25 +126,28 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
     return functions[id(function)](*args, **kwargs)
 
 
-def _interpret(kernel: Any, arguments: Kwargs, sizes: list[int]) -> None:
-    tensors = [t for p in kernel.params if not p.is_constexpr for t in _tensors(arguments[p.name])]
-    if any(not is_off_host(t) and t.numel() and not t.is_pinned() for t in tensors):
-        raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
-    copies = HostCopies(tensors, scratch=_running.is_trial)
-    language.reachable = copies.host_storages()
-    values = {p.name: _as_value(arguments[p.name], p, copies) for p in kernel.params}
-    programs = itertools.product(*map(range, reversed(sizes)))  # x changes fastest, as on a GPU
-    _builder.set_grid_dim(*sizes)
-    _running.functions = {}
-    try:
-        with np.errstate(all="ignore"):
-            for z, y, x in itertools.islice(programs, 1 if _running.is_trial else None):
-                _builder.set_grid_idx(x, y, z)
-                call(kernel, (), values)
-    finally:
-        _running.functions = language.reachable = None
-    if not _running.is_trial:
-        copies.write_back()
+def _interpret(
+    kernel: Any, arguments: Kwargs, tensors: list[torch.Tensor], sizes: list[int], debug: bool
+) -> None:
+    with _one_at_a_time, plain_torch(), np.errstate(all="ignore"):
+        _prepare()
+        _builder.options = dataclasses.replace(
+            _builder.options, debug=debug, sanitize_overflow=debug
+        )
+        _builder.set_grid_dim(*sizes)
+        reachable = memory.of(tensors)
+        values = {p.name: _as_value(arguments[p.name], p, reachable) for p in kernel.params}
+        program = functools.partial(call, kernel, (), values)
+        _running.functions = {}
+        try:
+            if _running.is_trial:
+                with reachable.undone_on_error(and_on_success=True):
+                    batches.run_grid(program, [min(size, 1) for size in sizes], reachable)
+            else:
+                batches.run_grid(program, sizes, reachable)
+                reachable.write_back()
+        finally:
+            _running.functions = None
 
 
 def _wraps_a_tensor(value: Any) -> bool:
@@ -162,22 +164,22 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
         yield from _tensors(value.base)
 
 
-def _on_host(value: Any, copies: HostCopies) -> Any:
+def _on_host(value: Any, reachable: memory.Memory) -> Any:
     if isinstance(value, torch.Tensor):
-        return copies.to_host(value)
+        return reachable.on_host(value)
     if _wraps_a_tensor(value):
         value = copy.copy(value)
-        value.base = _on_host(value.base, copies)
+        value.base = _on_host(value.base, reachable)
     return value
 
 
-def _as_value(value: Any, parameter: Any, copies: HostCopies) -> Any:
+def _as_value(value: Any, parameter: Any, reachable: memory.Memory) -> Any:
     """Scalars get the compiler's types. The interpreter would leave floats as Python's."""
     if parameter.is_constexpr or isinstance(value, tl.constexpr):
         return value.value if isinstance(value, tl.constexpr) else value
     if isinstance(value, tuple):
-        items = [_as_value(item, parameter, copies) for item in value]
+        items = [_as_value(item, parameter, reachable) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if isinstance(value, numbers.Real):
         return language.scalar(value, parameter.annotation_type)
-    return interpreter._implicit_cvt(_on_host(value, copies))
+    return interpreter._implicit_cvt(_on_host(value, reachable))

@@ -1,8 +1,7 @@
-// Spreads a grid over the host's threads, and keeps what Python asks about. Each extension has a
-// copy.
+// Hands each launch to Python, and when Python says so spreads its grid over the host's threads.
+// Each extension has a copy.
 #include <algorithm>
 #include <atomic>
-#include <map>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -11,43 +10,55 @@
 #include <vector>
 
 #include "cudashim/runtime_api.h"
+#include "faults.h"
 #include "scheduler.h"
 
 namespace cudashim {
+
+// A launch that can be run, and run again by a CUDA graph.
+struct Job {
+  Work work;
+  dim3 grid, block;
+};
+
+// runtime.py's `_Callbacks`. One that fails calls `cudashim_fail` before it returns.
+struct Callbacks {
+  int (*ask)(Question, int argument);
+  void (*launch)(const char* name, Job*, const void* arguments, size_t bytes);
+  char* (*mirror_of)(const void* storage, size_t start, size_t stop, size_t item_size);
+  void* (*storage_at)(const void* address, size_t* offset);
+  bool uses_host_memory;
+};
+
 namespace {
 
-struct Timing {
-  uint64_t calls = 0;
-  double seconds = 0;
-};
-
-struct Frame {
-  Call call;
-  std::unordered_map<const void*, std::pair<bool, std::shared_ptr<void>>> placed;
-};
-
-struct Shared {
+struct Signatures {
   std::mutex lock;
-  std::map<const char*, Timing> timings;
-  std::unordered_map<const void*, Unpack> signatures;
+  std::unordered_map<const void*, Unpack> known;
 };
-// Kernels may be cast to void* by static initialisers, and timings are read at exit.
-Shared& shared() {
-  static Shared& state = *new Shared;
+// Kernels may be cast to void* by static initialisers.
+Signatures& signatures() {
+  static Signatures& state = *new Signatures;
   return state;
 }
 
-std::atomic<int> capability{0};                  // zero until Python has adopted the library
-Call outside_any_call = {0, 1, 1, true, false};  // for a backward pass that is written in C++
-thread_local std::vector<Frame> frames;
+const Callbacks* python;  // null until Python has adopted the library
+thread_local std::string failure;
+thread_local std::vector<std::shared_ptr<void>> kept;
 thread_local Launch* pending;
-thread_local bool in_kernel, launch_was_refused;
+thread_local bool in_kernel;
 
-void require_adopted() {
-  if (capability) return;
+const Callbacks& adopted() {
+  if (python) return *python;
   throw std::runtime_error(
       "cudashim: this CUDA extension was built to run on the host. Run the program with "
       "`cudashim run --provide nvcc`.");
+}
+
+template <class T = int>
+T unless_failed(T answer = {}) {
+  if (!failure.empty()) throw std::runtime_error(std::exchange(failure, {}));
+  return answer;
 }
 
 template <class Task>
@@ -65,35 +76,43 @@ void on_threads(int count, Task task) {
 }
 
 // Blocks are handed out in order, since some kernels wait for an earlier block.
-void run_grid(const Work& work, dim3 grid, dim3 block) {
+void run_grid(const Job& job, int most_threads) {
+  const dim3 grid = job.grid;
   const uint64_t blocks = uint64_t(grid.x) * grid.y * grid.z;
-  const int threads = std::min<uint64_t>(blocks, current_call().threads);
+  const int threads = std::min<uint64_t>(blocks, most_threads);
   const uint64_t batch = std::max<uint64_t>(1, blocks / (threads * 16));
   std::atomic<uint64_t> next{0};
-  std::exception_ptr failure;
-  std::once_flag first_failure;
+  const auto take_blocks = [&] {
+    blockDim = job.block, gridDim = grid;
+    for (uint64_t first; (first = next.fetch_add(batch)) < blocks;) {
+      uint3& at = blockIdx;
+      at = {unsigned(first % grid.x), unsigned(first / grid.x % grid.y),
+            unsigned(first / grid.x / grid.y)};
+      for (uint64_t left = std::min(batch, blocks - first); left; --left) {
+        run_block(job.work);
+        if (++at.x < grid.x) continue;
+        at.x = 0;
+        if (++at.y == grid.y) at.y = 0, ++at.z;
+      }
+    }
+  };
+  std::exception_ptr error;
+  std::once_flag first_error;
+  const FaultHandlers handlers;
   on_threads(threads, [&] {
     in_kernel = true;
-    blockDim = block, gridDim = grid;
     try {
-      for (uint64_t first; (first = next.fetch_add(batch)) < blocks;) {
-        uint3& at = blockIdx;
-        at = {unsigned(first % grid.x), unsigned(first / grid.x % grid.y),
-              unsigned(first / grid.x / grid.y)};
-        for (uint64_t left = std::min(batch, blocks - first); left; --left) {
-          run_block(work);
-          if (++at.x < grid.x) continue;
-          at.x = 0;
-          if (++at.y == grid.y) at.y = 0, ++at.z;
-        }
+      if (!survives(take_blocks)) {
+        abandon_block();
+        throw std::runtime_error("CUDA error: an illegal memory access was encountered");
       }
     } catch (...) {
       next = blocks;
-      std::call_once(first_failure, [&] { failure = std::current_exception(); });
+      std::call_once(first_error, [&] { error = std::current_exception(); });
     }
     in_kernel = false;
   });
-  if (failure) std::rethrow_exception(failure);
+  if (error) std::rethrow_exception(error);
 }
 
 bool is_empty(dim3 size) { return !size.x || !size.y || !size.z; }
@@ -119,36 +138,46 @@ bool pending_indices_fit_an_int() {
   return pending && uint64_t(pending->grid.x) * pending->block.x <= INT_MAX;
 }
 
-void run(const Work& work) {
-  require_adopted();
+void run(Work work) {
   if (!pending || in_kernel) {
     throw std::runtime_error(std::string("cudashim: ") + work.name +
                              " was not launched by host code");
   }
   if (const cudaError_t status = check(*pending)) {
-    launch_was_refused |= !is_empty(pending->grid) && !is_empty(pending->block);
-    last_error() = status;
-    return;
+    if (is_empty(pending->grid) || is_empty(pending->block)) return void(last_error() = status);
+    // On a GPU, torch's next operator would report this if the extension did not.
+    throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status) +
+                             " (in the kernel " + work.name + ")");
   }
-  current_call().on_device = true;
-  const auto start = std::chrono::steady_clock::now();
-  run_grid(work, pending->grid, pending->block);
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  std::lock_guard<std::mutex> guard(shared().lock);
-  Timing& timing = shared().timings[work.name];
-  timing.calls += 1, timing.seconds += taken.count();
+  const auto temporaries = std::move(kept);
+  adopted().launch(work.name, new Job{work, pending->grid, pending->block}, work.body.get(),
+                   work.bytes);
+  unless_failed();
+}
+
+void run_transfer(Work work, bool waits) {
+  // Device code may copy too, and so may a static initialiser.
+  if (in_kernel || !python) return work.run_block(work.body.get(), {});
+  if (waits) refuse_while_capturing();
+  python->launch(nullptr, new Job{work}, work.body.get(), work.bytes);
+  unless_failed();
+}
+
+void refuse_while_capturing() {
+  if (ask(Question::kIsCapturing))
+    throw std::runtime_error("CUDA error: operation not permitted when stream is capturing");
 }
 
 void remember(const void* kernel, Unpack unpack) {
-  std::lock_guard<std::mutex> guard(shared().lock);
-  shared().signatures[kernel] = unpack;
+  std::lock_guard<std::mutex> guard(signatures().lock);
+  signatures().known[kernel] = unpack;
 }
 
 cudaError_t launch_by_address(const void* kernel, dim3 grid, dim3 block, void** arguments,
                               size_t bytes) {
   const Unpack unpack = [&] {
-    std::lock_guard<std::mutex> guard(shared().lock);
-    return shared().signatures[kernel];
+    std::lock_guard<std::mutex> guard(signatures().lock);
+    return signatures().known[kernel];
   }();
   if (!unpack) {
     throw std::runtime_error(
@@ -171,19 +200,26 @@ cudaError_t& last_error() {
   return error;
 }
 
-int compute_capability() { return capability; }
-
-Call& current_call() { return frames.empty() ? outside_any_call : frames.back().call; }
-
-void place(const void* storage, bool on_device, std::shared_ptr<void> keep) {
-  if (storage && !frames.empty()) frames.back().placed[storage] = {on_device, std::move(keep)};
+int ask(Question question, int argument) {
+  if (python) return unless_failed(python->ask(question, argument));
+  // A static initialiser asks before Python knows of the library.
+  if (question == Question::kCapability) return CUDASHIM_CAPABILITY;
+  return question == Question::kDevices || question == Question::kThreads;
 }
 
-bool is_on_device(const void* storage) {
-  require_adopted();
-  if (frames.empty()) return true;
-  const auto found = frames.back().placed.find(storage);
-  return found == frames.back().placed.end() ? current_call().on_device : found->second.first;
+bool uses_host_memory() { return adopted().uses_host_memory; }
+
+char* mirror_of(const void* storage, size_t start, size_t stop, size_t item_size) {
+  return unless_failed(adopted().mirror_of(storage, start, stop, item_size));
+}
+
+void* storage_at(const void* address, size_t* offset) {
+  return unless_failed(adopted().storage_at(address, offset));
+}
+
+void keep_until_launch(std::shared_ptr<void> memory) {
+  if (kept.size() == 64) kept.erase(kept.begin());  // this thread may never launch
+  kept.push_back(std::move(memory));
 }
 
 }  // namespace cudashim
@@ -192,6 +228,7 @@ bool is_on_device(const void* storage) {
   X(cudaSuccess, "no error")                    \
   X(cudaErrorInvalidValue, "invalid argument")  \
   X(cudaErrorMemoryAllocation, "out of memory") \
+  X(cudaErrorInvalidDevice, "invalid device ordinal") \
   X(cudaErrorInvalidConfiguration, "invalid configuration argument")
 
 const char* cudaGetErrorString(cudaError_t error) {
@@ -210,35 +247,32 @@ const char* cudaGetErrorName(cudaError_t error) {
   return "cudaErrorUnknown";
 }
 
-// Python's side is library.py.
+// Python's side is runtime.py.
 using namespace cudashim;
 #pragma GCC visibility push(default)
 extern "C" {
 
-void cudashim_adopt_v1(int compute_capability) { capability = compute_capability; }
-
-void cudashim_enter(int device, int devices, int threads, bool on_device, bool any_side) {
-  frames.push_back({{device, devices, threads, on_device, any_side}, {}});
-  outside_any_call = {device, devices, threads, true, any_side};
+// Returns the type of device that the extension was built for.
+const char* cudashim_adopt_v2(const Callbacks* callbacks) {
+  python = callbacks;
+  return CUDASHIM_BUILT_FOR;
 }
 
-void cudashim_place(const void* storage, bool on_device) { place(storage, on_device); }
+void cudashim_fail(const char* message) { failure = message; }
 
-bool cudashim_is_on_device(const void* storage) { return is_on_device(storage); }
-
-// On a GPU, torch's next operator would report a refused launch that the extension did not check.
-const char* cudashim_leave() {
-  frames.pop_back();
-  const cudaError_t unread = cudaGetLastError();
-  return std::exchange(launch_was_refused, false) && unread ? cudaGetErrorString(unread) : nullptr;
+// Returns what went wrong, or null.
+const char* cudashim_run(const Job* job, int threads) {
+  thread_local std::string message;
+  try {
+    run_grid(*job, threads);
+    return nullptr;
+  } catch (const std::exception& error) {
+    return (message = error.what()).c_str();
+  } catch (...) {
+    return "CUDA error: unspecified launch failure";
+  }
 }
 
-const char* cudashim_take_timing(uint64_t* calls, double* seconds) {
-  std::lock_guard<std::mutex> guard(shared().lock);
-  if (shared().timings.empty()) return nullptr;
-  const auto taken = shared().timings.extract(shared().timings.begin());
-  *calls = taken.mapped().calls, *seconds = taken.mapped().seconds;
-  return taken.key();
-}
+void cudashim_discard(Job* job) { delete job; }
 }
 #pragma GCC visibility pop

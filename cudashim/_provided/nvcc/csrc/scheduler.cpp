@@ -53,6 +53,7 @@ struct Thread {
   uint3 index;
   Meeting kind;
   unsigned key, present;
+  unsigned depth;  // how many functions with steps it is inside
   uint64_t offered;
 };
 
@@ -108,10 +109,21 @@ class Block {
 
   Lanes wait_for_lanes(Meeting kind, unsigned key, uint64_t value) {
     Thread& thread = lanes_[lane_];
+    // Lanes that are inside a call are behind those that have come back from it.
+    if (kind == Meeting::kInStep && key != kLastPlace)
+      key |= (255 - std::min(thread.depth, 255u)) << 24;
     thread.kind = kind, thread.key = key, thread.offered = value;
     warp_->meeting |= 1u << lane_;
     suspend();
     return {thread.present, lane_, warp_->values};
+  }
+
+  void descend(int levels) { lanes_[lane_].depth += levels; }
+
+  // The block's threads are left where they wait.
+  void abandon() {
+    idle_.clear();
+    fibers_.clear();
   }
 
  private:
@@ -132,8 +144,7 @@ class Block {
   __attribute__((noinline)) void run_lanes() {
     if (!_setjmp(scheduler_)) enter(*fiber_for(take_lane()));
     if (failure_) {
-      idle_.clear();
-      fibers_.clear();  // the block's other threads are abandoned where they wait
+      abandon();
       std::rethrow_exception(std::exchange(failure_, nullptr));
     }
   }
@@ -179,7 +190,7 @@ class Block {
     Fiber* own = lanes_[lane_].fiber;
     for (;;) {
       try {
-        work_->run_thread(work_->body);
+        work_->run_thread(work_->body.get());
       } catch (...) {
         failure_ = std::current_exception();
       }
@@ -256,13 +267,21 @@ Block& running_block() {
 }  // namespace
 
 void run_block(const Work& work) {
-  if (work.run_block) return work.run_block(work.body, position());
+  if (work.run_block) return work.run_block(work.body.get(), position());
   thread_local const auto block = std::make_unique<Block>();
   struct Running {
     Running() { running = block.get(); }
     ~Running() { running = nullptr; }
   } scope;
   block->run(work);
+}
+
+void abandon_block() {
+  if (running) std::exchange(running, nullptr)->abandon();
+}
+
+void descend(int levels) {
+  if (running) running->descend(levels);
 }
 
 Tally barrier(bool vote) { return running_block().wait_at_barrier(vote); }

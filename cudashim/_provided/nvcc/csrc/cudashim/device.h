@@ -27,8 +27,12 @@
 #define __constant__ __constant__
 #ifdef C10_DEVICE  // torch's headers were read as host code
 #undef C10_DEVICE
+#undef C10_HOST_DEVICE
 #define C10_DEVICE __device__
+#define C10_HOST_DEVICE __host__ __device__
 #endif
 
+#include "arithmetic.h"
 #include "atomics.h"
 #include "runtime_api.h"
+#include "split.h"

@@ -21,7 +21,7 @@ auto rounded(int mode, Compute compute) {
 
 // A GPU's conversions saturate, where the host's are undefined.
 template <class Integer, class Real>
-Integer saturated(Real whole) {
+constexpr Integer saturated(Real whole) {
   using Limits = std::numeric_limits<Integer>;
   if (whole != whole)
     return sizeof(Integer) == 8 || sizeof(Real) == 8 ? 1ull << (8 * sizeof(Integer) - 1) : 0;

@@ -1,8 +1,8 @@
 // What a rewritten source calls in order to launch kernels. scheduler.cpp is the other half.
 //
 // `k<<<g, b>>>(x)` becomes `(Launch(g, b), k(x))`, and the body of `k` becomes a lambda that is
-// handed to `run_plain` or `run_general`. So the compiler itself picks overloads and converts
-// arguments, as nvcc's host stubs do.
+// handed to `run_plain`, `run_general` or split.h's `run_split`. So the compiler itself picks
+// overloads and converts arguments, as nvcc's host stubs do.
 #pragma once
 
 #include <climits>
@@ -11,7 +11,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "call.h"
+#include "shim.h"
 #include "vectors.h"
 
 typedef struct CUstream_st* cudaStream_t;
@@ -43,18 +43,35 @@ struct Launch {
 
 struct Work {
   const char* name;
-  const void* body;
+  std::shared_ptr<const void> body;  // a lambda, which holds the kernel's arguments
+  size_t bytes;
   void (*run_block)(const void* body, const Position&);  // null if threads may wait for others
   void (*run_thread)(const void* body);
 };
-void run(const Work&);
+void run(Work);
+
+template <class Body>
+Work work_of(const char* name, const Body& body, decltype(Work::run_block) run_block,
+             decltype(Work::run_thread) run_thread = nullptr) {
+  return {name, std::make_shared<Body>(body), sizeof(Body), run_block, run_thread};
+}
+
+// Copies and fills take a kernel's route, so that they too are mirrored, and recorded in a graph.
+void run_transfer(Work, bool waits);
+template <class Body>
+void transfer(bool waits, const Body& body) {
+  run_transfer(work_of("", body,
+                       [](const void* own, const Position&) { (*static_cast<const Body*>(own))(); }),
+               waits);
+}
+void refuse_while_capturing();
 
 template <class Body>
 void run_general(const char* name, const Body& body) {
-  run({name, &body, nullptr, [](const void* shared) {
-         const Position at = position();
-         Body (*static_cast<const Body*>(shared))(at.thread, at.block, at.block_size, at.grid_size);
-       }});
+  run(work_of(name, body, nullptr, [](const void* shared) {
+    const Position at = position();
+    Body (*static_cast<const Body*>(shared))(at.thread, at.block, at.block_size, at.grid_size);
+  }));
 }
 
 // An installed extension may be used on another machine, so the processor is asked at run time.
@@ -66,7 +83,8 @@ inline bool has_wide() { return __builtin_cpu_supports("avx2") && __builtin_cpu_
 inline bool has_wide() { return true; }
 #endif
 
-template <class Body>
+// `Publishes` says whether a function that the kernel calls reads the global threadIdx.
+template <bool Publishes, class Body>
 CUDASHIM_WIDE void loop_over_threads(const void* shared, const Position& given) {
   const Body body = *static_cast<const Body*>(shared);
   const Position at = given;
@@ -78,6 +96,7 @@ CUDASHIM_WIDE void loop_over_threads(const void* shared, const Position& given) 
       // counter. It can then split the loop at the kernel's bounds check, and vectorise it.
       for (int i = base; i < end; ++i) {
         Body own = body;  // a thread may change its parameters
+        if constexpr (Publishes) threadIdx = {i - base, y, z};
         own(uint3{i - base, y, z}, at.block, at.block_size, at.grid_size);
       }
     }
@@ -86,10 +105,10 @@ CUDASHIM_WIDE void loop_over_threads(const void* shared, const Position& given) 
 
 bool pending_indices_fit_an_int();
 
-template <class Body>
+template <bool Publishes, class Body>
 void run_plain(const char* name, const Body& body) {
   if (!has_wide() || !pending_indices_fit_an_int()) return run_general(name, body);
-  run({name, &body, loop_over_threads<Body>, nullptr});
+  run(work_of(name, body, loop_over_threads<Publishes, Body>));
 }
 
 void* shared_memory();

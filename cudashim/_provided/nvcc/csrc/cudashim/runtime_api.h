@@ -109,6 +109,7 @@ typedef cudaStream_t CUstream;
 #pragma GCC visibility push(hidden)
 namespace cudashim {
 cudaError_t& last_error();
+inline int compute_capability() { return ask(Question::kCapability); }  // such as 80
 cudaError_t launch_by_address(const void* kernel, dim3 grid, dim3 block, void** arguments,
                               size_t shared);
 }  // namespace cudashim
@@ -118,7 +119,7 @@ cudaError_t launch_by_address(const void* kernel, dim3 grid, dim3 block, void** 
 struct cudaDeviceProp {
   char name[256] = "host CPU (cudashim)";
   int major = cudashim::compute_capability() / 10, minor = cudashim::compute_capability() % 10;
-  int multiProcessorCount = cudashim::current_call().threads;
+  int multiProcessorCount = cudashim::ask(cudashim::Question::kThreads);
   int warpSize = 32, maxThreadsPerBlock = cudashim::kMaxThreads, maxThreadsPerMultiProcessor = 2048;
   int maxThreadsDim[3] = {1024, 1024, 64}, maxGridSize[3] = {INT_MAX, 65535, 65535};
   int regsPerBlock = 65536, regsPerMultiprocessor = 65536, maxBlocksPerMultiProcessor = 32;
@@ -144,15 +145,11 @@ const char* cudaGetErrorName(cudaError_t);
   cudaError_t name(Arguments&&...) { \
     return cudaSuccess;              \
   }
-CUDASHIM_NOTHING_TO_DO(cudaDeviceSynchronize)
-CUDASHIM_NOTHING_TO_DO(cudaThreadSynchronize)
-CUDASHIM_NOTHING_TO_DO(cudaStreamSynchronize)
 CUDASHIM_NOTHING_TO_DO(cudaStreamQuery)
 CUDASHIM_NOTHING_TO_DO(cudaStreamWaitEvent)
 CUDASHIM_NOTHING_TO_DO(cudaStreamDestroy)
 CUDASHIM_NOTHING_TO_DO(cudaEventSynchronize)
 CUDASHIM_NOTHING_TO_DO(cudaEventQuery)
-CUDASHIM_NOTHING_TO_DO(cudaSetDevice)
 CUDASHIM_NOTHING_TO_DO(cudaFuncSetAttribute)
 CUDASHIM_NOTHING_TO_DO(cudaFuncSetCacheConfig)
 CUDASHIM_NOTHING_TO_DO(cudaFuncSetSharedMemConfig)
@@ -173,11 +170,24 @@ cudaError_t answer(T* to, const Value& value) {
 }
 }  // namespace cudashim
 
+inline cudaError_t cudaDeviceSynchronize() {
+  cudashim::refuse_while_capturing();
+  return cudaSuccess;
+}
+inline cudaError_t cudaThreadSynchronize() { return cudaDeviceSynchronize(); }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
+
+inline cudaError_t cudaSetDevice(int index) {
+  if (index < 0 || index >= cudashim::ask(cudashim::Question::kDevices))
+    return cudashim::last_error() = cudaErrorInvalidDevice;
+  cudashim::ask(cudashim::Question::kSetDevice, index);
+  return cudaSuccess;
+}
 inline cudaError_t cudaGetDevice(int* to) {
-  return cudashim::answer(to, cudashim::current_call().device);
+  return cudashim::answer(to, cudashim::ask(cudashim::Question::kDevice));
 }
 inline cudaError_t cudaGetDeviceCount(int* to) {
-  return cudashim::answer(to, cudashim::current_call().devices);
+  return cudashim::answer(to, cudashim::ask(cudashim::Question::kDevices));
 }
 inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* to, int) {
   return cudashim::answer(to, cudaDeviceProp());
@@ -217,7 +227,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, i
 template <class Kernel>
 cudaError_t cudaOccupancyMaxPotentialBlockSize(int* grid, int* block, Kernel, size_t = 0,
                                                int limit = 0) {
-  *grid = cudashim::current_call().threads;
+  *grid = cudashim::ask(cudashim::Question::kThreads);
   return cudashim::answer(block, limit > 0 && limit < 256 ? limit : 256);
 }
 inline cudaError_t cudaLaunchKernel(cudashim::Erased kernel, dim3 grid, dim3 block,
@@ -254,35 +264,41 @@ cudaError_t cudaMallocAsync(T** to, size_t bytes, cudaStream_t) {
 inline cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }
 inline cudaError_t cudaFreeAsync(void* memory, cudaStream_t) { return cudaFree(memory); }
 
-inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
-  if (bytes) std::memmove(to, from, bytes);
+namespace cudashim {
+inline cudaError_t copy_rows(bool waits, void* to, const void* from, size_t width, size_t rows = 1,
+                             size_t to_pitch = 0, size_t from_pitch = 0) {
+  transfer(waits, [=] {
+    for (size_t row = 0; width && row < rows; ++row)
+      std::memmove((char*)to + row * to_pitch, (const char*)from + row * from_pitch, width);
+  });
   return cudaSuccess;
 }
+}  // namespace cudashim
+
+inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
+  return cudashim::copy_rows(true, to, from, bytes);
+}
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes,
-                                   cudaMemcpyKind kind = cudaMemcpyDefault,
-                                   cudaStream_t = nullptr) {
-  return cudaMemcpy(to, from, bytes, kind);
+                                   cudaMemcpyKind = cudaMemcpyDefault, cudaStream_t = nullptr) {
+  return cudashim::copy_rows(false, to, from, bytes);
 }
 inline cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch,
-                                size_t width, size_t height, cudaMemcpyKind kind) {
-  for (size_t row = 0; row < height; ++row) {
-    cudaMemcpy((char*)to + row * to_pitch, (const char*)from + row * from_pitch, width, kind);
-  }
+                                size_t width, size_t height, cudaMemcpyKind) {
+  return cudashim::copy_rows(true, to, from, width, height, to_pitch, from_pitch);
+}
+inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t = nullptr) {
+  if (bytes) cudashim::transfer(false, [=] { std::memset(to, byte, bytes); });
   return cudaSuccess;
 }
 inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) {
-  if (bytes) std::memset(to, byte, bytes);
-  return cudaSuccess;
-}
-inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t = nullptr) {
-  return cudaMemset(to, byte, bytes);
+  return cudaMemsetAsync(to, byte, bytes);
 }
 
 template <class T>
 cudaError_t cudaMemcpyToSymbol(T& symbol, const void* from, size_t bytes, size_t offset = 0,
-                               cudaMemcpyKind kind = cudaMemcpyDefault, cudaStream_t = nullptr) {
+                               cudaMemcpyKind = cudaMemcpyDefault, cudaStream_t = nullptr) {
   if (offset + bytes > sizeof(T)) return cudashim::last_error() = cudaErrorInvalidValue;
-  return cudaMemcpy((char*)&symbol + offset, from, bytes, kind);
+  return cudaMemcpyAsync((char*)&symbol + offset, from, bytes);
 }
 template <class T>
 cudaError_t cudaMemcpyFromSymbol(void* to, T& symbol, size_t bytes, size_t offset = 0,
@@ -307,7 +323,8 @@ inline cudaError_t cudaStreamCreateWithPriority(cudaStream_t* to, unsigned, int)
   return cudaStreamCreate(to);
 }
 inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* to) {
-  return cudashim::answer(to, cudaStreamCaptureStatusNone);
+  const bool is_capturing = cudashim::ask(cudashim::Question::kIsCapturing);
+  return cudashim::answer(to, cudaStreamCaptureStatus(is_capturing));
 }
 inline cudaError_t cudaEventCreate(cudaEvent_t* to, unsigned = 0) {
   return cudashim::answer(to, new CUevent_st);

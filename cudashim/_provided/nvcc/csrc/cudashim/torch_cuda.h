@@ -1,7 +1,7 @@
 // In place of torch's c10/cuda, ATen/cuda and THC headers. There is one stream, which never waits.
 #pragma once
 
-#include <c10/core/Device.h>  // tells the build that this source needs torch
+#include <c10/core/DeviceGuard.h>  // tells the build that this source needs torch
 
 #include "half_names.h"
 
@@ -23,18 +23,33 @@
 
 namespace c10::cuda {
 
-inline DeviceIndex current_device() { return cudashim::current_call().device; }
-inline DeviceIndex device_count() { return cudashim::current_call().devices; }
-inline void set_device(DeviceIndex) {}
-inline void device_synchronize() {}
-inline void stream_synchronize(cudaStream_t) {}
+inline DeviceIndex current_device() { return cudashim::ask(cudashim::Question::kDevice); }
+inline DeviceIndex device_count() { return cudashim::ask(cudashim::Question::kDevices); }
+inline DeviceIndex device_count_ensure_non_zero() { return device_count(); }
+inline void set_device(DeviceIndex index, bool = false) { C10_CUDA_CHECK(cudaSetDevice(index)); }
+inline void device_synchronize() { cudaDeviceSynchronize(); }
+inline void stream_synchronize(cudaStream_t) { cudaDeviceSynchronize(); }
+inline void warn_or_error_on_sync() {}
+inline bool hasPrimaryContext(DeviceIndex) { return true; }
+inline cudaError_t GetDeviceCount(int* to) { return cudaGetDeviceCount(to); }
 inline cudaError_t GetDevice(DeviceIndex* to) { return cudashim::answer(to, current_device()); }
-inline cudaError_t SetDevice(DeviceIndex) { return cudaSuccess; }
+inline cudaError_t SetDevice(DeviceIndex index, bool = false) { return cudaSetDevice(index); }
+inline cudaError_t MaybeSetDevice(DeviceIndex index) { return cudaSetDevice(index); }
+inline DeviceIndex ExchangeDevice(DeviceIndex index) {
+  const DeviceIndex previous = current_device();
+  set_device(index);
+  return previous;
+}
+inline DeviceIndex MaybeExchangeDevice(DeviceIndex index) { return ExchangeDevice(index); }
+inline void memcpy_and_sync(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t) {
+  cudaMemcpy(to, from, bytes, kind);
+}
 
 struct CUDAStream {
   operator cudaStream_t() const { return nullptr; }
   cudaStream_t stream() const { return nullptr; }
-  Device device() const { return kCPU; }
+  Device device() const { return {cudashim::kBackend, current_device()}; }
   DeviceIndex device_index() const { return current_device(); }
   StreamId id() const { return 0; }
   bool query() const { return true; }
@@ -46,18 +61,38 @@ inline CUDAStream getStreamFromPool(bool = false, DeviceIndex = -1) { return {};
 inline CUDAStream getStreamFromExternal(cudaStream_t, DeviceIndex) { return {}; }
 inline void setCurrentCUDAStream(CUDAStream) {}
 
-struct CUDAGuard {
-  template <class... Where>
-  CUDAGuard(const Where&...) {}
-  void set_device(Device) {}
-  void reset_device(Device) {}
-  void set_index(DeviceIndex) {}
+// Factories that are given no index follow it, as they do on a GPU.
+class CUDAGuard {
+ public:
+  CUDAGuard() = default;
+  explicit CUDAGuard(Device device) { set_device(device); }
+  explicit CUDAGuard(DeviceIndex index) { set_index(index); }
+  template <class Where>
+  explicit CUDAGuard(const std::optional<Where>& where) {
+    if (where) set(*where);
+  }
+  void set_device(Device device) {
+    TORCH_CHECK(device.type() == cudashim::kBackend, "CUDAGuard needs a GPU, and got ", device);
+    guard_.reset_device(device);
+  }
+  void reset_device(Device device) { set_device(device); }
+  void set_index(DeviceIndex index) { set_device({cudashim::kBackend, index}); }
+  void reset() { guard_.reset_device(guard_.original_device().value_or(Device(cudashim::kBackend))); }
+
+ private:
+  void set(Device device) { set_device(device); }
+  void set(DeviceIndex index) { set_index(index); }
+  OptionalDeviceGuard guard_;
+};
+using OptionalCUDAGuard = CUDAGuard;
+
+struct CUDAStreamGuard {
+  template <class... Streams>
+  CUDAStreamGuard(const Streams&...) {}
   void reset_stream(CUDAStream) {}
   void reset() {}
 };
-using OptionalCUDAGuard = CUDAGuard;
-using CUDAStreamGuard = CUDAGuard;
-using OptionalCUDAStreamGuard = CUDAGuard;
+using OptionalCUDAStreamGuard = CUDAStreamGuard;
 
 namespace CUDACachingAllocator {
 inline Allocator* get() { return GetAllocator(kCPU); }

@@ -24,8 +24,9 @@ TensorInfo<T, Index> getTensorInfo(const TensorBase& tensor) {
   TORCH_CHECK(tensor.dim() <= MAX_TENSORINFO_DIMS, "the tensor has too many dimensions");
   std::copy(tensor.sizes().begin(), tensor.sizes().end(), sizes);
   std::copy(tensor.strides().begin(), tensor.strides().end(), strides);
-  return TensorInfo<T, Index>(tensor.data_ptr<std::remove_const_t<T>>(), tensor.dim(), sizes,
-                              strides);
+  const Tensor whole(tensor);
+  auto* data = cudashim::addressable(whole).template data_ptr<std::remove_const_t<T>>();
+  return TensorInfo<T, Index>(data, tensor.dim(), sizes, strides);
 }
 }  // namespace detail
 

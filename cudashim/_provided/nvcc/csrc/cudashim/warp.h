@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <exception>
 
 #include "launch.h"
 
@@ -41,11 +42,26 @@ T from_bits(uint64_t bits) {
   return value;
 }
 
+// The lane that each kind of shuffle reads.
+inline unsigned shfl_source(unsigned lane, unsigned source, int width) {
+  return (lane & -width) | (source & (width - 1));
+}
+inline unsigned shfl_up_source(unsigned lane, unsigned delta, int width) {
+  return (lane & (width - 1)) >= (delta & 31) ? lane - (delta & 31) : lane;
+}
+inline unsigned shfl_down_source(unsigned lane, unsigned delta, int width) {
+  return (lane & (width - 1)) + (delta & 31) < unsigned(width) ? lane + (delta & 31) : lane;
+}
+inline unsigned shfl_xor_source(unsigned lane, unsigned flip, int width) {
+  const unsigned source = lane ^ (flip & 31);  // an earlier section may be read, a later one not
+  return source <= (lane | (width - 1)) ? source : lane;
+}
+
 // CUDA leaves a read from an absent lane undefined. Here it is zero.
-template <class T, class Source>
-T shuffle(unsigned mask, T value, Source source_for) {
+template <auto source_for, class T>
+T shuffle(unsigned mask, T value, unsigned by, int width) {
   const Lanes lanes = meet(Meeting::kShuffle, mask, bits_of(value));
-  const unsigned source = source_for(lanes.own);
+  const unsigned source = source_for(lanes.own, by, width);
   return from_bits<T>(lanes.present >> source & 1 ? lanes.values[source] : 0);
 }
 
@@ -68,12 +84,32 @@ T reduce_lanes(unsigned mask, T value, Combine combine) {
   return total;
 }
 
-// Wraps each subscript of a volatile array: such code counts on a warp moving as one.
-template <class Index>
-std::remove_cv_t<std::remove_reference_t<Index>> in_step(unsigned place, Index&& index) {
-  meet(Meeting::kInStep, place, 0);
-  return index;
+// These keep a warp's lanes in lockstep. rewrite_lockstep.py puts them in, each with its place in
+// the source. The lanes at the earliest place go first, so those that went ahead wait for the rest.
+inline void step(unsigned place) { meet(Meeting::kInStep, place, 0); }
+constexpr unsigned kLastPlace = ~0u;  // for a lane that is waiting for another to do something
+
+// Wraps the right side of an assignment: every lane reads before any writes.
+template <class T>
+T held(unsigned place, T value) {
+  step(place);
+  return value;
 }
+
+// Lives for one round of a loop, at the end of which lanes come together again.
+struct Round {
+  ~Round() {
+    if (!std::uncaught_exceptions()) step(end);
+  }
+  unsigned end;
+};
+
+// Lives for one call of a function that has steps.
+void descend(int levels);
+struct Descent {
+  Descent() { descend(1); }
+  ~Descent() { descend(-1); }
+};
 
 }  // namespace cudashim
 #pragma GCC visibility pop
@@ -94,32 +130,18 @@ inline void __threadfence_system() { __threadfence(); }
 inline unsigned __activemask(unsigned place = 0) {
   return cudashim::meet(cudashim::Meeting::kInStep, place, 0).present;
 }
-inline void __nanosleep(unsigned) { __activemask(~0u); }
+inline void __nanosleep(unsigned) { cudashim::step(cudashim::kLastPlace); }
 
-template <class T>
-T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
-  return cudashim::shuffle(mask, value,
-                           [=](unsigned lane) { return (lane & -width) | (source & (width - 1)); });
-}
-template <class T>
-T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
-  return cudashim::shuffle(mask, value, [=](unsigned lane) {
-    return (lane & (width - 1)) >= (delta & 31) ? lane - (delta & 31) : lane;
-  });
-}
-template <class T>
-T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
-  return cudashim::shuffle(mask, value, [=](unsigned lane) {
-    return (lane & (width - 1)) + (delta & 31) < unsigned(width) ? lane + (delta & 31) : lane;
-  });
-}
-template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
-  return cudashim::shuffle(mask, value, [=](unsigned lane) {
-    const unsigned source = lane ^ (flip & 31);  // an earlier section may be read, a later one not
-    return source <= (lane | (width - 1)) ? source : lane;
-  });
-}
+#define CUDASHIM_SHUFFLE(name)                                                \
+  template <class T>                                                          \
+  T __##name##_sync(unsigned mask, T value, unsigned by, int width = 32) {    \
+    return cudashim::shuffle<cudashim::name##_source>(mask, value, by, width); \
+  }
+CUDASHIM_SHUFFLE(shfl)
+CUDASHIM_SHUFFLE(shfl_up)
+CUDASHIM_SHUFFLE(shfl_down)
+CUDASHIM_SHUFFLE(shfl_xor)
+#undef CUDASHIM_SHUFFLE
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {
   return cudashim::lanes_with(cudashim::meet(cudashim::Meeting::kVote, mask, vote != 0), 1);

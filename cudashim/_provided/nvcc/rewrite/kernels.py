@@ -2,35 +2,20 @@
 
 from __future__ import annotations
 
-import re
-
-from . import rewrite_timing
+from .functions import MARKS, DeviceCode, declared_name
 from .tokens import Declaration, Source
 
-_MARKS = ("__global__", "__device__", "__host__", "__constant__")
-# With one of these a thread may wait for others, or needs its index outside the kernel's own body.
-_NEEDS_SCHEDULER = re.compile(
-    r"__(syncthreads|syncwarp|shfl|ballot|match_a|reduce_\w+_sync)\w*|__(any|all|uni)(_sync)?"
-    r"|__activemask|__nanosleep|this_thread_block|thread_block|this_grid|coalesced_threads"
-)
-_INDICES = "uint3 threadIdx, uint3 blockIdx, dim3 blockDim, dim3 gridDim"
 
-
-def rewrite(source: Source, linked_device_code: bool) -> None:
-    declarations = list(source.declarations())
-    waits = {at for each in declarations for at in rewrite_timing.rewrite(source, each)}
-    kernels = dict(filter(None, (_kernel_at(source, at) for at in source.find("__global__"))))
-    scheduled = _scheduled_kernels(source, declarations, kernels, waits)
-    for body, name in kernels.items():
-        if source.words[body] == "{":
-            _wrap_body(source, body, name, linked_device_code or body in scheduled)
-    for at in source.find(*_MARKS):
+def rewrite(code: DeviceCode, linked_device_code: bool) -> None:
+    """Everything but kernels' bodies, which are schedule.py's."""
+    source = code.source
+    for at in source.find(*MARKS):
         source.output[at] = ""
     for at in source.find("__noinline__", "inline", "__inline__"):
         if _only_nvcc_allows(source, at):
             source.output[at] = ""
     if not linked_device_code:
-        for declaration in declarations:
+        for declaration in code.declarations:
             _keep_to_this_file(source, declaration)
     for at in source.find("__shared__"):
         _shared(source, at)
@@ -41,7 +26,10 @@ def rewrite(source: Source, linked_device_code: bool) -> None:
         source.output[at] = "::cudashim::fail_assertion"
     for at in source.find("asm", "__asm", "__asm__"):
         _inline_assembly(source, at)
-    _remember_signatures(source, set(kernels.values()))
+    marks = source.find("__global__")
+    names = (declared_name(source, at, source.next_of(at, "{", ";")) for at in marks)
+    _remember_signatures(source, {source.words[name] for name in names if name})
+    _launches(source)
 
 
 def _only_nvcc_allows(source: Source, at: int) -> bool:
@@ -49,82 +37,9 @@ def _only_nvcc_allows(source: Source, at: int) -> bool:
     if source.words[at] == "__noinline__":
         return source.words[at - 1] != "("
     at -= 1
-    while source.words[at] in (*_MARKS, "static", "constexpr"):
+    while source.words[at] in (*MARKS, "static", "constexpr"):
         at -= 1
     return source.words[at] in ("inline", "__inline__")
-
-
-def _declared_name(source: Source, start: int, end: int) -> int | None:
-    """Where the name is in the head of a function."""
-    for at in source.same_level(start, end):
-        if source.words[at] == "(":
-            name = source.name_before(at)
-            if source.words[name] not in ("__attribute__", "alignas", "decltype"):
-                return name
-    return None
-
-
-def _kernel_at(source: Source, mark: int) -> tuple[int, str] | None:
-    body = source.next_of(mark, "{", ";")
-    name = _declared_name(source, mark, body)
-    return None if name is None else (body, source.words[name])
-
-
-def _scheduled_kernels(
-    source: Source, declarations: list[Declaration], kernels: dict[int, str], waits: set[int]
-) -> set[int]:
-    """The kernels that cannot be a plain loop. When in doubt, all of them."""
-    if source.skips_device_code:
-        return set(kernels)
-    words = source.words
-    needy = {word for word in set(words) if _NEEDS_SCHEDULER.fullmatch(word)}
-
-    def needs_scheduler(start: int, end: int) -> bool:
-        return not needy.isdisjoint(words[start:end]) or any(start <= at < end for at in waits)
-
-    others = [each for each in declarations if each.body not in kernels and each.body != each.end]
-    helpers: set[str] = set()
-    while found := [
-        each
-        for each in others
-        if needs_scheduler(each.start, each.end) or "threadIdx" in words[each.start : each.end]
-    ]:
-        for each in found:
-            others.remove(each)
-            name = _declared_name(source, each.start, each.body)
-            head = words[each.start : each.body]
-            # A member, an operator or a lambda may be reached without being named.
-            if (
-                not name
-                or words[name - 1] == "::"
-                or "operator" in head
-                or "__device__" not in head
-            ):
-                return set(kernels)
-            helpers.add(words[name])
-        needy |= helpers
-    called = {source.name_before(at) for at in source.find("(")}
-    if not called.issuperset(source.find(*helpers)):
-        return set(kernels)
-    return {body for body in kernels if needs_scheduler(body, source.partner.get(body, body))}
-
-
-def _wrap_body(source: Source, body: int, name: str, scheduled: bool) -> None:
-    words, end = source.words, source.partner[body]
-    # A local class, or a lambda that does not capture them, cannot see the copies of the indices.
-    hidden = any(
-        words[at] in ("struct", "class")
-        or (words[at] == "[" and words[at - 1] in ("=", "(", ",") and not _captures_all(source, at))
-        for at in range(body, end)
-    )
-    run = "run_general" if scheduled or hidden else "run_plain"
-    indices = "uint3, uint3, dim3, dim3" if hidden else _INDICES
-    source.prepend(body, f'{{ ::cudashim::{run}("{name}", [=]({indices}) mutable -> void {{')
-    source.append(end, "}); }")
-
-
-def _captures_all(source: Source, bracket: int) -> bool:
-    return source.words[bracket + 1] in ("=", "&") and source.words[bracket + 2] in ("]", ",")
 
 
 def _keep_to_this_file(source: Source, declaration: Declaration) -> None:
@@ -137,7 +52,7 @@ def _keep_to_this_file(source: Source, declaration: Declaration) -> None:
     is_instance = source.words[start] == "template" and not (
         source.words[start + 1] == "<" and source.words[start + 2] != ">"
     )
-    name = head.get("operator", _declared_name(source, start, body))
+    name = head.get("operator", declared_name(source, start, body))
     is_member = name is not None and source.words[name - 1] == "::"
     if not (is_instance or is_member or source.words[mark - 1] in ("*", "&", "]")):
         source.output[mark] = "static"
@@ -199,8 +114,8 @@ def _holds_kernel(source: Source, variable: int, kernels: set[str]) -> bool:
     )
 
 
-def rewrite_launches(source: Source) -> None:
-    """Last of all, since it moves text."""
+def _launches(source: Source) -> None:
+    """After the other edits of host code, since it moves text."""
     words = source.words
     for at in source.find("<"):
         if not source.reads(at, "< < <") or words[at - 1] == "operator":
@@ -211,5 +126,5 @@ def rewrite_launches(source: Source) -> None:
             continue  # the compiler says what is wrong
         shape = source.cut(at + 3, closer)
         source.erase(at, closer + 3)
-        source.prepend(source.operand_start(at - 1), f"(::cudashim::Launch({shape}), ")
-        source.append(source.partner[closer + 3], ")")
+        call = range(source.operand_start(at - 1), source.partner[closer + 3] + 1)
+        source.wrap(call, f"(::cudashim::Launch({shape}), ", ")")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 _LINE_MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"(.*)\n', re.MULTILINE)
@@ -18,6 +19,8 @@ _TOKEN = re.compile(
 )
 _MARK = re.compile(r"__(device|host)__\b")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_ENDS_OF_TEMPLATE = frozenset(["", *"; { } ) ] = ?".split()])
+_ASSIGNMENTS = frozenset("= += -= *= /= %= |= &= ^=".split())
 _KEYWORDS = frozenset(
     "return if else while for do switch case throw new delete constexpr not and or".split()
 )
@@ -29,6 +32,21 @@ class Declaration(NamedTuple):
     start: int
     body: int
     end: int
+
+
+class _Wrap(NamedTuple):
+    span: range
+    before: str
+    after: str
+
+
+def is_literal(text: str) -> bool:
+    return text[:1].isdigit() or (len(text) > 1 and (text[0] == "." or text[-1] in "\"'"))
+
+
+def ends_operand(text: str) -> bool:
+    """Whether a `*`, `&` or `[` that comes after this token has a left operand."""
+    return is_name(text) or is_literal(text) or text in (")", "]")
 
 
 def is_name(text: str) -> bool:
@@ -57,6 +75,7 @@ class Source:
         self._add("", "")  # looking one past either end finds this
         self.output = list(self.words)
         self.partner = self._pair_brackets()
+        self._wraps: dict[int, list[_Wrap]] = defaultdict(list)  # by their first token
 
     def _read_region(self, line: str, escaped: str, flags: str, text: str) -> None:
         self._skipped.append(f'# {line} "{escaped}"{flags}\n')
@@ -100,6 +119,26 @@ class Source:
     def find(self, *wanted: str) -> list[int]:
         return [at for at, word in enumerate(self.words) if word in wanted]
 
+    def within(self, span: range) -> list[str]:
+        return self.words[span.start : span.stop]
+
+    def inside(self, opener: int) -> range:
+        return range(opener + 1, self.partner[opener])
+
+    def is_joined(self, at: int) -> bool:
+        """Whether a token touches the one before. `<<` and `>>` are two tokens each."""
+        return not self._gaps[at]
+
+    def is_member(self, at: int) -> bool:
+        return self.words[at - 1] in (".", "->", "::")
+
+    def assignment_end(self, at: int) -> int | None:
+        """If an assignment operator starts here, the first token after it."""
+        if self.words[at] in _ASSIGNMENTS:
+            return at + 1
+        is_shift = self.words[at] in ("<", ">") and self.words[at + 1] == self.words[at] + "="
+        return at + 2 if is_shift and self.is_joined(at + 1) else None
+
     def reads(self, at: int, text: str) -> bool:
         wanted = text.split()
         return at >= 0 and self.words[at : at + len(wanted)] == wanted
@@ -140,6 +179,54 @@ class Source:
             at = min(at, self.partner.get(at, at)) - 1
         return None
 
+    def template_end(self, opener: int, names_a_type: bool = False) -> int | None:
+        """The `>` that closes a `<`, unless it is a comparison.
+
+        In an expression, template arguments come before a call, a member or a brace.
+        """
+        words, depth = self.words, 0
+        for at in self.same_level(opener):
+            if words[at] == "<" and is_name(words[at - 1]) and words[at + 1] not in ("<", "<="):
+                depth += 1
+            elif not depth or words[at] in _ENDS_OF_TEMPLATE:
+                return None
+            elif words[at] in ("&&", "||") and not names_a_type:
+                return None
+            elif words[at] == ">" and not (depth := depth - 1):
+                return at if names_a_type or words[at + 1] in ("(", "::", "{") else None
+        return None
+
+    def outside_templates(self, span: range, names_a_type: bool = False) -> Iterator[int]:
+        """As `same_level`, less template arguments too."""
+        resume = span.start
+        for at in self.same_level(span.start, span.stop):
+            if at >= resume:
+                yield at
+                if self.words[at] == "<":
+                    resume = (self.template_end(at, names_a_type) or at) + 1
+
+    def parts(self, span: range, names_a_type: bool = False) -> list[range]:
+        """What the commas in a list divide it into."""
+        commas = [at for at in self.outside_templates(span, names_a_type) if self.words[at] == ","]
+        starts = [span.start, *(at + 1 for at in commas)]
+        return list(map(range, starts, [*commas, span.stop])) if span else []
+
+    def expression_from(self, start: int) -> range:
+        """As far as a comma, or the end of the statement or brackets that it is in."""
+        questions = 0
+        for at in self.outside_templates(range(start, len(self.words))):
+            questions += {"?": 1, ":": -1}.get(self.words[at], 0)
+            if questions < 0 or self.words[at] in (",", ";", ")", "]", "}"):
+                break
+        return range(start, at)
+
+    def opener_around(self, at: int) -> int:
+        """The innermost bracket that a token is inside."""
+        at -= 1
+        while at > 0 and self.words[at] not in _CLOSERS:
+            at = min(at, self.partner.get(at, at)) - 1
+        return at
+
     def name_before(self, at: int) -> int:
         """Where the name is in `name(` or `name<...>(`."""
         opener = self.template_start(at - 1) if self.words[at - 1] == ">" else None
@@ -169,8 +256,14 @@ class Source:
     def append(self, at: int, text: str) -> None:
         self.output[at] += text
 
+    def wrap(self, span: range, before: str, after: str = "") -> None:
+        """Put text around some tokens. Wraps nest by extent, and of two alike the later is outside."""
+        self._wraps[span.start].append(_Wrap(span, before, after))
+
     def erase(self, start: int, end: int) -> None:
         self.output[start:end] = [""] * (end - start)
+        for at in range(start, end):
+            self._wraps[at] = [wrap for wrap in self._wraps[at] if wrap.span.stop > end]
 
     def cut(self, start: int, end: int) -> str:
         text = self.text(start, end)
@@ -178,5 +271,47 @@ class Source:
         self._gaps[start:end] = [""] * (end - start)
         return text
 
+    def _edited(self, span: range, replaced: Mapping[range, str]) -> Iterator[tuple[int, str]]:
+        """Each token with the text around it. A replaced span comes as one, inside its wraps."""
+        longest = {each.start: each for each in sorted(replaced, key=len) if each.stop <= span.stop}
+        closing: dict[int, str] = defaultdict(str)
+        at = span.start
+        while at < span.stop:
+            piece = longest.get(at)
+            end, text = (piece.stop, replaced[piece]) if piece else (at + 1, self.output[at])
+            wraps = [w for w in self._wraps.get(at, ()) if end <= w.span.stop <= span.stop]
+            wraps.sort(key=lambda wrap: len(wrap.span))
+            for wrap in reversed(wraps):
+                closing[wrap.span.stop] = wrap.after + closing[wrap.span.stop]
+            yield at, "".join(w.before for w in reversed(wraps)) + text + closing.pop(end, "")
+            at = end
+
     def text(self, start: int = 0, end: int | None = None) -> str:
-        return "".join(map(str.__add__, self._gaps[start:end], self.output[start:end]))
+        span = range(start, len(self.words) if end is None else end)
+        return "".join(self._gaps[at] + text for at, text in self._edited(span, {}))
+
+    def copy(self, span: range, replaced: Mapping[range, str] | None = None) -> str:
+        """The edited text of some tokens, on one line, for use in another place."""
+        pieces = self._edited(span, replaced or {})
+        return "".join(" " * (not self.is_joined(at)) + text for at, text in pieces)
+
+    def as_file(self, name: str, text: str, at: int) -> str:
+        """Text to put at a token, which the compiler's messages will place in a file `name`."""
+        path, _, line = self.place(at).rpartition(":")
+        escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
+        return f'\n# 1 "{name}"\n{text}\n# {line} "{escaped}"\n'
+
+    def numbered(self, name: str, spans: Iterable[range]) -> str:
+        """The text, with each token of `spans` on the line of its number in a file `name`."""
+        marks = {}
+        for span in spans:
+            marks.update({at: f'\n# {at} "{name}"\n' for at in span if self._may_start_line(at)})
+            marks.setdefault(span.stop, '\n# 1 "<elsewhere>"\n')
+        pieces = self._edited(range(len(self.words)), {})
+        return "".join(self._gaps[at] + marks.get(at, "") + text for at, text in pieces)
+
+    def _may_start_line(self, at: int) -> bool:
+        """False for the second half of one of the compiler's tokens."""
+        before, word = self.words[at - 1], self.words[at]
+        is_half = before[-1] in "<>.=" and word[0] in "<>.*" or "'" in word or '"' in before + word
+        return not (is_half and self.is_joined(at))

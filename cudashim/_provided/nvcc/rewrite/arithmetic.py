@@ -1,0 +1,190 @@
+"""Send device code's shifts, and its casts from float to integer, to csrc/cudashim/arithmetic.h.
+
+A cast that is written out is found by its spelling. One that is not can be in any argument or
+assignment, so the compiler is asked where they are: see `conversions`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+
+from .functions import DeviceCode, Function
+from .tokens import Source, is_literal, is_name
+
+_NUMBERED = "<token>"
+_WARNING = re.compile(
+    rf"^{_NUMBERED}:(\d+):\d+: warning: (.*)\[-W(?:float|literal)(?:-\w+)?-conversion\]$",
+    re.MULTILINE,
+)
+_INTEGERS = frozenset("int long short char unsigned signed uint uchar ushort ulong".split())
+_REALS = ("float", "double", "half", "__half")
+_PREFIXES = frozenset("+ - ! ~ * & ++ --".split())
+
+
+class _Casts:
+    def __init__(self, source: Source) -> None:
+        self.source, words = source, source.words
+        self.types = {*_INTEGERS, *(word for word in set(words) if word.endswith("_t"))}
+        self.types.update(words[at + 1] for at in source.find("typename", "class", "using"))
+        self.types.update(words[source.next_of(at, ";") - 1] for at in source.find("typedef"))
+        self.types = set(filter(is_name, self.types))
+        self._here = self.types
+
+    def rewrite(self, function: Function) -> None:
+        source, words = self.source, self.source.words
+        self._here = self.types - _variables(source, function.span)
+        for at in function.body.span:
+            if words[at] != "(":
+                continue
+            inside, target = source.inside(at), self._type_before(at)
+            if target and len(source.parts(inside)) == 1:
+                self._wrap(target, inside)
+            elif self._is_cast(at) and self._may_be_integer(inside):
+                self._wrap(inside, range(inside.stop + 1, self._operand_end(inside.stop + 1)))
+
+    def _wrap(self, target: range, operand: range) -> None:
+        words = self.source.words
+        if words[operand.start] != "{" and not (len(operand) == 1 and words[operand[0]].isdigit()):
+            spelled = " ".join(self.source.within(target))
+            self.source.wrap(operand, f" ::cudashim::cast_operand<{spelled}>((", "))")
+
+    def _may_be_integer(self, target: range) -> bool:
+        spelled = [self.source.words[at] for at in self.source.outside_templates(target, True)]
+        is_plain = all(is_name(word) or word in ("::", "<") for word in spelled)
+        return bool(spelled) and is_plain and spelled[-1] not in (*_REALS, "void", "bool")
+
+    def _type_before(self, opener: int) -> range | None:
+        """The type in `static_cast<type>(` or `type(`."""
+        source, words = self.source, self.source.words
+        name = source.name_before(opener)
+        if words[name] == "static_cast":
+            target = range(name + 2, opener - 1)
+            return target if self._may_be_integer(target) else None
+        if words[opener - 1] not in self._here:
+            return None
+        start, after = source.operand_start(opener - 1), words[source.partner[opener] + 1]
+        start -= words[start - 1] == "typename"
+        # Not `int (*rows)[4]`, nor the function type in `function<int(float)>`.
+        declares = after in ("[", "(", "{") or (words[start - 1], after) == ("<", ">")
+        is_call = not {".", "->"}.isdisjoint(words[start:opener])
+        if declares or is_call or is_name(words[start - 1]) or words[start - 1] in (";", "}"):
+            return None
+        return range(start, opener)
+
+    def _is_cast(self, opener: int) -> bool:
+        source, words = self.source, self.source.words
+        closer = source.partner[opener]
+        before, after = words[source.name_before(opener)], words[closer + 1]
+        if is_name(before) or before in ("if", "for", "while", "switch", "constexpr", "]"):
+            return False
+        if is_name(after) or is_literal(after) or after in ("::", "!", "~"):
+            return True
+        last = words[closer - 1]
+        names_a_type = last in self._here or last in (*_REALS, "*")
+        return names_a_type and (after == "(" or after in _PREFIXES)
+
+    def _operand_end(self, at: int) -> int:
+        """Where a unary expression that starts here stops."""
+        source, words = self.source, self.source.words
+        while words[at] in _PREFIXES or (words[at] == "(" and self._is_cast(at)):
+            at = source.partner.get(at, at) + 1
+        at += words[at] in ("::", "typename")
+        at = source.partner.get(at, at) + 1
+        while True:
+            if words[at] in ("(", "[", "{"):
+                at = source.partner[at] + 1
+            elif words[at] in (".", "->", "::"):
+                at += 2 + (words[at + 1] == "template")
+            elif words[at] in ("++", "--"):
+                at += 1
+            elif closer := source.template_end(at):
+                at = closer + 1
+            else:
+                return at
+
+
+def _variables(source: Source, span: range) -> set[str]:
+    """Names that a function declares, roughly: `T` may be a type in one and a length in the next."""
+    words = source.words
+    return {
+        words[at]
+        for at in span
+        if words[at + 1] in (",", ")", "=", ";", ">")
+        and is_name(words[at - 1])
+        and words[at - 1] not in ("typename", "class", "using", "const", "volatile", "typedef")
+        and words[at] not in _INTEGERS
+        and not words[at].endswith("_t")
+    }
+
+
+def _closes_templates(source: Source, at: int, variables: set[str]) -> bool:
+    """Whether a `>>` is the end of `a<b<c>>`, and no shift."""
+    openers = source.template_start(at), source.template_start(at + 1)
+    return all(opener and source.words[opener - 1] not in variables for opener in openers)
+
+
+def _shifts(source: Source, function: Function) -> None:
+    words, variables = source.words, _variables(source, function.span)
+    for at in function.body.span:
+        sign = words[at]
+        if sign not in ("<", ">") or words[at + 1][:1] != sign or not source.is_joined(at + 1):
+            continue
+        is_small = words[at + 2].isdigit() and int(words[at + 2]) < 32
+        if is_small and words[at + 3] in (")", "]", ",", ";", "&", "|", "^"):
+            continue
+        if words[at - 1] in ("operator", ".") or words[at + 2] == ".":  # the last are folds
+            continue
+        if sign == ">" and _closes_templates(source, at, variables):
+            continue
+        is_update = words[at + 1] != sign
+        source.append(at + 1, f" ::cudashim::gpu {'=' if is_update else 2 * sign} ")
+
+
+def _converted_expression(source: Source, at: int) -> range:
+    """The argument, initialiser or right side that a token of the compiler's choosing is in."""
+    words = source.words
+    at = min(at, source.partner.get(at, at))
+    start = source.opener_around(at) + 1
+    for each in source.outside_templates(range(start, at + 1)):
+        ends_head = words[each] == "(" and words[each - 1] in ("if", "for", "while", "constexpr")
+        is_block = words[each] == "{" and words[each - 1] in (")", ";", "{", "}", "else", ":")
+        if (ends_head or is_block) and each < at:
+            start = source.partner[each] + 1
+        elif words[each] in (",", ";", "return", "else"):
+            start = each + 1
+        else:
+            start = source.assignment_end(each) or start
+    return source.expression_from(start)
+
+
+def conversions(code: DeviceCode, warnings_about: Callable[[str], str]) -> set[int]:
+    """The tokens at which the compiler says that a float becomes an integer with no cast."""
+    if not code.functions:
+        return set()
+    text = code.source.numbered(_NUMBERED, (function.body.span for function in code.functions))
+    found = _WARNING.findall(warnings_about(text))
+    return {int(at) for at, message in found if not _goes_to_a_real(message)}
+
+
+def _goes_to_a_real(message: str) -> bool:
+    target = message.partition("' to '")[2].partition(" to ")[0] or message.partition(" to '")[2]
+    return re.search(r"\b(float|double|bool)'", target.partition("change")[0]) is not None
+
+
+def _converted(source: Source, tokens: set[int]) -> Iterator[range]:
+    for at in tokens:
+        span = _converted_expression(source, at)
+        if source.words[span.start - 1] in ("+=", "-=", "*=", "/="):
+            source.output[span.start - 1] = f"{source.words[span.start - 1]} ::cudashim::gpu = "
+        elif span and source.words[span.start] != "{":
+            yield span
+
+
+def rewrite(code: DeviceCode, converted: set[int]) -> None:
+    source, casts = code.source, _Casts(code.source)
+    for function in code.functions:
+        casts.rewrite(function)
+        _shifts(source, function)
+    for span in set(_converted(source, converted)):
+        source.wrap(span, " ::cudashim::converted(", ")")
