@@ -1,9 +1,12 @@
 """How fast kernels run on the host, as ratios to torch's own CPU operators in the same process.
 
-python -m cudashim.run --backend cpu --provide nvcc,triton benchmarks/kernels.py
+python -m cudashim.run --backend cpu --provide nvcc,triton benchmarks/kernels.py [CHECKOUT]
+
+Given a checkout of rosinality/stylegan2-pytorch, it times that repository's upfirdn2d too.
 """
 
 import importlib.util
+import sys
 import time
 
 import torch
@@ -52,6 +55,39 @@ __global__ void row_sum_kernel(const float* x, float* out, int width) {
   if (threadIdx.x < 8) atomicAdd(out + blockIdx.x, partial[threadIdx.x]);
 }
 
+__global__ void tree_sum_kernel(const float* x, float* out, int width) {
+  __shared__ float partial[256];
+  const int t = threadIdx.x;
+  float sum = 0;
+  for (int i = t; i < width; i += blockDim.x) sum += x[blockIdx.x * width + i];
+  partial[t] = sum;
+  __syncthreads();
+  for (int half = blockDim.x / 2; half > 0; half >>= 1) {
+    if (t < half) partial[t] += partial[t + half];
+    __syncthreads();
+  }
+  if (t == 0) out[blockIdx.x] = partial[0];
+}
+
+template <class T>
+__device__ T warp_sum(T value) {
+  for (int step = 16; step; step /= 2) value += __shfl_xor_sync(~0u, value, step);
+  return value;
+}
+__device__ float block_sum(float value) {
+  __shared__ float partial[32];
+  value = warp_sum(value);
+  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = value;
+  __syncthreads();
+  return warp_sum(threadIdx.x < blockDim.x / 32 ? partial[threadIdx.x] : 0.f);
+}
+__global__ void helper_sum_kernel(const float* x, float* out, int width) {
+  float sum = 0;
+  for (int i = threadIdx.x; i < width; i += blockDim.x) sum += x[blockIdx.x * width + i];
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) out[blockIdx.x] = sum;
+}
+
 using torch::Tensor;
 static float* data(const Tensor& x) { return x.data_ptr<float>(); }
 
@@ -76,13 +112,17 @@ Tensor wkv(Tensor decay, Tensor bonus, Tensor keys, Tensor values) {
       data(decay), data(bonus), data(keys), data(values), data(out), keys.size(1));
   return out;
 }
-Tensor row_sum(Tensor x) {
-  Tensor out = torch::zeros({x.size(0)}, x.options());
-  row_sum_kernel<<<x.size(0), 256>>>(data(x), data(out), x.size(1));
-  return out;
-}
+#define ROW_SUM(name)                                                 \
+  Tensor name(Tensor x) {                                             \
+    Tensor out = torch::zeros({x.size(0)}, x.options());              \
+    name##_kernel<<<x.size(0), 256>>>(data(x), data(out), x.size(1)); \
+    return out;                                                       \
+  }
+ROW_SUM(row_sum)
+ROW_SUM(tree_sum)
+ROW_SUM(helper_sum)
 """
-ARITIES = {"add": 2, "silu": 1, "relu": 1, "wkv": 4, "row_sum": 1}
+ARITIES = {"add": 2, "silu": 1, "relu": 1, "wkv": 4, "row_sum": 1, "tree_sum": 1, "helper_sum": 1}
 
 
 def wkv_loop(decay, bonus, keys, values):
@@ -98,7 +138,7 @@ def wkv_loop(decay, bonus, keys, values):
     return torch.stack(outputs, 1)
 
 
-def triton_add():
+def triton_kernels():
     import triton
     import triton.language as tl
 
@@ -112,19 +152,65 @@ def triton_add():
         kernel[(triton.cdiv(x.numel(), 1024),)](x, y, out, x.numel(), 1024)
         return out
 
-    return add
+    @triton.jit
+    def normalise(x, weight, bias, out, width, BLOCK: tl.constexpr):
+        column = tl.arange(0, BLOCK)
+        at, inside = tl.program_id(0) * width + column, column < width
+        row = tl.load(x + at, inside, 0.0)
+        centred = tl.where(inside, row - tl.sum(row, 0) / width, 0.0)
+        scaled = centred / tl.sqrt(tl.sum(centred * centred, 0) / width + 1e-5)
+        result = scaled * tl.load(weight + column, inside) + tl.load(bias + column, inside)
+        tl.store(out + at, result, inside)
+
+    def layer_norm(x, weight, bias):
+        out, width = torch.empty_like(x), x.size(1)
+        normalise[(x.size(0),)](x, weight, bias, out, width, triton.next_power_of_2(width))
+        return out
+
+    return add, layer_norm
 
 
-def compare(name, kernel, reference, *inputs, rounds=15):
-    """The two take turns, and each keeps its best CPU time."""
-    torch.testing.assert_close(kernel(*inputs), reference(*inputs), atol=1e-4, rtol=1e-4)
-    best = [float("inf")] * 2
+def best_times(*functions, rounds=15):
+    """They take turns, and each keeps its best CPU time."""
+    best = [float("inf")] * len(functions)
     for _ in range(rounds):
-        for side, function in enumerate((kernel, reference)):
+        for side, function in enumerate(functions):
             start = time.process_time()
-            function(*inputs)
+            function()
             best[side] = min(best[side], time.process_time() - start)
-    print(f"{name:<42} {1000 * best[0]:9.2f} {1000 * best[1]:9.2f} {best[0] / best[1]:8.2f}")
+    return best
+
+
+def show(name, time, other_time):
+    print(f"{name:<52} {1000 * time:9.3f} {1000 * other_time:9.3f} {time / other_time:8.2f}")
+
+
+def compare(name, kernel, reference, *inputs):
+    """The kernel gets device tensors, and the reference gets host tensors."""
+    on_device = [each.cuda() for each in inputs]
+    torch.testing.assert_close(kernel(*on_device).cpu(), reference(*inputs), atol=1e-4, rtol=1e-4)
+    show(name, *best_times(lambda: kernel(*on_device), lambda: reference(*inputs)))
+
+
+def compare_buffers(name, kernel):
+    """The same row of 1 KiB, as a part of a large buffer and by itself."""
+    part, whole = torch.zeros(65536, 256, device="cuda")[7], torch.zeros(256, device="cuda")
+    times = best_times(lambda: kernel(part, part), lambda: kernel(whole, whole), rounds=200)
+    show(f"{name}: a row of 64 MiB, against one of 1 KiB", *times)
+
+
+def compare_upfirdn2d(checkout):
+    sys.path.insert(0, checkout)
+    from op import upfirdn2d
+
+    taps = torch.tensor([1.0, 3, 3, 1])
+    x, blur = torch.randn(4, 64, 64, 64), taps[:, None] * taps / 64
+    for name, up, down, pad in (("blur", 1, 1, 2), ("up", 2, 1, 2), ("down", 1, 2, 1)):
+        # On host tensors it takes its own PyTorch path.
+        def function(x, kernel, up=up, down=down, pad=pad):
+            return upfirdn2d(x, kernel, up, down, (pad, 1))
+
+        compare(f"upfirdn2d, {name}, 4 x 64 x 64 x 64", function, function, x, blur)
 
 
 def main():
@@ -134,17 +220,33 @@ def main():
     ]
     built = load_inline("kernels_benchmark", declarations, SOURCE, functions=list(ARITIES))
     torch.manual_seed(0)
-    x, y = torch.randn(2, 1024, 4096, device="cuda")
-    print(f"{'kernel':<42} {'ms':>9} {'torch ms':>9} {'ratio':>8}")
+    x, y = torch.randn(2, 1024, 4096)
+    print(f"{'kernel':<52} {'ms':>9} {'torch ms':>9} {'ratio':>8}")
     compare("add, 4M elements", built.add, torch.add, x, y)
     compare("SiLU, 4M elements", built.silu, torch.nn.functional.silu, x)
     compare("ReLU in a grid-stride loop, 4M elements", built.relu, torch.relu, x)
-    decay, bonus = -torch.rand(2, 256, device="cuda")
-    keys, values = torch.randn(2, 4, 256, 256, device="cuda")
+    (decay, bonus), (keys, values) = -torch.rand(2, 256), torch.randn(2, 4, 256, 256)
     compare("wkv, 4 x 256 steps x 256 channels", built.wkv, wkv_loop, decay, bonus, keys, values)
-    compare("row sums with shuffles and a barrier", built.row_sum, lambda x: x.sum(1), x, rounds=3)
+    for how, kernel in (
+        ("shuffles and a barrier", built.row_sum),
+        ("a tree of barriers", built.tree_sum),
+        ("shuffles in helper functions", built.helper_sum),
+    ):
+        compare(f"row sums with {how}, 1024 x 4096", kernel, lambda x: x.sum(1), x)
+    if len(sys.argv) > 1:
+        compare_upfirdn2d(sys.argv[1])
+    compare_buffers("CUDA add", built.add)
     if importlib.util.find_spec("triton"):
-        compare("Triton add, 256 programs", triton_add(), torch.add, x[:64], y[:64], rounds=3)
+        add, layer_norm = triton_kernels()
+        compare("Triton add, 256 programs of 1024", add, torch.add, x[:64], y[:64])
+        compare(
+            "Triton layer norm, 256 x 768",
+            layer_norm,
+            lambda x, *scale: torch.nn.functional.layer_norm(x, x.shape[1:], *scale),
+            torch.randn(256, 768),
+            *torch.randn(2, 768),
+        )
+        compare_buffers("Triton add", add)
 
 
 if __name__ == "__main__":

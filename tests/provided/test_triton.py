@@ -175,13 +175,80 @@ def test_what_cannot_be_right_raises():
     x = torch.zeros(4, device="cuda")
     with pytest.raises(RuntimeError, match="inline_asm_elementwise is unsupported"):
         assembly[(1,)](x)
-    with pytest.raises(RuntimeError, match="pointer made from an integer"):
-        indirect[(1,)](torch.tensor([x.data_ptr()], device="cuda"))
     with pytest.raises(ValueError, match="cpu tensor"):
         indirect[(1,)](torch.zeros(1))
-    with pytest.raises(RuntimeError, match="would not replay"):
-        with torch.cuda.graph(torch.cuda.CUDAGraph()):
-            assembly[(1,)](x)
+    indirect[(1,)](torch.tensor([x.data_ptr()], device="cuda"))  # this memory is the host's
+    assert x.tolist() == [1, 0, 0, 0]
+
+
+@program(**PROVIDED)
+def test_programs_that_run_in_one_pass_give_what_each_would():
+    @triton.jit
+    def decayed(a, x, b, y):
+        return a * b, b * x + y
+
+    @triton.jit
+    def rows(x, out, calls, N: tl.constexpr):
+        row, at = tl.program_id(0) + 4 * tl.program_id(1), tl.arange(0, N)
+        values = tl.load(x + row * N + at, at <= row, other=-1.0)
+        tl.store(x + row * N + at, tl.load(x + row * N + at) + 1)  # undone when they part ways
+        tl.atomic_add(calls, 1)
+        if row % 3 == 1:
+            return
+        out += row * 4 * N
+        square = values[:, None] * at[None, :]
+        tl.store(out + at, tl.sum(tl.dot(square, square.T, allow_tf32=False), 1) + tl.max(square))
+        tl.store(out + N + at, tl.associative_scan((values * 0 + 0.5, values), 0, decayed)[1])
+        tl.store(out + 2 * N + at, tl.cumsum(values, 0, reverse=True) + tl.argmax(values, 0))
+        for step in range(row, 20, 7):
+            tl.store(out + 3 * N + step // 7, step + tl.xor_sum(at + row, 0))
+
+    torch.manual_seed(0)
+    x, at = torch.randn(12, 16, device="cuda"), torch.arange(16, device="cuda")
+    before, out = x.clone(), torch.zeros(12, 4, 16, device="cuda")
+    calls = torch.zeros(1, dtype=torch.int32, device="cuda")
+    rows[(4, 3)](x, out, calls, 16)
+    assert torch.equal(x, before + 1) and calls.item() == 12
+    expected = torch.zeros_like(out)
+    for row in (row for row in range(12) if row % 3 != 1):
+        values, xor = before[row].where(at <= row, -1), 0
+        square = values[:, None] * at
+        expected[row, 0] = (square @ square.T).sum(1) + square.max()
+        expected[row, 1] = (0.5 ** (at[:, None] - at)).tril() @ values
+        expected[row, 2] = values.flip(0).cumsum(0).flip(0) + values.argmax()
+        for each in range(16):
+            xor ^= each + row
+        for step in range(row, 20, 7):
+            expected[row, 3, step // 7] = step + xor
+    torch.testing.assert_close(out, expected, atol=1e-2, rtol=1e-4)
+
+    @triton.jit
+    def in_turn(lock, total):
+        while tl.atomic_cas(lock, 0, 1) == 1:
+            pass
+        tl.store(total, tl.load(total) + 1)
+        tl.atomic_xchg(lock, 0)
+
+    in_turn[(9,)](torch.zeros_like(calls), calls)
+    assert calls.item() == 21
+
+
+@program("cpu", **PROVIDED)
+def test_a_captured_kernel_runs_at_each_replay_and_not_before():
+    @triton.jit
+    def count(total, places, N: tl.constexpr):
+        tl.store(total, tl.load(total) + 1)
+        tl.store(places + tl.arange(0, N), N - 1 - tl.arange(0, N))
+
+    total, x = torch.zeros(1, device="cuda"), torch.arange(4.0, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        places = torch.empty(4, dtype=torch.int64, device="cuda")
+        count[(1,)](total, places, 4)
+        result = x[places] * total
+    assert total.item() == 0
+    graph.replay(), graph.replay()
+    assert result.tolist() == [6, 4, 2, 0]
 
 
 @program(**PROVIDED)
@@ -220,23 +287,16 @@ assert x.item() == 3
 
 def test_the_report_has_calls_and_time(tmp_path):
     report = tmp_path / "report.json"
-    done = run(FILL, "--provide", "triton", "--report-file", report, backend="cpu")
+    done = run(FILL, "--provide", "triton", "--strict", "--report-file", report, backend="cpu")
     row = next(r for r in json.loads(report.read_text())["calls"] if "fill" in r["call"])
-    assert (row["call"], row["count"], row["fidelity"]) == ("Triton kernel fill", 3, "degraded")
+    assert (row["call"], row["count"], row["fidelity"]) == ("Triton kernel fill", 3, "emulated")
     assert row["seconds"] > 0 and done.stderr.count("far slower") == 1
 
 
-@pytest.mark.parametrize(
-    ("start", "flags", "message"),
-    [
-        ("", (), "pass --provide triton"),
-        ("import cudashim; cudashim.install(strict=True, provide='triton')", (), "without strict"),
-    ],
-)
-def test_refusals(start, flags, message, tmp_path):
-    (tmp_path / "fill.py").write_text(start + FILL)
-    done = run_forked(tmp_path / "fill.py", "sim", tmp_path, flags)
-    assert done.returncode == 1 and message in done.stderr, done.stderr
+def test_without_the_flag_the_error_names_it(tmp_path):
+    (tmp_path / "fill.py").write_text(FILL)
+    done = run_forked(tmp_path / "fill.py", "sim", tmp_path)
+    assert done.returncode == 1 and "pass --provide triton" in done.stderr, done.stderr
 
 
 def test_a_vendors_triton_gets_the_launch(tmp_path):
@@ -279,17 +339,3 @@ def test_a_vendors_triton_gets_the_launch(tmp_path):
         assert triton.runtime.driver.active.get_current_target() == GPUTarget("cuda", 80, 32)
     """
     run(source, "--provide", "triton", "--strict", cwd=tmp_path)
-
-
-@program("cpu", **PROVIDED)
-def test_a_masked_store_stops_at_the_end_on_cpu():
-    """The case that holds this elsewhere also asks `is_cuda`, which is false here."""
-
-    @triton.jit
-    def fill(x, n, BLOCK: tl.constexpr):
-        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-        tl.store(x + at, at, at < n)
-
-    x = torch.zeros(8, device="cuda")
-    fill[(2,)](x, 5, 4)
-    assert x.tolist() == [0, 1, 2, 3, 4, 0, 0, 0]

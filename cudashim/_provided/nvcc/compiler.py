@@ -39,6 +39,8 @@ class Compiler(compiler.Compiler):
             *"-fno-strict-aliasing -fno-math-errno -fno-trapping-math -ffp-contract=off".split(),
             "-O2",  # for every source: GCC cannot mix levels with one precompiled header
         ]
+        if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+            self.common.append("-DCUDASHIM_HAS_AVX2")
         if self.is_gcc:
             self.common += "-ftree-vectorize -fvect-cost-model=dynamic -fsplit-loops".split()
             # Or a division by a zero that it can foresee becomes a trap.

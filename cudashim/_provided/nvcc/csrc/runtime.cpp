@@ -149,6 +149,13 @@ void run(Work work) {
     throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status) +
                              " (in the kernel " + work.name + ")");
   }
+#ifdef CUDASHIM_HAS_AVX2
+  if (!__builtin_cpu_supports("avx2")) {
+    throw std::runtime_error(
+        "cudashim: this CUDA extension was built on a processor with AVX2, which this one lacks. "
+        "Build it again here.");
+  }
+#endif
   const auto temporaries = std::move(kept);
   adopted().launch(work.name, new Job{work, pending->grid, pending->block}, work.body.get(),
                    work.bytes);

@@ -37,6 +37,7 @@ class Hazards:
         self.steps: set[Statement] = set()  # a warp's lanes start each of these together
         self.holds: set[Statement] = set()  # and in these, all read before any writes
         self.late_writes: set[Statement] = set()  # these wait for the block's other threads
+        self.polls: set[Statement] = set()  # loops that may be waiting for another thread
         self._volatile = self._names_declared_with("volatile")
         self._shared = self._names_declared_with("__shared__")
         self._shared |= {f.name for f in code.helpers if _returns_shared(self.source, f)}
@@ -50,6 +51,7 @@ class Hazards:
                 every = {each for each in function.body.walk() if self._may_touch_memory(each)}
                 self.steps |= every
                 self.holds |= every
+                self.polls |= {each for each in every if each.kind in ("while", "do")}
         stepping = code.reaching(lambda function: self.has_any(function, self.steps))
         names = {function.name for function in stepping if not function.is_kernel}
         for function in code.with_lambdas(stepping):
@@ -169,6 +171,13 @@ class _Flow:
 
     def _visit(self, statement: Statement, since: _SinceBarrier) -> _SinceBarrier:
         if statement.kind in LOOPS:
+            condition, whole = map(self.source.within, (statement.head, statement.span))
+            is_spinning = is_spin(self.source, statement)
+            if not self.volatile.isdisjoint(whole if is_spinning else condition) or (
+                is_spinning and any(word.startswith("atomic") for word in condition)
+            ):
+                self.hazards.polls.add(statement)
+                self.hazards.steps.add(statement)
             for _ in range(2):
                 since = self._check(statement, since)
                 since = since.merged(self._visit(statement.children[0], since))

@@ -72,8 +72,8 @@ def _shared(source: Source, mark: int) -> None:
     source.output[externs[0]] = "static"
     for name in arrays:
         source.output[name] = f"(&{words[name]})"
-        source.prepend(
-            source.next_of(name, ",", ";"),
+        source.append(
+            source.next_of(name, ",", ";") - 1,
             f" = ::cudashim::dynamic_shared<::std::remove_reference_t<decltype({words[name]})>>()",
         )
 

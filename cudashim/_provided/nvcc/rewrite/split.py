@@ -383,7 +383,7 @@ class Splitter:
         source, body, outer = self.source, loop.children[0], scope.threads
         clauses = statements.clauses(source, loop.head)
         start, condition, step = clauses if len(clauses) == 3 else (range(0), loop.head, range(0))
-        if (loop.kind == "for" and len(clauses) != 3) or is_spin(source, loop):
+        if (loop.kind == "for" and len(clauses) != 3) or is_spin(source, loop) or loop in self.hazards.polls:
             raise Unsplittable
         self._out.append("{")
         is_uniform = self._counts_uniformly(loop, start, step, scope)

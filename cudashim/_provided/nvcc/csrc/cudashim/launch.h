@@ -74,13 +74,11 @@ void run_general(const char* name, const Body& body) {
   }));
 }
 
-// An installed extension may be used on another machine, so the processor is asked at run time.
-#ifdef __x86_64__
+// Loops over threads use AVX2 if the machine that builds them has it.
+#ifdef CUDASHIM_HAS_AVX2
 #define CUDASHIM_WIDE __attribute__((flatten, target("avx2,fma,f16c")))
-inline bool has_wide() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 #else
 #define CUDASHIM_WIDE __attribute__((flatten))
-inline bool has_wide() { return true; }
 #endif
 
 // `Publishes` says whether a function that the kernel calls reads the global threadIdx.
@@ -107,7 +105,7 @@ bool pending_indices_fit_an_int();
 
 template <bool Publishes, class Body>
 void run_plain(const char* name, const Body& body) {
-  if (!has_wide() || !pending_indices_fit_an_int()) return run_general(name, body);
+  if (!pending_indices_fit_an_int()) return run_general(name, body);
   run(work_of(name, body, loop_over_threads<Publishes, Body>));
 }
 

@@ -4,7 +4,6 @@
 // calls for the threads that reach it, and a variable that outlives its stretch is a `PerThread`.
 #pragma once
 
-#include <algorithm>
 #include <new>
 #include <tuple>
 
@@ -55,15 +54,15 @@ struct Threads {
     short row, first, end, y, z;  // `row` is the number of the thread whose x is 0
   };
   Threads() = default;
+  explicit Threads(dim3 block);
   Threads(const Threads& other) { *this = other; }
-  void operator=(const Threads& other) {
-    count = other.count, run_count = other.run_count;
-    std::copy(other.begin(), other.end(), runs);
-  }
+  void operator=(const Threads&);
   explicit operator bool() const { return count; }
   const Run* begin() const { return runs; }
   const Run* end() const { return runs + run_count; }
   void add(const Run& run) { runs[run_count++] = run, count += run.end - run.first; }
+  // Drops those whose answer is 0, and adds them to `others` if there is one.
+  void keep(const int* answers, int agreed, Threads* others);
 
   int count = 0, run_count = 0;
   Run runs[kMaxThreads];
@@ -72,12 +71,7 @@ struct Threads {
 // `Publishes` says whether a function that the kernel calls reads the global threadIdx.
 template <bool Publishes>
 struct SplitBlock {
-  explicit SplitBlock(dim3 shape) : size(shape.x * shape.y * shape.z) {
-    short row = 0;
-    for (short z = 0; z < shape.z; ++z) {
-      for (short y = 0; y < shape.y; ++y, row += shape.x) all.add({row, 0, short(shape.x), y, z});
-    }
-  }
+  explicit SplitBlock(dim3 shape) : size(shape.x * shape.y * shape.z), all(shape) {}
 
   static uint3 index(const Threads::Run& run, int x) {
     const uint3 at = {unsigned(x), unsigned(run.y), unsigned(run.z)};
@@ -97,17 +91,7 @@ struct SplitBlock {
   static bool narrow(Threads& threads, Condition holds, Threads* others = nullptr) {
     int answers[kMaxThreads], agreed = 0;
     each(threads, [&](int thread, uint3 at) { agreed += answers[thread] = holds(thread, at); });
-    if (agreed == threads.count) return agreed;
-    const Threads before = threads;
-    threads.count = threads.run_count = 0;
-    for (const Threads::Run run : before) {
-      const int* row = answers + run.row;
-      for (short first = run.first, end; first < run.end; first = end) {
-        end = agreed ? std::find(row + first, row + run.end, !row[first]) - row : run.end;
-        if (Threads* side = row[first] ? &threads : others)
-          side->add({run.row, first, end, run.y, run.z});
-      }
-    }
+    if (agreed != threads.count) threads.keep(answers, agreed, others);
     return agreed;
   }
 
@@ -155,16 +139,11 @@ struct SplitBlock {
 
 // Which threads are on their way out of something, by `return`, `break` or `continue`.
 struct Jumps {
-  explicit Jumps(int threads) { std::fill_n(targets, threads, 0); }
-  void leave(int thread, int target) { targets[thread] = target; }
-  void land(const Threads& threads, int target) {
-    SplitBlock<false>::each(threads, [&](int thread, uint3) {
-      targets[thread] = targets[thread] == target ? 0 : targets[thread];
-    });
-  }
-  void drop_from(Threads& threads) const {
-    SplitBlock<false>::narrow(threads, [&](int thread, uint3) { return !targets[thread]; });
-  }
+  explicit Jumps(int threads) { std::memset(targets, 0, threads * sizeof(int)); }
+  void leave(int thread, int target) { targets[thread] = target, ++on_their_way; }
+  void land(const Threads&, int target);
+  void drop_from(Threads&) const;
+  int on_their_way = 0;
   int targets[kMaxThreads];
 };
 
@@ -205,21 +184,16 @@ void run_deferred(Block& block, const Threads& threads, Calls& calls, ResultsOf<
 }
 
 template <bool Publishes, class Body>
-void split_block(const void* shared, const Position& given) {
+CUDASHIM_WIDE void split_block(const void* shared, const Position& given) {
   const Position at = given;
   Body body = *static_cast<const Body*>(shared);
   SplitBlock<Publishes> block(at.block_size);
   body(block, at.block, at.block_size, at.grid_size);
 }
-template <bool Publishes, class Body>
-CUDASHIM_WIDE void wide_split_block(const void* shared, const Position& at) {
-  split_block<Publishes, Body>(shared, at);
-}
 
 template <bool Publishes, class Body>
 void run_split(const char* name, const Body& body) {
-  run(work_of(name, body,
-              has_wide() ? wide_split_block<Publishes, Body> : split_block<Publishes, Body>));
+  run(work_of(name, body, split_block<Publishes, Body>));
 }
 
 }  // namespace cudashim
