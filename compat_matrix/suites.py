@@ -17,6 +17,7 @@ class Suite(NamedTuple):
     columns: tuple = EVERY_COLUMN  # of those that run here, the ones that it is run on
     flags: tuple = ()
     needs: tuple = ()  # modules, without which it is left out
+    is_slow: bool = False  # then only compat_matrix.run runs it, and the tests do not
 
     def cases(self):
         if not all(map(importlib.util.find_spec, self.needs)):
@@ -45,8 +46,9 @@ SUITES = {
     "packages": Suite(
         "cases_packages", "flash_attn, xformers, apex and NVML", _FEW, _PROVIDE + _STEADY_MEMORY
     ),
-    "kernels": Suite(
-        "cases_kernels", "Triton and .cu kernels", ("sim", "cpu"), _PROVIDE, ("triton",)
+    "kernels": Suite("cases_kernels", "Triton and .cu kernels", _FEW, _PROVIDE, ("triton",)),
+    "extensions": Suite(
+        "cases_extensions", "CUDA extensions, each with a build", _FEW, _PROVIDE, is_slow=True
     ),
 }
 

@@ -19,7 +19,7 @@ COLUMNS = [
     )
     for backend in EVERY_COLUMN
     for suite in SUITES.values()
-    if backend in suite.columns
+    if backend in suite.columns and not suite.is_slow
     for case in suite.cases()
 ]
 

@@ -9,8 +9,6 @@ import pytest
 import torch
 from harness import ROOT, environment, program
 
-import cudashim
-
 # Kernels on the host warn once, which test_nvcc_build.py holds.
 PROVIDED = {
     "flags": ("--provide", "all"),
@@ -26,7 +24,7 @@ def build_first():
     subprocess.run([*runner, PROVIDED["SAMPLE"]], env=environment(), check=True)
 
 
-@program("sim", "cpu", **PROVIDED)
+@program("cpu", "npu", **PROVIDED)
 def test_the_language():
     built = runpy.run_path(os.environ["SAMPLE"])["load"]()
     torch.set_num_threads(3)
@@ -98,7 +96,7 @@ def test_math_is_within_two_units_in_the_last_place():
         torch.testing.assert_close(result.float(), x.half().float(), rtol=0, atol=0, equal_nan=True)
 
 
-@program("sim", "cpu", **PROVIDED)
+@program("cpu", "npu", **PROVIDED)
 def test_writes_aliases_operators_and_autograd():
     built = runpy.run_path(os.environ["SAMPLE"])["load"]()
     for dtype in (torch.float64, torch.half, torch.bfloat16):
@@ -120,7 +118,7 @@ def test_writes_aliases_operators_and_autograd():
     assert compiled(ones).tolist() == [5] * 64
 
 
-@program(**PROVIDED)
+@program("cpu", "npu", **PROVIDED)
 def test_each_tensor_stays_on_its_side():
     built = runpy.run_path(os.environ["SAMPLE"])["load"]()
     x, on_host, grown = (
@@ -129,7 +127,7 @@ def test_each_tensor_stays_on_its_side():
         torch.empty(0, device="cuda:1"),
     )
     results = copy, uploaded, view, same = built.transfers(x, on_host, grown)
-    assert [str(cudashim.real_device(t)) for t in results] == ["cpu", "sim:1", "sim:1", "cpu"]
+    assert [str(t.device) for t in results] == ["cpu", "cuda:0", "cuda:1", "cpu"]
     view += 5
     assert (x.tolist(), copy.tolist(), grown.tolist()) == ([0, 5], [1, 1], [7] * 3)
     assert same is on_host and uploaded.item() == 1
@@ -138,10 +136,40 @@ def test_each_tensor_stays_on_its_side():
     with pytest.raises(RuntimeError, match="to must be on the GPU"):
         built.add_into(x, on_host)
 
-    def says_it_keeps():
-        return any("keeps a tensor" in row["reason"] for row in cudashim.report()["calls"])
+    placed = built.placements(x, on_host, torch.device("cuda:1"))
+    assert [str(t.device) for t in placed] == ["cpu", "cpu", "cuda:1", "cuda:0", "cuda:1"]
+    assert torch.cuda.current_device() == 0
+    sides = [torch.ops.sample.side(torch.zeros(1, device=name)) for name in ("cuda", "cpu", "cuda")]
+    assert [side.item() for side in sides] == [2, 1, 2]
 
-    assert not says_it_keeps()
-    keeper = built.Keeper()
-    keeper.keep(x)
-    assert says_it_keeps()
+
+@program("cpu", "npu", **PROVIDED)
+def test_a_kept_pointer_still_means_its_tensor():
+    built = runpy.run_path(os.environ["SAMPLE"])["load"]()
+    rows, keeper = torch.zeros(3, 1 << 14, device="cuda"), built.Keeper()
+    keeper.keep(rows[1])
+    keeper.by_pointer(0)
+    rows += 10
+    keeper.by_pointer(0), keeper.by_blob(), keeper.by_table()
+    assert rows[1, :3].tolist() == [14, 14, 10] and rows.sum() == 10 * rows.numel() + 8
+    with pytest.raises(RuntimeError, match="illegal memory access.*add_one"):
+        built.Keeper().by_pointer(0)
+    if hasattr(torch, "npu"):  # the next row was no argument, so it is not on the host
+        with pytest.raises(RuntimeError, match="illegal memory access.*--backend cpu"):
+            keeper.by_pointer(3 << 13)
+    assert rows.sum() == 10 * rows.numel() + 8
+
+
+@program("cpu", **PROVIDED)
+def test_a_captured_kernel_runs_at_each_replay_and_not_before():
+    built = runpy.run_path(os.environ["SAMPLE"])["load"]()
+    x, total = torch.ones(64, device="cuda"), torch.zeros(64, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        built.add_into(x + 1, total)
+        result = torch.ops.sample.twice_the_sum(torch.ops.sample.twice(total))
+    assert not total.any()
+    graph.replay()
+    x += 1
+    graph.replay()
+    assert total.tolist() == [5] * 64 and result.item() == 4 * 5 * 64

@@ -78,6 +78,45 @@ def test_builds_follow_the_content_of_sources_and_headers():
     assert sorted(os.listdir(folder)) == ["k.cu", "value.h"]
 
 
+@program(**PROVIDED)
+def test_flags_and_the_search_for_headers_are_nvccs():
+    folder = Path('a "quoted" \\ name')
+    for name in ("first", "second"):
+        (folder / name).mkdir(parents=True)
+    (folder / "second/value.h").write_text("#define VALUE 1\n")
+    (folder / "k.cu").write_text(
+        '#include "value.h"\nextern "C" int answer() { return VALUE + Q + W + MORE + PAIR; }\n'
+    )
+    os.environ["NVCC_APPEND_FLAGS"] = "-DMORE=1000"
+
+    def answer():
+        path = cpp_extension.load(
+            "flags",
+            [folder / "k.cu"],
+            extra_cflags=["-fdiagnostics-color=always"],
+            extra_cuda_cflags=["-DQ=10,W=100", r"'-DPAIR=(1\,0)'"],
+            extra_include_paths=[folder / "first", folder / "second"],
+            is_python_module=False,
+        )
+        return ctypes.CDLL(path).answer()
+
+    assert answer() == 1111
+    (folder / "first/value.h").write_text("#define VALUE 2\n")
+    assert answer() == 1112
+
+
+@program(**PROVIDED)
+def test_a_full_cache_is_named():
+    import resource
+
+    Path("full.cu").write_text("__global__ void k() {}")
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    for room in (0, 10_000):  # for none of our own files, and then for none of the compiler's
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+        with pytest.raises(RuntimeError, match="set CUDASHIM_CACHE_DIR"):
+            cpp_extension.load("full", ["full.cu"])
+
+
 def test_ranks_share_one_build_and_an_interrupted_one_leaves_nothing(tmp_path):
     (tmp_path / "plain.cu").write_text(PLAIN)
     (tmp_path / "load.py").write_text(LOAD)
@@ -131,18 +170,11 @@ setup(name="built", ext_modules=[extension], cmdclass={{"build_ext": BuildExtens
     assert "--provide nvcc" in run_forked(tmp_path / "use.py", "cpu", tmp_path).stderr
 
 
-@pytest.mark.parametrize(
-    ("start", "message"),
-    [
-        ("", "pass --provide nvcc"),
-        ("import cudashim; cudashim.install(strict=True, provide='nvcc')", "without strict"),
-    ],
-)
-def test_nothing_is_built_unless_it_is_allowed(start, message, tmp_path):
+def test_nothing_is_built_without_the_flag(tmp_path):
     (tmp_path / "plain.cu").write_text(PLAIN)
-    (tmp_path / "load.py").write_text(start + LOAD)
+    (tmp_path / "load.py").write_text(LOAD)
     done = run_forked(tmp_path / "load.py", "sim", tmp_path)
-    assert message in done.stderr and "compiling" not in done.stderr, done.stderr
+    assert "pass --provide nvcc" in done.stderr and "compiling" not in done.stderr, done.stderr
 
 
 def test_the_scanner_is_told_the_lines():

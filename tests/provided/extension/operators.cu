@@ -82,16 +82,48 @@ struct Twice : torch::autograd::Function<Twice> {
 };
 torch::Tensor twice(torch::Tensor x) { return Twice::apply(x); }
 
+__global__ void add_one(float* x) { x[threadIdx.x] += 1; }
+__global__ void add_one_through(float** table) { table[0][threadIdx.x] += 1; }
+
+// Each of these adds one to the first two elements of what was kept.
 struct Keeper {
   torch::Tensor kept;
-  void keep(torch::Tensor x) { kept = x; }
+  float* pointer = nullptr;
+  void keep(torch::Tensor x) { kept = x, pointer = x.data_ptr<float>(); }
+  void by_pointer(int64_t offset) { add_one<<<1, 2>>>(pointer + offset); }
+  void by_blob() { torch::from_blob(pointer, {2}, kept.options()).add_(1); }
+  void by_table() {
+    const auto table = torch::tensor({int64_t(kept.data_ptr())}).cuda();
+    add_one_through<<<1, 2>>>((float**)table.data_ptr());
+  }
 };
+
+std::vector<torch::Tensor> placements(torch::Tensor x, torch::Tensor other, torch::Device named) {
+  const c10::cuda::CUDAGuard guard(x.device());
+  return {x.to(other.device()), torch::zeros(1), torch::zeros(1, torch::kCUDA),
+          torch::zeros(1, torch::device("cuda:0")), x.to(named)};
+}
+
+__global__ void scale_kernel(float* x, at::Half by) { *x *= __half2float(by.operator __half()); }
+
+torch::Tensor side(const torch::Tensor& x) {
+  auto out = torch::ones_like(x);
+  if (x.device().type() == at::kCPU) return out;
+  c10::cuda::MaybeSetDevice(x.get_device());
+  scale_kernel<<<1, 1>>>(out.data_ptr<float>(), at::Half(2.f));
+  return out;
+}
 
 TORCH_LIBRARY(sample, m) {
   m.def("twice_the_sum(Tensor x) -> Tensor");
   m.def("twice", twice);
+  m.def("side(Tensor x) -> Tensor");
 }
-TORCH_LIBRARY_IMPL(sample, CUDA, m) { m.impl("twice_the_sum", twice_the_sum); }
+TORCH_LIBRARY_IMPL(sample, CPU, m) { m.impl("side", side); }
+TORCH_LIBRARY_IMPL(sample, CUDA, m) {
+  m.impl("twice_the_sum", twice_the_sum);
+  m.impl("side", side);
+}
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("run_case", [](std::string name, torch::Tensor out) { run_case(name, out.data_ptr<float>()); });
@@ -99,5 +131,11 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("math", math);
   m.def("transfers", transfers);
   m.def("twice", twice);
-  py::class_<Keeper>(m, "Keeper").def(py::init<>()).def("keep", &Keeper::keep);
+  m.def("placements", placements);
+  py::class_<Keeper>(m, "Keeper")
+      .def(py::init<>())
+      .def("keep", &Keeper::keep)
+      .def("by_pointer", &Keeper::by_pointer)
+      .def("by_blob", &Keeper::by_blob)
+      .def("by_table", &Keeper::by_table);
 }

@@ -1,0 +1,34 @@
+import math
+
+from ..suite import Judge, Suite
+
+_NAMES = """attn_res cross_entropy dyt embedding fused_add_rms_norm fused_linear_cross_entropy
+    fused_linear_jsd geglu group_norm grpo_loss jsd kl_div layer_norm llama4_rope
+    modulated_rms_norm multi_token_attention poly_norm qwen2vl_mrope relu_squared rms_norm rope
+    softmax sparsemax swiglu tvd"""
+_SIZES = """B T V H N D bs sl hd bsz batch_size seq_len hidden_size intermediate_size size features
+    num_channels num_embeddings embedding_dim num_q_heads head_dim n_rows n_cols"""
+_MOST_ELEMENTS = 2**22
+
+
+def _is_small(function, parameters):
+    sizes = [parameters.get(name) or 1 for name in _SIZES.split()]
+    sizes += parameters.get("shape", ())
+    return math.prod(size for size in sizes if isinstance(size, int)) <= _MOST_ELEMENTS
+
+
+SUITE = Suite(
+    "Liger's Triton kernels",
+    "linkedin/Liger-Kernel",
+    "ead96b61",
+    files=[f"test/transformers/test_{name}.py" for name in _NAMES.split()],
+    flags=["--provide", "triton"],
+    needs=["triton", "transformers"],
+    paths=["src", "."],
+    sample=1,
+    admits=_is_small,
+    notes="These are the files that test one of Liger's kernels against PyTorch. Those for CuTe, "
+    "cuTile, whole models and mixtures of experts are left out, and so is any combination of "
+    "parameters whose sizes multiply to more than 2²².",
+    judge=Judge(),
+)
