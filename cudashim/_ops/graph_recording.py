@@ -129,7 +129,9 @@ def default_rewinders() -> list[Callable[[], Any]]:
 
 def _run(op: Any, args: Args, kwargs: Kwargs) -> Any:
     result = op(*args, **kwargs)
-    if getattr(op, "namespace", None) == "c10d":  # the wait that followed it was no operator, and is not recorded
+    if (
+        getattr(op, "namespace", None) == "c10d"
+    ):  # the wait that followed it was no operator, and is not recorded
         work = private.distributed_c10d.Work.unbox(private.tree_leaves(result)[-1])
         if work is not None:
             work.wait()

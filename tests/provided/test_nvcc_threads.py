@@ -21,7 +21,9 @@ def test_threads_keep_a_gpus_timing_whether_split_or_on_fibers():
     source = os.path.join(os.environ["SOURCES"], "timing.cu")
     # A kernel that may call into another file cannot be split.
     for flags in ([], ["-rdc=true"]):
-        path = cpp_extension.load("timing", [source], extra_cuda_cflags=flags, is_python_module=False)
+        path = cpp_extension.load(
+            "timing", [source], extra_cuda_cflags=flags, is_python_module=False
+        )
         library = ctypes.CDLL(path)
         for _ in range(10):
             x = torch.randperm(256).float()
@@ -40,7 +42,9 @@ def test_threads_keep_a_gpus_timing_whether_split_or_on_fibers():
             }
             for name, values in expected.items():
                 given, out = x.cuda(), torch.zeros(256, device="cuda")
-                library.run_case(name.encode(), c_void_p(given.data_ptr()), c_void_p(out.data_ptr()))
+                library.run_case(
+                    name.encode(), c_void_p(given.data_ptr()), c_void_p(out.data_ptr())
+                )
                 assert out.tolist() == values.tolist() + [0] * (256 - len(values)), (name, flags)
 
 

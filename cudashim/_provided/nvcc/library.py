@@ -63,7 +63,9 @@ def _wrap_members(owner: Any, module: str) -> None:
         @functools.wraps(function)
         def call(*args: object, **kwargs: object) -> object:
             if any(isinstance(each, (torch.device, list)) for each in (*args, *kwargs.values())):
-                args, kwargs = private.tree_map_only(torch.device, devices.translate, (args, kwargs))
+                args, kwargs = private.tree_map_only(
+                    torch.device, devices.translate, (args, kwargs)
+                )
             return function(*args, **kwargs)
 
         return account.never_traced(call)

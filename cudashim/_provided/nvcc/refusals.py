@@ -83,7 +83,9 @@ def causes(failure: Failed) -> list[str]:
 def explain(failure: Failed) -> str:
     """What goes ahead of the compiler's own output."""
     listed = "".join(f"  {cause}\n" for cause in causes(failure))
-    if re.search("No space left on device|Disk quota exceeded|File (size limit|too large)", failure.output):
+    if re.search(
+        "No space left on device|Disk quota exceeded|File (size limit|too large)", failure.output
+    ):
         return (
             f"There is no room for it in {cache.folder()}, or in the temporary folder. "
             "Free some space, or set CUDASHIM_CACHE_DIR or TMPDIR."

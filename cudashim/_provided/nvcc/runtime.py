@@ -103,7 +103,9 @@ class Runtime:
         words = (c_size_t * (size // 8)).from_address(arguments)
 
         def run() -> None:
-            memory = addresses.brought_to_host(words[:]) if is_mirrored else contextlib.nullcontext()
+            memory = (
+                addresses.brought_to_host(words[:]) if is_mirrored else contextlib.nullcontext()
+            )
             with _one_at_a_time, memory:
                 if error := self._native.cudashim_run(job, torch.get_num_threads()):
                     advice = _ON_A_MIRROR * (is_mirrored and b"illegal memory" in error)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import re
 from pathlib import Path
 
 from cudashim._build.compiler import Failed
@@ -18,46 +18,68 @@ from .rewrite.tokens import Source
 class Translation:
     def __init__(self, compiler: Compiler, unit: Unit, text: str, output: Path) -> None:
         self.compiler, self.unit, self.text, self.output = compiler, unit, text, output
-        self._conversions: set[int] | None = None
+        self._unsplit: set[int] = set()
 
     def compile(self) -> None:
-        """Splitting works on text, so only the compiler can say whether it went well."""
-        unsplit: set[int] = set()
-        while True:
-            try:
-                self._run(self._rewritten(unsplit), "-c", "-o", self.output)
-                return
-            except Failed as failure:
-                named = schedule.failed_splits(failure.output)
-                if named <= unsplit:
-                    suspected = failure.suspected or refusals.suspects(Source(self.text))
-                    raise Failed(failure.output, suspected) from None
-                unsplit |= named
+        code, warnings = self._compile(conversions=set())
+        if code and arithmetic.converts_silently(code, warnings):
+            code = self._read()[1]
+            assert code is not None
+            warnings = self._run(arithmetic.numbered(code), "-fsyntax-only")
+            self._compile(arithmetic.conversions(warnings))
 
-    def _rewritten(self, unsplit: set[int]) -> str:
-        source, unit = Source(self.text), self.unit
+    def _compile(self, conversions: set[int]) -> tuple[DeviceCode | None, str]:
+        """Splitting works on text, so only the compiler can say whether it went well."""
+        while True:
+            source, code = self._read()
+            if code:
+                arithmetic.rewrite(code, conversions)
+                schedule.Schedule(code, self.unit.flags.links_device_code, self._unsplit).rewrite()
+            try:
+                return code, self._run(source.text(), "-c", "-o", self.output)
+            except Failed as failure:
+                errors = _without_warnings(failure.output)
+                named = schedule.failed_splits(errors)
+                if named <= self._unsplit:
+                    raise Failed(errors, refusals.suspects(source)) from None
+                self._unsplit |= named
+
+    def _read(self) -> tuple[Source, DeviceCode | None]:
+        """The source with the edits that make it C++."""
+        source = Source(self.text)
         if not source.is_balanced():
-            return self.text  # the compiler says where
+            return source, None  # the compiler says where
         if nested := refusals.nested_launches(source):
             raise Failed("", nested)
-        if unit.uses_torch:
+        if self.unit.uses_torch:
             devices.rewrite(source, self.compiler.device_key)
-        if unit.is_cuda:
-            code = DeviceCode(source)
-            kernels.rewrite(code, unit.flags.links_device_code)
-            if self._conversions is None:
-                self._conversions = arithmetic.conversions(code, self._conversion_warnings)
-            arithmetic.rewrite(code, self._conversions)
-            schedule.Schedule(code, unit.flags.links_device_code, unsplit).rewrite()
-        return source.text()
+        if not self.unit.is_cuda:
+            return source, None
+        code = DeviceCode(source)
+        kernels.rewrite(code, self.unit.flags.links_device_code)
+        return source, code
 
-    def _conversion_warnings(self, text: str) -> str:
-        with contextlib.suppress(Failed):  # the build that follows gives the error its real line
-            return self._run(text, "-fsyntax-only", "-Wfloat-conversion", without="-w")
-        return ""
-
-    def _run(self, text: str, *more: object, without: str = "") -> str:
+    def _run(self, text: str, *more: object) -> str:
         rewritten = self.output.with_suffix(".i" if self.unit.is_c else ".ii")
         rewritten.write_bytes(text.encode("latin-1"))
-        options = [option for option in self.unit.options if option != without]
-        return self.compiler.run(*options, *["-xcpp-output"] * self.unit.is_c, rewritten, *more)
+        options = self.unit.options + ["-xcpp-output"] * self.unit.is_c
+        if self.unit.is_cuda:
+            options = [*(option for option in options if option != "-w"), "-Wfloat-conversion"]
+        return self.compiler.run(*options, rewritten, *more)
+
+
+def _without_warnings(output: str) -> str:
+    """A message is the lines that lead up to it, its own, and then its notes and quotations."""
+    kept: list[str] = []
+    leading: list[str] = []
+    is_wanted = True
+    for line in output.splitlines(keepends=True):
+        if match := re.search(r": (warning|error|fatal error): ", line):
+            is_wanted = match[1] != "warning"
+            kept += [*leading, line] * is_wanted
+            leading = []
+        elif line.startswith(" ") or ": note: " in line:
+            kept += [line] * is_wanted
+        else:
+            leading.append(line)
+    return "".join(kept + leading)

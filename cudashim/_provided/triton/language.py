@@ -62,7 +62,9 @@ def _counter(*bounds: Any, **options: Any) -> Iterator[Any]:
     is_wide = any(isinstance(b, tl.tensor) and b.dtype.primitive_bitwidth == 64 for b in bounds)
     if batches.is_batched(bounds):
         full = (*(0, *bounds)[-2:], 1) if len(bounds) < 3 else bounds
-        yield from batches.counters(*(_typed(b).to(tl.int64 if is_wide else tl.int32) for b in full))
+        yield from batches.counters(
+            *(_typed(b).to(tl.int64 if is_wide else tl.int32) for b in full)
+        )
         return
     for value in range(*map(operator.index, bounds)):
         yield scalar(value, "i64" if is_wide else "")

@@ -71,7 +71,9 @@ def _reduce(self: Any, arrays: _Arrays, dtypes: list[tl.dtype]) -> _Arrays:
 def _scan(self: Any, arrays: _Arrays, dtypes: list[tl.dtype]) -> _Arrays:
     arrays = [np.moveaxis(array, self.axis, 0).copy() for array in arrays]
     for power in range(len(arrays[0]).bit_length() - 1):
-        earlier, later = ([a[part] for a in arrays] for part in (np.s_[: -(2**power)], np.s_[2**power :]))
+        earlier, later = (
+            [a[part] for a in arrays] for part in (np.s_[: -(2**power)], np.s_[2**power :])
+        )
         results = [each.copy() for each in _combined(self.combine_fn, dtypes, earlier, later)]
         for target, result in zip(later, results, strict=True):
             target[...] = result

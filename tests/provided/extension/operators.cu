@@ -101,7 +101,7 @@ struct Keeper {
 std::vector<torch::Tensor> placements(torch::Tensor x, torch::Tensor other, torch::Device named) {
   const c10::cuda::CUDAGuard guard(x.device());
   return {x.to(other.device()), torch::zeros(1), torch::zeros(1, torch::kCUDA),
-          torch::zeros(1, torch::device("cuda:0")), x.to(named)};
+          torch::zeros(1, torch::Device("cuda:0")), x.to(named)};
 }
 
 __global__ void scale_kernel(float* x, at::Half by) { *x *= __half2float(by.operator __half()); }

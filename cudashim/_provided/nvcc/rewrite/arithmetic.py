@@ -1,22 +1,19 @@
 """Send device code's shifts, and its casts from float to integer, to csrc/cudashim/arithmetic.h.
 
 A cast that is written out is found by its spelling. One that is not can be in any argument or
-assignment, so the compiler is asked where they are: see `conversions`.
+assignment, so the compiler is asked where they are: see `converts_silently`.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from .functions import DeviceCode, Function
 from .tokens import Source, is_literal, is_name
 
 _NUMBERED = "<token>"
-_WARNING = re.compile(
-    rf"^{_NUMBERED}:(\d+):\d+: warning: (.*)\[-W(?:float|literal)(?:-\w+)?-conversion\]$",
-    re.MULTILINE,
-)
+_WARNING = re.compile(r"(?m)^(.*):(\d+):\d+: warning: (.*)\[-Wfloat(?:-\w+)?-conversion\]$")
 _INTEGERS = frozenset("int long short char unsigned signed uint uchar ushort ulong".split())
 _REALS = ("float", "double", "half", "__half")
 _PREFIXES = frozenset("+ - ! ~ * & ++ --".split())
@@ -158,13 +155,31 @@ def _converted_expression(source: Source, at: int) -> range:
     return source.expression_from(start)
 
 
-def conversions(code: DeviceCode, warnings_about: Callable[[str], str]) -> set[int]:
-    """The tokens at which the compiler says that a float becomes an integer with no cast."""
-    if not code.functions:
-        return set()
-    text = code.source.numbered(_NUMBERED, (function.body.span for function in code.functions))
-    found = _WARNING.findall(warnings_about(text))
-    return {int(at) for at, message in found if not _goes_to_a_real(message)}
+def _to_integers(warnings: str) -> list[tuple[str, int]]:
+    found = _WARNING.findall(warnings)
+    return [(path, int(line)) for path, line, message in found if not _goes_to_a_real(message)]
+
+
+def converts_silently(code: DeviceCode, warnings: str) -> bool:
+    """Whether -Wfloat-conversion has found device code that makes an integer of a float.
+
+    Its lines and columns do not name tokens. To learn those, compile `numbered` for `conversions`.
+    """
+    places = _to_integers(warnings)
+    for function in code.functions if places else ():
+        path, first = code.source.file_and_line(function.head.start)
+        last = code.source.file_and_line(function.span[-1])[1]
+        if any(each == path and first <= line <= last for each, line in places):
+            return True
+    return any(path.startswith("<split") for path, _ in places)
+
+
+def numbered(code: DeviceCode) -> str:
+    return code.source.numbered(_NUMBERED, (function.body.span for function in code.functions))
+
+
+def conversions(warnings: str) -> set[int]:
+    return {line for path, line in _to_integers(warnings) if path == _NUMBERED}
 
 
 def _goes_to_a_real(message: str) -> bool:

@@ -43,7 +43,9 @@ def rewrite(source: Source, key: str) -> None:
         elif word == "cached_cast" and words[at + 1] == "(":  # its default device is CUDA
             if len(source.parts(source.inside(at + 1))) == 2:
                 source.prepend(source.partner[at + 1], ", ::cudashim::kBackend")
-        elif word == '"CUDA"' and "StableTorchLibraryInit" in words[source.statement_start(at) : at]:
+        elif (
+            word == '"CUDA"' and "StableTorchLibraryInit" in words[source.statement_start(at) : at]
+        ):
             source.output[at] = f'"{key}"'
 
 

@@ -10,7 +10,9 @@ from .statements import Statement, Variable
 from .tokens import Source, ends_operand, is_name
 
 MARKS = ("__global__", "__device__", "__host__", "__constant__")
-SPECIFIERS = frozenset([*MARKS, *"static inline __inline__ __noinline__ constexpr explicit".split()])
+SPECIFIERS = frozenset(
+    [*MARKS, *"static inline __inline__ __noinline__ constexpr explicit".split()]
+)
 _NOT_NAMES = ("__attribute__", "alignas", "decltype", "noexcept", *MARKS)
 
 

@@ -72,7 +72,9 @@ class Hazards:
     def _names_declared_with(self, qualifier: str) -> set[str]:
         """Outside functions' bodies and parameters: types, members, globals and results."""
         source, words = self.source, self.source.words
-        inner = [range(f.parameter_list.start or f.head.stop, f.span.stop) for f in self.code.functions]
+        inner = [
+            range(f.parameter_list.start or f.head.stop, f.span.stop) for f in self.code.functions
+        ]
         outer = [at for at, word in enumerate(words) if not any(at in span for span in inner)]
         names = {qualifier}
         while True:
@@ -95,7 +97,9 @@ class Hazards:
             helper
             for helper in generic
             if helper not in found
-            and any("*" in v.marks or v.is_reference or helper.is_free for v, _ in helper.parameters)
+            and any(
+                "*" in v.marks or v.is_reference or helper.is_free for v, _ in helper.parameters
+            )
             and any(helper.name in caller.words or not helper.name for caller in found)
         }:
             found |= more
@@ -113,7 +117,11 @@ class Hazards:
             if is_plain and not function.lambdas:
                 if not self._is_only_subscripted(variable, function):
                     return True
-                mentions = [at for at in mentions if not source.statement_start(variable.at) <= at < variable.at]
+                mentions = [
+                    at
+                    for at in mentions
+                    if not source.statement_start(variable.at) <= at < variable.at
+                ]
         return bool(mentions)
 
     def _is_only_subscripted(self, variable: statements.Variable, function: Function) -> bool:
@@ -121,7 +129,9 @@ class Hazards:
         rank = _rank(source, variable.at)
         for use in _uses(source, variable.name, range(variable.at + 1, function.span.stop)):
             before, after = words[use - 1], words[use + len(_element(source, use))]
-            takes_address = before == "&" and (words[use - 2] == ")" or not ends_operand(words[use - 2]))
+            takes_address = before == "&" and (
+                words[use - 2] == ")" or not ends_operand(words[use - 2])
+            )
             binds = before == "=" and words[use - 3] in ("&", "&&")
             callee = words[source.name_before(source.opener_around(use))]
             is_passed = before in ("(", ",") and after in (",", ")")
@@ -144,7 +154,9 @@ class _Flow:
         self.is_scalar = {**dict.fromkeys(hazards._shared, False), **outer}  # by shared name
         self.volatile: set[str] = set()
         if not function.is_kernel and (self.has_barrier or function.name in hazards._given_shared):
-            self.is_scalar |= {v.name: False for v, _ in function.parameters if v.marks & {"*", "["}}
+            self.is_scalar |= {
+                v.name: False for v, _ in function.parameters if v.marks & {"*", "["}
+            }
         for variable, kind in statements.declared_in(self.source, function.body):
             may_point = "*" in variable.marks or "auto" in kind
             if "__shared__" in kind:

@@ -59,7 +59,9 @@ class Schedule:
     def _publishes(self, kernel: Function, is_split: bool) -> bool:
         """Whether anything but the kernel's own text may read threadIdx."""
         readers = self.code.reaching(
-            lambda f: "threadIdx" in f.words and not f.is_kernel and not (is_split and f in self.waiting)
+            lambda f: (
+                "threadIdx" in f.words and not f.is_kernel and not (is_split and f in self.waiting)
+            )
         )
         is_unseen = self._index_is_read_elsewhere or any(map(self.code.is_reached_unnamed, readers))
         return is_unseen or kernel in readers or _hides_indices(self.source, kernel)
@@ -77,16 +79,22 @@ class Schedule:
             publishes = str(self._publishes(kernel, bool(text))).lower()
             if text:
                 block = f"::cudashim::SplitBlock<{publishes}>& cudashim_block"
-                text = f"run_split<{publishes}>({name}, [=]({block}, {_BLOCK}) mutable {{ {text} }});"
+                text = (
+                    f"run_split<{publishes}>({name}, [=]({block}, {_BLOCK}) mutable {{ {text} }});"
+                )
                 source.erase(body.start, body.stop)
-                source.output[body.start] = self._as_file(kernel, f"{{ ::cudashim::{text} }}", body.start)
+                source.output[body.start] = self._as_file(
+                    kernel, f"{{ ::cudashim::{text} }}", body.start
+                )
                 continue
             waits = self.all_may_wait or kernel in self.waiting
             run = "run_general" if waits else f"run_plain<{publishes}>"
             indices = f"uint3 threadIdx, {_BLOCK}"
             if _hides_indices(source, kernel):
                 indices = "uint3, uint3, dim3, dim3"
-            source.wrap(body, f"{{ ::cudashim::{run}({name}, [=]({indices}) mutable -> void {{", "}); }")
+            source.wrap(
+                body, f"{{ ::cudashim::{run}({name}, [=]({indices}) mutable -> void {{", "}); }"
+            )
 
     def _as_file(self, function: Function, text: str, at: int) -> str:
         return self.source.as_file(f"<split {function.name_at}>", text, at)
@@ -155,5 +163,9 @@ def _template_head_end(source: Source, opener: int) -> int:
 def _hides_indices(source: Source, function: Function) -> bool:
     """A local class, or a lambda that does not capture them, cannot see copies of the indices."""
     words = source.words
-    inner = [each for each in function.lambdas if words[each.name_at + 1] not in ("=", "&") or words[each.name_at + 2] not in ("]", ",")]
+    inner = [
+        each
+        for each in function.lambdas
+        if words[each.name_at + 1] not in ("=", "&") or words[each.name_at + 2] not in ("]", ",")
+    ]
     return bool(inner) or not {"struct", "class"}.isdisjoint(source.within(function.body.span))

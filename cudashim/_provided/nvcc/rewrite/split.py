@@ -23,6 +23,7 @@ from .variables import Analysis, Varies
 
 DEFERRED = "cudashim_deferred_"  # before the name of a helper's split version
 _SHUFFLE = re.compile(r"__(shfl(?:_up|_down|_xor)?)(_sync)?")
+_TORCHS_SHUFFLE = re.compile(r"WARP_(SHFL(?:_UP|_DOWN|_XOR)?)")  # ATen/cuda/DeviceUtils.cuh
 _BARRIERS = ("__syncthreads", "__syncwarp")
 _THREAD = "int cudashim_t, uint3 threadIdx"
 _RETURN = 1  # as the target of a jump. A loop's targets are numbered after it.
@@ -198,7 +199,12 @@ class Splitter:
                 continue
             if not self._splits(statement):
                 later = next(filter(self._splits, children[number + 1 :]), None)
-                self._add(statement, scope, {}, rest[later.span.start - rest.start :] if later else rest[:0])
+                self._add(
+                    statement,
+                    scope,
+                    {},
+                    rest[later.span.start - rest.start :] if later else rest[:0],
+                )
             elif statement.kind in ("simple", "return"):
                 self._with_waits(statement, scope, rest)
             else:
@@ -235,7 +241,9 @@ class Splitter:
         kind = set(self.words[span.start : variables[0].at if variables else span.start + 1])
         text = self._copy(span) + ";"
         if not kind.isdisjoint(_FOR_THE_BLOCK):
-            self._introduce(variables, scope, Varies.NEVER if "constexpr" in kind else Varies.FREELY)
+            self._introduce(
+                variables, scope, Varies.NEVER if "constexpr" in kind else Varies.FREELY
+            )
             self._out.append(text)
             return True
         varies = self._variation(span, rest, scope)
@@ -295,7 +303,9 @@ class Splitter:
         holds = statement in self.hazards.holds
         for value in held_values(self.source, self.function, statement) if holds else ():
             level = list(self.source.same_level(head.start, value.start + 1))
-            is_conditional = not {"?", "&&", "||", ","}.isdisjoint(self.words[at] for at in level[:-1])
+            is_conditional = not {"?", "&&", "||", ","}.isdisjoint(
+                self.words[at] for at in level[:-1]
+            )
             if value.stop != head.stop or value.start not in level or is_conditional:
                 raise Unsplittable
             replaced[value] = self._store(scope, self._copy(value, replaced)) + "[cudashim_t]"
@@ -312,18 +322,31 @@ class Splitter:
             before = self.words[span.start : start]
             is_conditional = not {"?", "&&", "||", "{", "sizeof", "decltype"}.isdisjoint(before)
             is_later_part = name not in source.parts(span, names_a_type=True)[0]
-            if self.words[opener] != "(" or is_conditional or is_later_part or self.words[name - 1] in (".", "->"):
+            if (
+                self.words[opener] != "("
+                or is_conditional
+                or is_later_part
+                or self.words[name - 1] in (".", "->")
+            ):
                 raise Unsplittable
             calls.append((name, opener, range(start, source.partner[opener] + 1)))
         for name, opener, call in sorted(calls, key=lambda each: each[2].stop):
             arguments = [self._copy(part, replaced) for part in source.parts(source.inside(opener))]
             if shuffle := _SHUFFLE.fullmatch(self.words[name]):
                 replaced[call] = self._shuffle(shuffle[1], arguments[bool(shuffle[2]) :], scope)
+            elif (shuffle := _TORCHS_SHUFFLE.fullmatch(self.words[name])) and self._is_torchs(name):
+                replaced[call] = self._shuffle(shuffle[1].lower(), arguments[:3], scope)
             else:
-                callee = self._copy(range(call.start, opener), {range(name, name + 1): DEFERRED + self.words[name]})
+                callee = self._copy(
+                    range(call.start, opener), {range(name, name + 1): DEFERRED + self.words[name]}
+                )
                 replaced[call] = self._call(f"{callee}({', '.join(arguments)})", scope)
                 self.calls.add(self.words[name])
         return replaced
+
+    def _is_torchs(self, name: int) -> bool:
+        overloads = (each for each in self.hazards.code.helpers if each.name == self.words[name])
+        return all("/ATen/cuda/" in self.source.place(each.name_at) for each in overloads)
 
     def _shuffle(self, kind: str, arguments: list[str], scope: _Scope) -> str:
         offers = self._store(scope, arguments[0])
@@ -361,7 +384,10 @@ class Splitter:
     def _branch(self, branch: Statement, scope: _Scope) -> None:
         if ";" in self.source.within(branch.head):
             raise Unsplittable
-        if branch.kind != "if" or self.analysis.variation(branch.head, scope.varies) is Varies.NEVER:
+        if (
+            branch.kind != "if"
+            or self.analysis.variation(branch.head, scope.varies) is Varies.NEVER
+        ):
             keywords = (f"{branch.kind} ({self._copy(branch.head)})", "else")
             for keyword, child in zip(keywords, branch.children, strict=False):
                 self._out.append(keyword)
@@ -371,7 +397,9 @@ class Splitter:
             raise Unsplittable  # the threads on one side may be waiting for those on the other
         condition = self._copy(branch.head, self._run_waits(branch.head, scope))
         sides = [self._name("threads") for _ in branch.children]
-        self._out.append(f"{{ ::cudashim::Threads {', '.join(sides)}; {sides[0]} = {scope.threads};")
+        self._out.append(
+            f"{{ ::cudashim::Threads {', '.join(sides)}; {sides[0]} = {scope.threads};"
+        )
         others = f"&{sides[1]}" if sides[1:] else "nullptr"
         self._out.append(self._narrow(sides[0], condition, scope, others) + ";")
         for threads, child in zip(sides, branch.children, strict=True):
@@ -383,7 +411,11 @@ class Splitter:
         source, body, outer = self.source, loop.children[0], scope.threads
         clauses = statements.clauses(source, loop.head)
         start, condition, step = clauses if len(clauses) == 3 else (range(0), loop.head, range(0))
-        if (loop.kind == "for" and len(clauses) != 3) or is_spin(source, loop) or loop in self.hazards.polls:
+        if (
+            (loop.kind == "for" and len(clauses) != 3)
+            or is_spin(source, loop)
+            or loop in self.hazards.polls
+        ):
             raise Unsplittable
         self._out.append("{")
         is_uniform = self._counts_uniformly(loop, start, step, scope)
@@ -391,7 +423,12 @@ class Splitter:
             self._introduce(statements.declared(source, start), scope, Varies.NEVER)
             self._out.append(self._copy(start) + ";")
         elif start:
-            self._add(Statement("simple", range(start.start, start.stop + 1), [], start), scope, {}, range(start.stop, loop.span.stop))
+            self._add(
+                Statement("simple", range(start.start, start.stop + 1), [], start),
+                scope,
+                {},
+                range(start.stop, loop.span.stop),
+            )
             self._flush(scope)
         scope.loop, scope.threads = next(self._numbers), self._name("threads")
         threads, test = scope.threads, self._copy(condition) or "true"
@@ -408,7 +445,9 @@ class Splitter:
         if kinds:
             self._out.append(f"cudashim_jumps.land({threads}, {scope.loop + 1});")
             self._out.append(f"cudashim_jumps.drop_from({threads});")
-        (self._out if is_uniform else self._stretch.code).extend([self._copy(step) + ";"] * bool(step))
+        (self._out if is_uniform else self._stretch.code).extend(
+            [self._copy(step) + ";"] * bool(step)
+        )
         self._flush(scope)
         self._out.append(f"}} while ({test});" if loop.kind == "do" else "}")
         if "break" in kinds:
@@ -424,7 +463,9 @@ class Splitter:
             self._variation(start, loop.children[0].span, scope) is Varies.NEVER
             and self.analysis.variation(step, known, may_assign=True) is Varies.NEVER
             and not any(self.analysis.is_changed(name, step) for name in others & known.keys())
-            and not any(self.analysis.is_changed(name, range(start.stop, step.start)) for name in names)
+            and not any(
+                self.analysis.is_changed(name, range(start.stop, step.start)) for name in names
+            )
         )
 
     def _sweep(self, loop: Statement, scope: _Scope) -> None:
@@ -435,7 +476,12 @@ class Splitter:
         begins = self.analysis.variation(counter.value[1:], known)
         strides = max(self.analysis.variation(span, known) for span in (bound, step))
         is_real = not {"float", "double"}.isdisjoint(self.words[start.start : counter.at])
-        if begins is Varies.NEVER or strides is not Varies.NEVER or is_real or counter.name in scope.varies:
+        if (
+            begins is Varies.NEVER
+            or strides is not Varies.NEVER
+            or is_real
+            or counter.name in scope.varies
+        ):
             self._stretch.code.append(self._copy(loop.span))
             self._flush(scope)
             return

@@ -112,9 +112,12 @@ class Source:
         return len(self.partner) == sum(word in "()[]{}" for word in self.words if word)
 
     def place(self, at: int) -> str:
+        return "{}:{}".format(*self.file_and_line(at))
+
+    def file_and_line(self, at: int) -> tuple[str, int]:
         first, path, line = next(region for region in reversed(self._regions) if region[0] <= at)
         gaps = "".join(self._gaps[first : at + 1])
-        return f"{path}:{line + _LINE_MARKER.split(gaps)[-1].count(chr(10))}"
+        return path, line + _LINE_MARKER.split(gaps)[-1].count("\n")
 
     def find(self, *wanted: str) -> list[int]:
         return [at for at, word in enumerate(self.words) if word in wanted]
@@ -297,7 +300,7 @@ class Source:
 
     def as_file(self, name: str, text: str, at: int) -> str:
         """Text to put at a token, which the compiler's messages will place in a file `name`."""
-        path, _, line = self.place(at).rpartition(":")
+        path, line = self.file_and_line(at)
         escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
         return f'\n# 1 "{name}"\n{text}\n# {line} "{escaped}"\n'
 

@@ -54,7 +54,9 @@ class Analysis:
         variation = self.variation(helper.body.span, {}, may_assign=True)
         return takes_values and is_local and variation is Varies.NEVER
 
-    def variation(self, span: range, known: Mapping[str, Varies], may_assign: bool = False) -> Varies:
+    def variation(
+        self, span: range, known: Mapping[str, Varies], may_assign: bool = False
+    ) -> Varies:
         """How the value of an expression differs between threads, or from one time to the next."""
         source, words, result = self.source, self.source.words, Varies.NEVER
         for at in span:
