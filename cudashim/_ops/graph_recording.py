@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from .._core import dispatch, private, state
 from .._core.wrappers import Args, Kwargs, argument
+from .graph_memory import Block, Blocks, Part
 
 if TYPE_CHECKING:
     from .._backends.base import Backend
@@ -25,25 +26,33 @@ class _Step(NamedTuple):
     op: Any  # an operator, or a function that `record_call` was given
     args: Args
     kwargs: Kwargs
-    outputs: list[torch.Tensor | None]  # None for one that the operator writes in place
+    outputs: list[torch.Tensor | Part | None]  # None for one that the operator writes in place
     rewinders: list[Callable[[], Any]]
     random_state: tuple[Any, Any] | None  # a generator, and the state that it drew from
+    blocks: frozenset[Block] = frozenset()  # those of its parts
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
     return [value for value in private.tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
-def _frozen(op: Any, values: Any) -> Any:
-    """The same memory under metadata that later in-place view operators cannot change."""
+def _frozen(op: Any, values: Any, blocks: Blocks) -> Any:
+    """What a step keeps of its arguments."""
 
-    def freeze(tensor: torch.Tensor) -> torch.Tensor:
+    def freeze(tensor: torch.Tensor) -> torch.Tensor | Part:
         # A kernel is launched with a host scalar's value. Only a copy is given its address.
         if tensor.dim() == 0 and not is_on_device(tensor) and op not in _COPIES:
             return tensor.detach().clone()
-        return tensor.detach()
+        return blocks.stand_in(tensor)
 
     return private.tree_map_only(torch.Tensor, freeze, values)
+
+
+def _settled(step: _Step) -> _Step:
+    """At the end of a capture: with tensors for those parts whose memory is still in use."""
+    held = private.tree_map_only(Part, Part.if_kept, (step.args, step.kwargs, step.outputs))
+    blocks = frozenset(each.block for each in private.tree_leaves(held) if isinstance(each, Part))
+    return step._replace(args=held[0], kwargs=held[1], outputs=held[2], blocks=blocks)
 
 
 def _written(op: Any, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
@@ -129,9 +138,8 @@ def default_rewinders() -> list[Callable[[], Any]]:
 
 def _run(op: Any, args: Args, kwargs: Kwargs) -> Any:
     result = op(*args, **kwargs)
-    if (
-        getattr(op, "namespace", None) == "c10d"
-    ):  # the wait that followed it was no operator, and is not recorded
+    # The wait that followed a collective was no operator, and is not recorded.
+    if getattr(op, "namespace", None) == "c10d":
         work = private.distributed_c10d.Work.unbox(private.tree_leaves(result)[-1])
         if work is not None:
             work.wait()
@@ -148,6 +156,7 @@ class _Recorder(private.TorchDispatchMode):
         self.steps: list[_Step] = []
         self.overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.own_memory: set[int] = set()
+        self.blocks = Blocks()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -179,15 +188,17 @@ class _Recorder(private.TorchDispatchMode):
             # A kernel that is only recorded will not fill it, and it may be read as indices.
             result.zero_()
         if on_device or any(map(is_on_device, outputs)):
-            fresh = [
-                None if any(tensor is other for other in written) else tensor.detach()
-                for tensor in outputs
-            ]
-            self.own_memory.update(
-                tensor.untyped_storage().data_ptr() for tensor in fresh if tensor is not None
+            fresh: list[torch.Tensor | Part | None] = [None] * len(outputs)
+            for number, tensor in enumerate(outputs):
+                if not any(tensor is other for other in written):
+                    self.own_memory.add(tensor.untyped_storage().data_ptr())
+                    if is_on_device(tensor) and state.bound().has_storages():
+                        self.blocks.add(tensor, inputs)
+                    fresh[number] = self.blocks.stand_in(tensor)
+            args, kwargs = _frozen(op, (args, kwargs), self.blocks)
+            self.steps.append(
+                _Step(op, args, kwargs, fresh, rewinders, _random_state(op, args, kwargs))
             )
-            call = op, _frozen(op, args), _frozen(op, kwargs)
-            self.steps.append(_Step(*call, fresh, rewinders, _random_state(op, args, kwargs)))
         return result
 
 
@@ -218,6 +229,8 @@ class Recording:
             while self._recorder.overwritten:
                 tensor, before = self._recorder.overwritten.pop()
                 tensor.copy_(before)
+            steps[:] = map(_settled, steps)
+        self._last_uses = {block: step for step in steps for block in step.blocks}
         for step in reversed(steps):
             with _drawing_as_captured(step):
                 while step.rewinders:
@@ -226,26 +239,44 @@ class Recording:
     def replay(self) -> None:
         if self._recorder is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
+        memory: dict[Block, torch.UntypedStorage] = {}
+
+        def placed(part: Part) -> torch.Tensor:
+            return part.over(memory[part.block])
+
         with torch.inference_mode(), private.DisableAutocast():
             for step in self._recorder.steps:
+                given = step.args, step.kwargs
+                if step.blocks:
+                    given = private.tree_map_only(Part, placed, given)
                 with _drawing_as_captured(step):
-                    results = _tensors(_run(step.op, step.args, step.kwargs))
+                    results = _tensors(_run(step.op, *given))
                 for output, result in zip(step.outputs, results, strict=True):
-                    if output is not None:
-                        output.copy_(result)
+                    if isinstance(output, Part) and output.block not in memory:
+                        memory[output.block] = output.receive(result)
+                    elif output is not None:
+                        (placed(output) if isinstance(output, Part) else output).copy_(result)
+                for block in step.blocks:
+                    if self._last_uses[block] is step:
+                        del memory[block]
 
 
-def record_call(function: Callable[[], None]) -> bool:
+def record_call(function: Callable[..., None], tensors: Sequence[torch.Tensor] | None) -> bool:
     """Have the graph that this thread is capturing call `function` at each replay, and not now.
 
-    It is for work that is no operator, such as a program's own kernel. False if there is no
-    such graph, or if the call comes from inside an operator, which is then what is recorded.
+    It is for work that is no operator, such as a program's own kernel. The function is given
+    `tensors`; None means that it holds addresses instead. Returns False if there is no emulated
+    graph, or if the call comes from inside an operator, which is then what is recorded.
     """
     with private.disable_current_modes() as modes:
         recorder = next((mode for mode in modes if isinstance(mode, _Recorder)), None)
-    if recorder is not None:
-        recorder.steps.append(_Step(function, (), {}, [], [], None))
-    return recorder is not None
+        if recorder is None:
+            return False
+        if tensors is None:
+            recorder.blocks.keep_all()
+        parts = tuple(map(recorder.blocks.stand_in, tensors or ()))
+        recorder.steps.append(_Step(function, parts, {}, [], [], None))
+    return True
 
 
 def has_own_graphs(backend: Backend) -> bool:

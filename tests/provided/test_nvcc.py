@@ -152,10 +152,10 @@ def test_a_kept_pointer_still_means_its_tensor():
     rows += 10
     keeper.by_pointer(0), keeper.by_blob(), keeper.by_table()
     assert rows[1, :3].tolist() == [14, 14, 10] and rows.sum() == 10 * rows.numel() + 8
-    with pytest.raises(RuntimeError, match="illegal memory access.*add_one"):
+    with pytest.raises(RuntimeError, match=r"illegal memory access.*add_one"):
         built.Keeper().by_pointer(0)
     if hasattr(torch, "npu"):  # the next row was no argument, so it is not on the host
-        with pytest.raises(RuntimeError, match="illegal memory access.*--backend cpu"):
+        with pytest.raises(RuntimeError, match=r"illegal memory access.*--backend cpu"):
             keeper.by_pointer(3 << 13)
     assert rows.sum() == 10 * rows.numel() + 8
 

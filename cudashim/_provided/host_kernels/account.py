@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar
 
 import torch
@@ -24,15 +24,21 @@ _NOT_REPLAYED = unsupported(
 )
 
 
-def launch(kernel: str | None, support: Support, run: Callable[[], None]) -> None:
+def launch(
+    kernel: str | None,
+    support: Support,
+    run: Callable[..., None],
+    tensors: Sequence[torch.Tensor] | None = None,
+) -> None:
     """Run a kernel now, or at each replay of the graph that is being captured.
 
-    A copy or a fill has no name, and gets no row.
+    `run` is given `tensors`, unless it holds their addresses. A copy or a fill has no name, and
+    gets no row.
     """
 
-    def run_and_record() -> None:
+    def run_and_record(*given: torch.Tensor) -> None:
         start = time.perf_counter()
-        run()
+        run(*given)
         if kernel and state.recording:
             with state.lock:
                 usage.note(kernel, support)
@@ -42,11 +48,11 @@ def launch(kernel: str | None, support: Support, run: Callable[[], None]) -> Non
     if kernel:
         usage.warn_once(f"{kernel} is emulated: {support.reason}.", key=support.reason)
     if not graph_recording.is_capturing():
-        run_and_record()
+        run_and_record(*tensors or ())
     elif graph_recording.has_own_graphs(state.bound()):
         usage.note(kernel or "A CUDA extension's copy", _NOT_REPLAYED)
-    elif not graph_recording.record_call(never_traced(run_and_record)):
-        run_and_record()
+    elif not graph_recording.record_call(never_traced(run_and_record), tensors):
+        run_and_record(*tensors or ())
 
 
 def never_traced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -66,7 +66,7 @@ class Mirror:
         return torch.frombuffer(self._memory, dtype=tensor.dtype, count=1, offset=offset)
 
     def open(self, storage: torch.UntypedStorage, item_size: int) -> None:
-        """Changes are found and written in pieces of `item_size`, which may be no element's part."""
+        """`item_size` is that of the narrowest type in use. No larger piece is written back."""
         bits = _BITS[min(item_size, 4)]
         self._host = torch.frombuffer(self._memory, dtype=bits)
         self._device = torch.empty(0, dtype=bits, device=storage.device)

@@ -1,4 +1,4 @@
-"""The Python side of csrc/runtime.cpp: an extension's launches, and its questions about the device."""
+"""The Python side of csrc/runtime.cpp: an extension's launches, and what it asks."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Run many programs of a grid in one pass of the interpreter.
 
 An operation costs the interpreter far more than NumPy, whatever its size. So `tl.program_id` gives
-the ids of a whole batch, and each value that depends on it gets a leading axis with one row for each
+the ids of a whole batch, and each value that depends on it gets a leading axis with a row for each
 program. Triton's own code sees the shapes of one program, and never knows.
 
 Programs of a grid may run in any order, and so in step too. If they disagree at a branch or a loop,
@@ -25,11 +25,11 @@ from cudashim._core import ledger
 
 from .memory import Memory
 
-_ELEMENTS_IN_A_PASS = 1 << 16  # in its largest block. More would fall out of the processor's cache.
-_ELEMENTWISE = """add sub mul sdiv udiv idiv srem urem shl lshr ashr and or xor umulhi fadd fsub fmul
-    fdiv frem fneg fma fabs iabs precise_divf approx_divf precise_sqrt sqrt rsqrt minsi minui maxsi
-    maxui minimumf maximumf minnumf maxnumf clampf select cos sin exp exp2 log log2 erf floor ceil
-    si_to_fp ui_to_fp fp_to_si fp_to_ui fp_ext fp_trunc fp_to_fp int_cast bitcast int_to_ptr
+_ELEMENTS_IN_A_PASS = 1 << 16  # in its largest block. More would not fit the processor's cache.
+_ELEMENTWISE = """add sub mul sdiv udiv idiv srem urem shl lshr ashr and or xor umulhi fadd fsub
+    fmul fdiv frem fneg fma fabs iabs precise_divf approx_divf precise_sqrt sqrt rsqrt minsi minui
+    maxsi maxui minimumf maximumf minnumf maxnumf clampf select cos sin exp exp2 log log2 erf floor
+    ceil si_to_fp ui_to_fp fp_to_si fp_to_ui fp_ext fp_trunc fp_to_fp int_cast bitcast int_to_ptr
     ptr_to_int extern_elementwise assert assume addptr dot join split"""
 
 

@@ -70,11 +70,15 @@ def _counter(*bounds: Any, **options: Any) -> Iterator[Any]:
         yield scalar(value, "i64" if is_wide else "")
 
 
+def rebuilt(original: Any, items: list[Any]) -> tuple[Any, ...]:
+    """A tuple of other items, with the same names if it has any."""
+    return type(original)(*items) if hasattr(type(original), "_fields") else tuple(items)
+
+
 def _typed(value: Any) -> Any:
     """What an assignment makes of a value: a number becomes a tensor, in a tuple too."""
     if isinstance(value, _TUPLES):
-        items = [_typed(item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        return rebuilt(value, [_typed(item) for item in value])
     if not isinstance(value.value if isinstance(value, tl.constexpr) else value, (int, float)):
         return value
     if hasattr(interpreter, "interpreter_semantic"):

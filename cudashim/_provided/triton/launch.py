@@ -8,7 +8,7 @@ import functools
 import numbers
 import operator
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -91,16 +91,21 @@ def run(kernel: Any, args: Args, kwargs: Kwargs) -> _Compiled:
     if not is_warmup:
         sizes = [*map(operator.index, grid(arguments) if callable(grid) else grid), 1, 1][:3]
         debug = bool(options.get("debug") or getattr(kernel, "debug", False))
-        values = [arguments[p.name] for p in kernel.params if not p.is_constexpr]
-        tensors = [tensor for value in values for tensor in _tensors(value)]
+        tensors: list[torch.Tensor] = []
+        # A graph keeps these, and is the one to decide whether the tensors' memory is kept too.
+        arguments = {
+            name: value if name in constants else _with_tensors(value, _set_aside_in(tensors))
+            for name, value in arguments.items()
+        }
         with plain_torch():
             if any(t.is_cpu and t.numel() and not t.is_pinned() for t in tensors):
                 raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
-        interpret = functools.partial(_interpret, kernel, arguments, tensors, sizes, debug)
+        interpret = functools.partial(_interpret, kernel, arguments, sizes, debug)
         if _running.is_trial:
-            interpret()
+            interpret(*tensors)
         else:
-            account.launch(f"Triton kernel {kernel.fn.__name__}", account.INTERPRETED, interpret)
+            name = f"Triton kernel {kernel.fn.__name__}"
+            account.launch(name, account.INTERPRETED, interpret, tensors)
     return _Compiled(kernel, constants, options)
 
 
@@ -127,7 +132,7 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _interpret(
-    kernel: Any, arguments: Kwargs, tensors: list[torch.Tensor], sizes: list[int], debug: bool
+    kernel: Any, arguments: Kwargs, sizes: list[int], debug: bool, *tensors: torch.Tensor
 ) -> None:
     with _one_at_a_time, plain_torch(), np.errstate(all="ignore"):
         _prepare()
@@ -135,8 +140,14 @@ def _interpret(
             _builder.options, debug=debug, sanitize_overflow=debug
         )
         _builder.set_grid_dim(*sizes)
-        reachable = memory.of(tensors)
-        values = {p.name: _as_value(arguments[p.name], p, reachable) for p in kernel.params}
+        reachable = memory.of(list(tensors))
+
+        def on_host(place: _Place) -> torch.Tensor:
+            return reachable.on_host(tensors[place.number])
+
+        values = {
+            p.name: _as_value(_with_tensors(arguments[p.name], on_host), p) for p in kernel.params
+        }
         program = functools.partial(call, kernel, (), values)
         _running.functions = {}
         try:
@@ -150,36 +161,40 @@ def _interpret(
             _running.functions = None
 
 
-def _wraps_a_tensor(value: Any) -> bool:
-    return isinstance(value, TensorWrapper) or type(value).__name__ == "TensorDescriptor"
+@dataclasses.dataclass
+class _Place:
+    """Stands among a launch's arguments for one of its tensors."""
+
+    number: int
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _tensors(item)
-    elif _wraps_a_tensor(value):
-        yield from _tensors(value.base)
+def _set_aside_in(tensors: list[torch.Tensor]) -> Callable[[torch.Tensor], _Place]:
+    def set_aside(tensor: torch.Tensor) -> _Place:
+        tensors.append(tensor)
+        return _Place(len(tensors) - 1)
+
+    return set_aside
 
 
-def _on_host(value: Any, reachable: memory.Memory) -> Any:
-    if isinstance(value, torch.Tensor):
-        return reachable.on_host(value)
-    if _wraps_a_tensor(value):
+def _with_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
+    """An argument, with each tensor or `_Place` in it changed."""
+    if isinstance(value, (torch.Tensor, _Place)):
+        return change(value)
+    if isinstance(value, tuple):
+        return language.rebuilt(value, [_with_tensors(item, change) for item in value])
+    if isinstance(value, TensorWrapper) or type(value).__name__ == "TensorDescriptor":
         value = copy.copy(value)
-        value.base = _on_host(value.base, reachable)
+        value.base = _with_tensors(value.base, change)
+        vars(value).pop("data", None)  # a wrapper's second reference to the memory
     return value
 
 
-def _as_value(value: Any, parameter: Any, reachable: memory.Memory) -> Any:
+def _as_value(value: Any, parameter: Any) -> Any:
     """Scalars get the compiler's types. The interpreter would leave floats as Python's."""
     if parameter.is_constexpr or isinstance(value, tl.constexpr):
         return value.value if isinstance(value, tl.constexpr) else value
     if isinstance(value, tuple):
-        items = [_as_value(item, parameter, reachable) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        return language.rebuilt(value, [_as_value(item, parameter) for item in value])
     if isinstance(value, numbers.Real):
         return language.scalar(value, parameter.annotation_type)
-    return interpreter._implicit_cvt(_on_host(value, reachable))
+    return interpreter._implicit_cvt(value)

@@ -102,7 +102,7 @@ class _Casts:
 
 
 def _variables(source: Source, span: range) -> set[str]:
-    """Names that a function declares, roughly: `T` may be a type in one and a length in the next."""
+    """Names that a function declares, roughly: `T` is a type in one and a length in another."""
     words = source.words
     return {
         words[at]

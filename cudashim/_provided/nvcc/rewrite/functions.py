@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from . import statements
 from .statements import Statement, Variable
-from .tokens import Source, ends_operand, is_name
+from .tokens import Source, ends_operand
 
 MARKS = ("__global__", "__device__", "__host__", "__constant__")
 SPECIFIERS = frozenset(

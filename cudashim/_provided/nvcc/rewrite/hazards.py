@@ -7,7 +7,7 @@ after a barrier, well before a fast thread comes round to write it again.
 `volatile` is how a program asks for the first. So every statement of a function that has anything
 volatile in reach is a step that lanes take together, however the access is spelled. The one
 exception is proved, not guessed: a volatile shared array that is only ever subscripted, whose uses
-can all be seen. Those, and shared memory that is not volatile, are followed from barrier to barrier.
+can all be seen. Those, and shared memory that is not volatile, are followed between barriers.
 """
 
 from __future__ import annotations
@@ -146,7 +146,7 @@ class Hazards:
 
 
 class _Flow:
-    """Follows what one function has read from shared memory, and written, since its last barrier."""
+    """Follows what one function has read and written in shared memory since its last barrier."""
 
     def __init__(self, hazards: Hazards, function: Function, outer: dict[str, bool]) -> None:
         self.hazards, self.function, self.source = hazards, function, hazards.source

@@ -35,7 +35,7 @@ def failed_splits(compiler_output: str) -> set[int]:
 
 class Schedule:
     def __init__(self, code: DeviceCode, is_linked: bool, unsplit: Collection[int]) -> None:
-        """`is_linked`: kernels may call device code in other files. `unsplit`: see `failed_splits`."""
+        """`is_linked`: kernels may call into other files. `unsplit` is from `failed_splits`."""
         self.code, self.source, self._unsplit = code, code.source, unsplit
         self.hazards, self.analysis = Hazards(code), Analysis(code)
         built_in = set(filter(_WAITS.fullmatch, set(self.source.words)))

@@ -108,9 +108,9 @@ def _declarator(source: Source, span: range, has_type: bool) -> Variable | None:
             names += [at] * (word == "decltype")
         elif is_name(word) or word == "constexpr":
             names += [at] * (words[at - 1] != "::" or not names)
-        elif word in ("*", "&", "&&") and (names or not has_type):
-            marks.add(word)
-        elif word == "[" and len(names) > has_type:
+        elif (word in ("*", "&", "&&") and (names or not has_type)) or (
+            word == "[" and len(names) > has_type
+        ):
             marks.add(word)
         elif word in ("=", ",", "(", "{", ":"):
             value = at

@@ -191,9 +191,11 @@ class Source:
         for at in self.same_level(opener):
             if words[at] == "<" and is_name(words[at - 1]) and words[at + 1] not in ("<", "<="):
                 depth += 1
-            elif not depth or words[at] in _ENDS_OF_TEMPLATE:
-                return None
-            elif words[at] in ("&&", "||") and not names_a_type:
+            elif (
+                not depth
+                or words[at] in _ENDS_OF_TEMPLATE
+                or (words[at] in ("&&", "||") and not names_a_type)
+            ):
                 return None
             elif words[at] == ">" and not (depth := depth - 1):
                 return at if names_a_type or words[at + 1] in ("(", "::", "{") else None
@@ -260,7 +262,7 @@ class Source:
         self.output[at] += text
 
     def wrap(self, span: range, before: str, after: str = "") -> None:
-        """Put text around some tokens. Wraps nest by extent, and of two alike the later is outside."""
+        """Put text around some tokens. The longer wrap is outside, or else the later."""
         self._wraps[span.start].append(_Wrap(span, before, after))
 
     def erase(self, start: int, end: int) -> None:
@@ -316,5 +318,7 @@ class Source:
     def _may_start_line(self, at: int) -> bool:
         """False for the second half of one of the compiler's tokens."""
         before, word = self.words[at - 1], self.words[at]
-        is_half = before[-1] in "<>.=" and word[0] in "<>.*" or "'" in word or '"' in before + word
+        is_half = (
+            (before[-1] in "<>.=" and word[0] in "<>.*") or "'" in word or '"' in before + word
+        )
         return not (is_half and self.is_joined(at))
