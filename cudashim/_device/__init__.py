@@ -26,12 +26,14 @@ def load(
     devices: int = 2,
     memory: int = 8 << 30,
     float64: bool = True,
+    fallback: bool = True,
     read_visible: Callable[[int], list[int]] = _read_own_variable,
     dress: Callable[[ModuleType], ModuleType] | None = None,
 ) -> ModuleType:
     """Register the device with torch as `name`, and return its module.
 
     `read_visible` and `dress` let it stand in for a vendor's device and `torch.<name>` module.
+    Without `fallback`, it has no kernel for other libraries' operators, as some vendors' have none.
     """
     import torch
 
@@ -43,7 +45,7 @@ def load(
             f"torch allows one out-of-tree device, and {taken!r} is already loaded. To keep its "
             "plugin out, run `export TORCH_DEVICE_BACKEND_AUTOLOAD=0`, and do not import it."
         )
-    runtime.open_library(name, devices, memory, float64, read_visible)
+    runtime.open_library(name, devices, memory, float64, fallback, read_visible)
     torch.utils.rename_privateuse1_backend(name)
     module = dress(device_module) if dress else device_module
     torch._register_device_module(name, module)

@@ -53,6 +53,7 @@ def open_library(
     devices: int,
     memory: int,
     float64: bool,
+    fallback: bool,
     read_visible: Callable[[int], list[int]],
 ) -> None:
     global name, capacity, physical_count, library, checks_sync, _read_visible
@@ -69,7 +70,7 @@ def open_library(
     library.sim_kernel_count.restype = ctypes.c_int64
     library.sim_init_devices(devices, _count_visible)
     library.sim_init_memory(ctypes.c_int64(memory))
-    library.sim_init_kernels(float64)
+    library.sim_init_kernels(float64, fallback)
     library.sim_set_fast_bfloat16(_has_fast_bfloat16())
     checks_sync = os.environ.get("SIM_CHECK_SYNC", "") not in ("", "0")
     library.sim_check_sync(checks_sync)

@@ -158,7 +158,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
 // A fallback loses to composite kernels, so each op that has a kernel for the host key gets its
 // own.
-void mirror(Key host_key, Key device_key) {
+void mirror(Key host_key, Key device_key, bool fallback = true) {
   auto& dispatcher = c10::Dispatcher::singleton();
   auto& aten = library("aten", device_key);
   for (const auto& name : dispatcher.getAllOpNames()) {
@@ -167,7 +167,7 @@ void mirror(Key host_key, Key device_key) {
     if (!op->hasKernelForDispatchKey(device_key))
       aten.impl(c10::toString(name).c_str(), host_kernel());
   }
-  library("_", device_key).fallback(host_fallback());
+  if (fallback) library("_", device_key).fallback(host_fallback());
 }
 
 }  // namespace
@@ -176,7 +176,7 @@ torch::Library& library(const char* space, Key key) {
   return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
 }
 
-SIM_EXPORT void sim_init_kernels(int float64) {
+SIM_EXPORT void sim_init_kernels(int float64, int fallback) {
   offer_float64(float64);
   register_autocast();
   at::RegisterPrivateUse1HooksInterface(new Hooks());
@@ -211,7 +211,7 @@ SIM_EXPORT void sim_init_kernels(int float64) {
   if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(Key::AutogradPrivateUse1)) {
     library("_", Key::AutogradPrivateUse1).fallback(torch::CppFunction::makeFallthrough());
   }
-  mirror(Key::CPU, Key::PrivateUse1);
+  mirror(Key::CPU, Key::PrivateUse1, fallback);
   mirror(Key::SparseCPU, Key::SparsePrivateUse1);
   mirror(Key::SparseCsrCPU, Key::SparseCsrPrivateUse1);
   mirror(Key::NestedTensorCPU, Key::NestedTensorPrivateUse1);
