@@ -41,7 +41,9 @@ SUITES = {
     ),
     "host": Suite("cases_host", "programs that only a real device gets right", _FEW),
     "legacy": Suite("cases_legacy", "programs written for torch 1.x", _FEW),
-    "devices": Suite("cases_devices", "float64, the choice of card, and missing operators"),
+    "devices": Suite("cases_devices", "float64, devices by index, and refused operators"),
+    "cards": Suite("cases_cards", "which card a worker gets", ("npu",)),
+    "vision": Suite("cases_vision", "torchvision's operators", _FEW, needs=("torchvision",)),
     "packages": Suite(
         "cases_packages", "flash_attn, xformers, apex and NVML", _FEW, _PROVIDE + _STEADY_MEMORY
     ),
