@@ -11,7 +11,9 @@ from pathlib import Path
 
 from .row import Step
 
-_ERROR = re.compile(r"^(?:\[rank\d+\]: )?((?:[\w.]*(?:Error|Exception)\b|ERROR:).*)", re.MULTILINE)
+_ERROR = re.compile(
+    r"^(?:\[rank\d+\]: )?((?:[\w.]*(?:Error|Exception|Iteration)\b|ERROR:).*)", re.MULTILINE
+)
 _LAUNCHERS = ("ChildFailedError", "CalledProcessError", "ProcessRaisedException")
 
 
