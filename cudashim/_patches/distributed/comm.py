@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from ..tensors import reads
 
 Tensors = Sequence[torch.Tensor]
 BY_COPIES = emulated("built on ordinary copies between devices")
+# By id, the scattered chunks that are not contiguous, as they all were in an old torch.
+strided_chunks: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
 
 def device_for(device: Any) -> torch.device:
@@ -121,7 +124,9 @@ def scatter(
             "Expected devices and chunk_sizes to be of same length",
         )
         chunks = tensor.split(list(chunk_sizes), dim)
-    return tuple(send(chunk, device) for chunk, device in zip(chunks, devices, strict=False))
+    sent = tuple(send(chunk, device) for chunk, device in zip(chunks, devices, strict=False))
+    strided_chunks.update({id(chunk): chunk for chunk in sent if not chunk.is_contiguous()})
+    return sent
 
 
 def gather(
