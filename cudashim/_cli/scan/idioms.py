@@ -8,6 +8,7 @@ import re
 from ..._backends.base import Backend
 from . import findings, knowledge
 from .findings import Finding
+from .guards import dotted
 
 _RUNS_NVIDIA_SMI = re.compile(r"\s*(\S*/)?nvidia-smi\b")
 
@@ -45,3 +46,11 @@ def builds_unnamed_sources(name: str, call: ast.Call) -> bool:
     """Whether it builds an extension from files that are named somewhere else."""
     is_load = name == "torch.utils.cpp_extension.load" and not _builds_cuda(call)
     return is_load and not any(text.endswith((".cpp", ".cc", ".c")) for text in texts_in(call))
+
+
+def extension_name(call: ast.Call) -> list[str]:
+    """The module that a call builds. Scripts often choose the class first, as `extension`."""
+    if not re.fullmatch(r"(?i)(cuda_?)?extension(_?type)?", "".join(dotted(call.func)[-1:])):
+        return []
+    given = [*call.args[:1], *(each.value for each in call.keywords if each.arg == "name")]
+    return [str(node.value) for node in given if isinstance(node, ast.Constant)]
