@@ -56,6 +56,8 @@ class Unit:
         self._compiler, self.path, self.flags = compiler, path, flags
         self.is_cuda, self.is_c = path.endswith(CUDA_SUFFIXES), path.endswith(".c")
         self.options = [*(["-fPIC", "-w", "-O2"] if self.is_c else compiler.common), *flags.options]
+        if self.is_cuda and compiler.is_gcc:
+            self.options.append("-fpeel-loops")  # which is what `#pragma unroll` asks for
         self._needs = _Needs.NOTHING
         self._lines = [f"#define TORCH_EXTENSION_NAME {module}"]
         if self.is_cuda:

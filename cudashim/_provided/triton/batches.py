@@ -151,7 +151,9 @@ def _store(pointers: Any, values: Any, mask: Any = None, *hints: Any) -> None:
 def _add_to_pointers(pointers: Any, offsets: Any) -> Any:
     size = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
     distances = np.multiply(offsets.data, size, dtype=np.int64, casting="unsafe")
-    return TensorHandle(pointers.data + distances.view(np.uint64), pointers.dtype)
+    distances = distances.view(np.uint64)
+    reused = distances if distances.ndim >= pointers.data.ndim else None
+    return TensorHandle(np.add(pointers.data, distances, out=reused), pointers.dtype)
 
 
 def _atomic(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -20,19 +20,20 @@ _PREFIXES = frozenset("+ - ! ~ * & ++ --".split())
 
 
 class _Casts:
-    def __init__(self, source: Source) -> None:
-        self.source, words = source, source.words
+    def __init__(self, code: DeviceCode) -> None:
+        self.source = source = code.source
+        words = source.words
         self.types = {*_INTEGERS, *(word for word in set(words) if word.endswith("_t"))}
         self.types.update(words[at + 1] for at in source.find("typename", "class", "using"))
         self.types.update(words[source.next_of(at, ";") - 1] for at in source.find("typedef"))
-        self.types = set(filter(is_name, self.types))
+        self.types = set(filter(is_name, self.types)) - {helper.name for helper in code.helpers}
         self._here = self.types
 
     def rewrite(self, function: Function) -> None:
         source, words = self.source, self.source.words
         self._here = self.types - _variables(source, function.span)
         for at in function.body.span:
-            if words[at] != "(":
+            if words[at] != "(" or not source.output[at]:  # such as in inline PTX
                 continue
             inside, target = source.inside(at), self._type_before(at)
             if target and len(source.parts(inside)) == 1:
@@ -75,6 +76,8 @@ class _Casts:
         before, after = words[source.name_before(opener)], words[closer + 1]
         if is_name(before) or before in ("if", "for", "while", "switch", "constexpr", "]"):
             return False
+        if before == "new" or source.reads(opener - 3, "operator ( )"):
+            return False
         if is_name(after) or is_literal(after) or after in ("::", "!", "~"):
             return True
         last = words[closer - 1]
@@ -111,7 +114,6 @@ def _variables(source: Source, span: range) -> set[str]:
         and is_name(words[at - 1])
         and words[at - 1] not in ("typename", "class", "using", "const", "volatile", "typedef")
         and words[at] not in _INTEGERS
-        and not words[at].endswith("_t")
     }
 
 
@@ -129,6 +131,8 @@ def _shifts(source: Source, function: Function) -> None:
             continue
         is_small = words[at + 2].isdigit() and int(words[at + 2]) < 32
         if is_small and words[at + 3] in (")", "]", ",", ";", "&", "|", "^"):
+            continue
+        if not source.output[at]:
             continue
         if words[at - 1] in ("operator", ".") or words[at + 2] == ".":  # the last are folds
             continue
@@ -197,7 +201,7 @@ def _converted(source: Source, tokens: set[int]) -> Iterator[range]:
 
 
 def rewrite(code: DeviceCode, converted: set[int]) -> None:
-    source, casts = code.source, _Casts(code.source)
+    source, casts = code.source, _Casts(code)
     for function in code.functions:
         casts.rewrite(function)
         _shifts(source, function)

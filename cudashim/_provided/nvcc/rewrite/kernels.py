@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from . import statements
 from .functions import MARKS, DeviceCode, declared_name
 from .tokens import Declaration, Source
 
@@ -17,8 +18,11 @@ def rewrite(code: DeviceCode, linked_device_code: bool) -> None:
     if not linked_device_code:
         for declaration in code.declarations:
             _keep_to_this_file(source, declaration)
+    # Not where a lambda would capture the reference by value, or a jump would pass it.
+    simple = (f for f in code.functions if not f.lambdas and f.words.isdisjoint(("goto", "struct")))
+    outermost = {statement.span.start for f in simple for statement in f.body.children}
     for at in source.find("__shared__"):
-        _shared(source, at)
+        _shared(source, at, is_found_once=source.statement_start(at) in outermost)
     for at in source.find("__activemask", "coalesced_threads"):
         if source.reads(at + 1, "( )"):
             source.append(at + 1, str(at))
@@ -58,8 +62,12 @@ def _keep_to_this_file(source: Source, declaration: Declaration) -> None:
         source.output[mark] = "static"
 
 
-def _shared(source: Source, mark: int) -> None:
-    """A block stays on one host thread, so that thread's memory is the block's."""
+def _shared(source: Source, mark: int, is_found_once: bool) -> None:
+    """A block stays on one host thread, so that thread's memory is the block's.
+
+    In a library, each use of a `thread_local` costs a call. With `is_found_once`, the name becomes
+    a local reference instead.
+    """
     words, start, end = source.words, source.statement_start(mark), source.next_of(mark, ";")
     level = list(source.same_level(start, end))
     source.output[mark] = "thread_local"
@@ -68,8 +76,13 @@ def _shared(source: Source, mark: int) -> None:
     if not externs:
         if not any(words[at] == "alignas" for at in level):
             source.append(mark, " __attribute__((aligned(16)))")
+        for name, at, *_ in statements.declared(source, range(start, end)) * is_found_once:
+            source.output[at] = f"cudashim_shared_{name}"
+            source.append(end, f" auto& {name} = ::cudashim::located(cudashim_shared_{name});")
         return
     source.output[externs[0]] = "static"
+    if is_found_once and arrays:
+        source.output[externs[0]] = source.output[mark] = ""
     for name in arrays:
         source.output[name] = f"(&{words[name]})"
         source.append(

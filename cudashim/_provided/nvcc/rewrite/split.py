@@ -239,7 +239,7 @@ class Splitter:
         """Deals with a declaration that needs no storage for each thread, if this is one."""
         variables = statements.declared(self.source, span)
         kind = set(self.words[span.start : variables[0].at if variables else span.start + 1])
-        text = self._copy(span) + ";"
+        text = self._copy(range(span.start, span.stop + 1))  # with its semicolon
         if not kind.isdisjoint(_FOR_THE_BLOCK):
             self._introduce(
                 variables, scope, Varies.NEVER if "constexpr" in kind else Varies.FREELY
@@ -402,7 +402,9 @@ class Splitter:
         )
         others = f"&{sides[1]}" if sides[1:] else "nullptr"
         self._out.append(self._narrow(sides[0], condition, scope, others) + ";")
-        for threads, child in zip(sides, branch.children, strict=True):
+        # The side that does not wait would have gone ahead, and may have written what is read.
+        pairs = zip(sides, branch.children, strict=True)
+        for threads, child in sorted(pairs, key=lambda pair: bool(self._waits(pair[1].span))):
             self._out.append(f"if ({threads})")
             self._block(child, scope, threads)
         self._out.append("}")

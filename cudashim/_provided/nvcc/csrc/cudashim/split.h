@@ -12,6 +12,14 @@
 #pragma GCC visibility push(hidden)
 namespace cudashim {
 
+// A thread_local variable, at an address that the compiler will not look up again at each use.
+template <class T>
+T& located(T& variable) {
+  T* address = &variable;
+  asm("" : "+r"(address));
+  return *address;
+}
+
 template <class T>
 struct TypeOf {
   using Type = std::remove_const_t<T>;
