@@ -7,12 +7,18 @@ import pytest
 from cudashim._cli import scan
 from cudashim._cli.scan import modules
 
-PROGRAM = """import cv2, sklearn.metrics, acme_private
+PROGRAM = """import sys, sklearn.metrics, acme_private
 from torch.utils.tensorboard import SummaryWriter
 try:
     import wandb
 except ImportError:
     pass
+class Loader:
+    def open(self):
+        import cv2
+Loader().open()
+if sys.argv[1:]:
+    import visdom
 """
 
 

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable
 
 from . import environment, files, undeclared
+from .guards import Risk
 from .launch import Launch
 
 _CONDA_BASICS = ("python", "pip", "pytorch", "torchvision", "torchaudio", "pytorch-cuda", "cudnn")
@@ -56,7 +57,7 @@ class Plan:
             editable = self._relative(package, as_path=True)
             arguments += ["-e", editable] if editable not in arguments else []
         declared = self.project.needs(self.launch.installs_package)
-        absent = environment.not_installed(self.launch.program)
+        absent = environment.not_installed(self.launch.program, Risk.POSSIBLE)
         arguments += undeclared.distributions_for(absent, declared)
         lines = [_line(["cudashim", "pip", "install", *arguments])] if arguments else []
         for folder in self.builds:

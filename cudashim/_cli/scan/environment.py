@@ -80,14 +80,18 @@ def failing_imports(program: Program, provided: set[str], has_build: bool) -> It
             yield Site(finding._replace(file=path), context)
 
 
-def not_installed(program: Program) -> list[str]:
-    """The ordinary packages that it surely imports, and that this environment lacks."""
+def not_installed(program: Program, least: Risk = Risk.CERTAIN) -> list[str]:
+    """The ordinary packages that it surely imports, and that this environment lacks.
+
+    With a lower risk, also those in code that it may reach, unless a branch stands around them.
+    """
     absent = set()
     for path, each in imports_of(program):
         name = join(each.module, each.member)
         if name.startswith(".") or knowledge.is_cuda_only(name) or program.locate(name, path):
             continue
-        if program.graph.risk(path, each.context, (ModuleNotFoundError,)) == Risk.CERTAIN:
+        risk = program.graph.risk(path, each.context, (ModuleNotFoundError,))
+        if risk >= least and each.context.risk == Risk.CERTAIN:
             if not program.extension_imported(path, each):
                 absent.add(name.partition(".")[0])
                 absent.update(top for of, top in imports.BEHIND_TORCH.items() if of in name)
