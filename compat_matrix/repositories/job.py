@@ -55,7 +55,8 @@ def _run_step(
     for path in _files(space, step.log):
         output += judge.logged_text(path, logged.get(path, 0))
     written = [path for path, at in _files(space, step.writes).items() if before.get(path) != at]
-    untrained = next((each["loss"][0] for each in earlier if "loss" in each), None)
+    trainings = [each for each in earlier if each["kind"] == "train"]
+    untrained = trainings[-1]["loss"][0] if trainings else None
     shown = judge.check(step, output, written, untrained)
     return {"kind": step.kind, "command": line, "seconds": seconds, **shown}
 
