@@ -2,8 +2,8 @@ from compat_matrix.repositories.made_up import sound, write
 from compat_matrix.repositories.row import Row, Step
 
 TRAIN = (
-    "python scripts/train.py --data_path data --ngf 4 --n_residual_layers 1 --ndf 4 --num_D 1"
-    " --n_layers_D 2 --batch_size 2 --seq_len 2048 --log_interval 4 --save_interval 48"
+    "python scripts/train.py --data_path data --ngf 4 --n_residual_layers 1 --num_D 1"
+    " --batch_size 1 --seq_len 2048 --log_interval 4 --save_interval 48"
     " --n_test_samples 1"
 )
 LOSS = r"loss \[ *\S+ +\S+ +\S+ +([^\s\]]+)"
@@ -26,8 +26,8 @@ ROW = Row(
 
 
 def make_data():
-    for number in range(32):
+    for number in range(16):
         sound(f"data/wavs/{number}.wav", 4096, number)
     sound("data/test/0.wav", 4096, 0)
-    write("data/train_files.txt", "".join(f"wavs/{number}.wav\n" for number in range(32)))
+    write("data/train_files.txt", "".join(f"wavs/{number}.wav\n" for number in range(16)))
     write("data/test_files.txt", "test/0.wav\n")
