@@ -16,7 +16,7 @@ _NVIDIA_RUNTIME = r"""
 _CUDA_ONLY = r"""
     cupy(-cuda.+)?|pycuda|(cudf|cuml|cugraph|faiss-gpu|spconv|cumm|nvidia-dali)-cu(da)?\d+
     |cudf|cuml|faiss-gpu|(torch-)?tensorrt(-.+)?|nvidia-tensorrt|transformer-engine(-.+)?
-    |mamba-ssm|causal-conv1d|deep-gemm|flash-attn-[34]|flashinfer(-.+)?
+    |mamba-ssm|deep-gemm|flash-attn-4|flashinfer(-.+)?
     |diff-gaussian-rasterization|simple-knn|nvdiffrast|tinycudann|tiny-cuda-nn|numba-cuda
 """
 _TORCH_COMPANIONS = r"""

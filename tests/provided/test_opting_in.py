@@ -121,14 +121,14 @@ def test_the_advised_command_works(launcher, tmp_path):
 
 
 def test_no_advice_for_an_import_that_was_caught_or_is_not_ours():
-    source = "try:\n    import apex\nexcept ImportError:\n    pass\nimport flash_attn_interface"
+    source = "try:\n    import apex\nexcept ImportError:\n    pass\nimport cupy"
     assert "can be provided" not in run(source, check=False).stderr
 
 
 def test_names_and_versions():
     chosen = options.resolve(provide=["flash-attn == 2.5.8", "all"]).provide
     assert sorted(chosen) == sorted({*packages.STAND_INS, "flash_attn==2.5.8"} - {"flash_attn"})
-    for bad in ("flash_attn_interface", "apex>=1", "apex==", "apex==new", 3):
+    for bad in ("cupy", "apex>=1", "apex==", "apex==new", 3):
         with pytest.raises(SettingError, match="NAME==VERSION"):
             options.resolve(provide=bad)
 
