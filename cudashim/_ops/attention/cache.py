@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .. import graph_recording
 from ..common import is_capturing, require
 from ..fused import rotated
 from .problem import Rule
@@ -123,6 +124,14 @@ def step(
     ends = None if is_capturing() else cache.check_room(0 if new is None else new[0].shape[1])
     if new is not None:
         q = cache.append(call, q, *new, rotary, rule.right is not None or rule.left is not None)
+    if ends is None and not with_lse:
+        # An emulated graph can read the lengths at each replay, and so skip the unused pages.
+        def attend_into(out: Tensor, q: Tensor) -> None:
+            out.copy_(step(call, q, None, cache, rule, None, False)[0])
+
+        out = q.new_empty(*q.shape[:-1], cache.both[1].shape[-1])
+        if graph_recording.record_call(attend_into, (out, q)):
+            return (out,)
     starts = [0] * len(q) if cache.starts is None or not ends else cache.starts.tolist()
     if ends and len(set(zip(starts, ends, strict=True))) == 1:
         return _attend(call, q, cache.read(slice(len(q)), starts[0], ends[0]), rule, with_lse)
