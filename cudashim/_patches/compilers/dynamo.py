@@ -298,7 +298,7 @@ def _skip_our_frames(rules: types.ModuleType) -> None:
     ours = Path(__file__).parents[2]
     skipped = [path.as_posix() for path in ours.iterdir() if path.name not in ("_provided", "_ops")]
     # These run below the dispatcher.
-    below = "graph_recording.py", "collectives", "batch_norm.py"
+    below = "graph_recording.py", "graph_memory.py", "collectives", "batch_norm.py"
     skipped += [(ours / "_ops" / name).as_posix() for name in below]
 
     def forget() -> None:
