@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from cudashim._core.output import printable
 
-from . import expected
+from . import expected, retired_names
 from .run import MOCK, VERSION
 from .suites import SUITES, suite_of
 
@@ -146,7 +146,9 @@ def names_page():
 
 
 def main():
-    for name, text in (("CASES.md", cases_page()), ("NAMES.md", names_page())):
+    pages = {"CASES.md": cases_page(), "NAMES.md": names_page()}
+    pages["RETIRED.md"] = retired_names.page(HEADER, table)
+    for name, text in pages.items():
         path = HERE / name
         if "--check" not in sys.argv:
             path.write_text(text)
