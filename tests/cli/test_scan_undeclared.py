@@ -42,3 +42,21 @@ def test_only_known_and_undeclared_imports_are_added(
     answer = json.loads(capsys.readouterr().out)["entry"]
     assert answer["commands"][0] == f"cudashim pip install {arguments}"
     assert "acme_private" in answer["not_installed"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_undeclared_import_gets_the_version_that_the_guides_agree_on(
+    tmp_path, monkeypatch, capsys, encoding
+):
+    (tmp_path / "train.py").write_text("import timm, yacs, scipy, einops")
+    (tmp_path / "README.md").write_text("Run `pip install einops==0.3 unused==1`. Not scipy==0.1.")
+    guide = (
+        "```\r\npip3 install -U timm==0.4.12 \\\r\n 'yacs>=0.1.8' einops==0.4 # scipy==0.2\r\n```"
+    )
+    (tmp_path / "get_started.md").write_bytes(guide.encode(encoding))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(modules, "is_installed", lambda name: name == "torch")
+    with pytest.raises(SystemExit):
+        scan.main(["--entry", "--json", "--backend", "cpu", "train.py"])
+    command = json.loads(capsys.readouterr().out)["entry"]["commands"][0]
+    assert command == "cudashim pip install einops scipy timm==0.4.12 'yacs>=0.1.8'"

@@ -58,7 +58,8 @@ class Plan:
             arguments += ["-e", editable] if editable not in arguments else []
         declared = self.project.needs(self.launch.installs_package)
         absent = environment.not_installed(self.launch.program, Risk.POSSIBLE)
-        arguments += undeclared.distributions_for(absent, declared)
+        left_out = undeclared.distributions_for(absent, declared)
+        arguments += undeclared.as_documented(left_out, self.project.root)
         lines = [_line(["cudashim", "pip", "install", *arguments])] if arguments else []
         for folder in self.builds:
             editable_flag = ["-e"] if folder == package else []
