@@ -23,7 +23,7 @@ from .._core.wrappers import Args, Kwargs
 from . import graph_recording
 
 if TYPE_CHECKING:
-    from torch._ops import OpOverload
+    from torch.library import OpOverload
 
 HOST = torch.device("cpu")
 move = private.TensorBase.to  # below every patch

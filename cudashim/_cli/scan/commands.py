@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable
 
 from . import environment, files, undeclared
+from .guards import Risk
 from .launch import Launch
 
 _CONDA_BASICS = ("python", "pip", "pytorch", "torchvision", "torchaudio", "pytorch-cuda", "cudnn")
@@ -56,8 +57,9 @@ class Plan:
             editable = self._relative(package, as_path=True)
             arguments += ["-e", editable] if editable not in arguments else []
         declared = self.project.needs(self.launch.installs_package)
-        absent = environment.not_installed(self.launch.program)
-        arguments += undeclared.distributions_for(absent, declared)
+        absent = environment.not_installed(self.launch.program, Risk.POSSIBLE)
+        left_out = undeclared.distributions_for(absent, declared)
+        arguments += undeclared.as_documented(left_out, self.project.root)
         lines = [_line(["cudashim", "pip", "install", *arguments])] if arguments else []
         for folder in self.builds:
             editable_flag = ["-e"] if folder == package else []

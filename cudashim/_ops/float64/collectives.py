@@ -17,7 +17,7 @@ from ..host_route import HOST, map_tensors, move, tensors_in
 from .held import ON_HOST, is_held, values_of
 
 if TYPE_CHECKING:
-    from torch._ops import OpOverload
+    from torch.library import OpOverload
 
 _c10d: Any = private.distributed_c10d
 _REDUCTIONS = {

@@ -22,7 +22,7 @@ from ..host_route import HOST, map_tensors, move, tensors_in
 from .held import ON_HOST, WIDE, Held, hold, is_held, take_over, values_of
 
 if TYPE_CHECKING:
-    from torch._ops import OpOverload
+    from torch.library import OpOverload
 
 _MOVES = """_to_copy copy_ clone _local_scalar_dense empty empty_strided empty_like new_empty
     new_empty_strided""".split()

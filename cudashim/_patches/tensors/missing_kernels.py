@@ -14,7 +14,7 @@ from ..._ops import host_route
 from ..records import once_bound
 
 if TYPE_CHECKING:
-    from torch._ops import OpOverload
+    from torch.library import OpOverload
 
 _COMPOSITES = (
     "CompositeImplicitAutograd",

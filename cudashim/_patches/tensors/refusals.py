@@ -19,7 +19,7 @@ from ..._ops import host_route
 from ..records import once_bound
 
 if TYPE_CHECKING:
-    from torch._ops import OpOverload
+    from torch.library import OpOverload
 
 _ON_HOST = emulated("the device's kernel refuses this dtype, so it is computed on the host")
 _RECAST = emulated("the device's kernel refuses this dtype, so it gets the same values in another")
