@@ -1,6 +1,6 @@
 """`torch_mlu._MLUC`, the plugin's compiled module, over the simulator. It has two cards.
 
-Graphs, profiling, markers and shared memory are left out. Their names raise when they are used.
+Graphs, profiling and shared memory are left out. Their names raise when they are used.
 """
 
 import sys
@@ -134,6 +134,7 @@ def _mlu_ipc_collect():
 
 
 _untyped_storage_copy, _is_shared = _storage_copy, _storage_is_shared
+_cnpx = mock.Mock(["mark", "rangePush", "rangePop", "rangeStart", "rangeEnd"])
 _c10d_mlu = types.SimpleNamespace(**vars(dist))  # the plugin has its own copy of torch's reducer
 
 
@@ -150,7 +151,7 @@ def __getattr__(name):
         return lambda: _switches[switch]
     if name.startswith("_set_") and switch in _switches:
         return lambda value: _switches.update({switch: value})
-    if name.startswith("__") or name in ("_mlu_isInBadFork", "ProcessGroupCNCL", "_cnrt", "_cnpx"):
+    if name.startswith("__") or name in ("_mlu_isInBadFork", "ProcessGroupCNCL", "_cnrt"):
         raise AttributeError(name)
 
     def refuse(*args, **kwargs):

@@ -33,6 +33,7 @@ common.load(
     differences,
     "MUSAGraph",
     float64=True,
+    fallback=False,
     collectives="mccl",
     read_visible=lambda count: VISIBLE,
 )

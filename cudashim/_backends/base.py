@@ -116,11 +116,6 @@ class Backend:
         """The plugin's functions that start its runtime needlessly, and what to say until then."""
         return {}
 
-    @property
-    def raises_out_of_memory(self) -> bool:
-        """Whether it does so as `torch.OutOfMemoryError`."""
-        return self.out_of_memory_text is None
-
     def refusals(self) -> dict[str, tuple[torch.dtype, ...]]:
         """By operator, the dtypes of its first argument that CUDA takes and this device refuses."""
         return {}

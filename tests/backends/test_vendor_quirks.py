@@ -213,8 +213,10 @@ def test_a_plugins_own_formatting_does_not_warn_about_float64():
 @program("musa")
 def test_a_plugin_that_counts_at_import_is_loaded_after_the_program_has_chosen():
     torch.manual_seed(0)
+    torch.cuda.manual_seed_all(3)
     torch.backends.cudnn.benchmark = True
     os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+    assert torch.cuda.initial_seed() == 3
     assert torch.musa.physical_id(torch.ones(1).cuda().get_device()) == 1
     assert "TORCH_DEVICE_BACKEND_AUTOLOAD" not in os.environ
 

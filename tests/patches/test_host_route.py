@@ -34,8 +34,9 @@ def test_a_complex_table_is_read_on_the_device_and_written_through_the_host():
         z.index_add(0, first, z[:1])
 
 
-def test_a_missing_kernel_is_served_in_every_form_where_the_devices_own_fallback_is_off():
-    """The variable that switches MPS's on is read as torch loads, and this program imports it first."""
+@pytest.mark.parametrize("backend", ["musa", "mps"])
+def test_a_missing_kernel_is_served_in_every_form(backend):
+    """MUSA has no fallback. MPS's is switched on as torch loads, and this program imports it first."""
     source = """
         import pytest, torch
         library = torch.library.Library("mine", "DEF")
@@ -48,7 +49,7 @@ def test_a_missing_kernel_is_served_in_every_form_where_the_devices_own_fallback
         define("plus(Tensor x, Tensor y) -> Tensor", torch.add)
         define("first(Tensor(a) x) -> Tensor(a)", lambda x: x[0])
         import cudashim
-        cudashim.install("mps", report_file="report.json")
+        cudashim.install(BACKEND, report_file="report.json")
         mine, x, out = torch.ops.mine, torch.ones(2, 2, device="cuda"), torch.empty(0, device="cuda")
         column = x[:, 0]
         assert mine.twice_(column) is column and x.tolist() == [[2, 1], [2, 1]]
@@ -65,9 +66,9 @@ def test_a_missing_kernel_is_served_in_every_form_where_the_devices_own_fallback
             mine.twice(x)
     """
     forms = ("twice.default", "twice.out", "twice_.default")
-    assert run(source, backend="mps", shim=False).stdout.split() == [
-        f"torch.ops.mine.{form}" for form in forms
-    ]
+    assert run(
+        source.replace("BACKEND", repr(backend)), backend=backend, shim=False
+    ).stdout.split() == [f"torch.ops.mine.{form}" for form in forms]
 
 
 @program("cpu", "npu", "mlu")
