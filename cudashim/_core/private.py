@@ -30,10 +30,12 @@ NAMES = {
         _get_function_stack_at _get_privateuse1_backend_name _get_tracing_state _has_mps
         _has_storage _has_torch_function_unary _has_xpu _is_autocast_available _jit_get_all_schemas
         _jit_get_schemas_for_operator _jit_pass_inline _len_torch_function_stack _parse_dispatch_key
-        _set_value_trace parse_schema _EnableTorchFunction _dispatch_has_backend_fallback
+        _set_value_trace _storage_Use_Count
+        parse_schema _EnableTorchFunction _dispatch_has_backend_fallback
         _get_dispatch_stack_at _len_torch_dispatch_stack _pop_torch_dispatch_stack
         _push_on_torch_dispatch_stack _set_conj _set_neg _should_allow_numbers_as_tensors
         _swap_tensor_impl""",
+    "torch._C._functorch": "is_functorch_wrapped_tensor",
     "torch._C._profiler": "ProfilerActivity",
     "torch._ops": "OpOverload OpOverloadPacket _OpNamespace",
     "torch._tensor_str": "_add_suffixes _tensor_str",

@@ -16,14 +16,15 @@ def test_values_shapes_and_gradients_are_a_real_old_torchs():
 
     import cudashim
 
-    kernels, wrong, count = cudashim.active_backend().kernel_count(), {}, 0
+    cudashim.install(report_file="report.json")
+    kernels, wrong, count = cudashim.report()["kernels"], {}, 0
     for spelling, old in old_answers.recorded():
         ours = old_answers.answer(spelling, "cuda", differentiable=old.get("differentiable", []))
         wrong[spelling] = list(old_answers.differences(ours, old, 1e-6))
         count += "gradients" in old
     assert {spelling: found[:3] for spelling, found in wrong.items() if found} == {}
     assert len(wrong) > 100 and count > 60
-    assert cudashim.active_backend().kernel_count() > kernels + 1000
+    assert cudashim.report()["kernels"] > kernels + 1000
 
 
 @program("cpu", "npu")

@@ -9,6 +9,7 @@ and then viewed. If one of those is out of reach, the error stands.
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -46,10 +47,22 @@ def _saved_copies(result: Tensor) -> int:
     return count
 
 
+def _is_recomputing() -> bool:
+    """Whether activation checkpointing is running a block again. It then holds an alias of each
+    saved tensor, to read; and the first run has shown that there are no others.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(
+        frame.f_code.co_name == "recompute_fn"
+        and frame.f_globals["__name__"] == "torch.utils.checkpoint"
+        for frame in frames
+    )
+
+
 def _all_aliases(base: Tensor, part: Tensor) -> list[Tensor] | None:
     """Every tensor over this memory, if all are at hand or in the caller's variables."""
     storage = base.untyped_storage()  # which counts as one more use
-    count = torch._C._storage_Use_Count(storage._cdata) - 1
+    count = private.storage_Use_Count(storage._cdata) - 1
     found = {id(base): base, id(part): part}
 
     def is_complete() -> bool:
@@ -63,7 +76,7 @@ def _all_aliases(base: Tensor, part: Tensor) -> list[Tensor] | None:
                     and value.untyped_storage()._cdata == storage._cdata
                 ):
                     found[id(value)] = value
-    return list(found.values()) if is_complete() else None
+    return list(found.values()) if is_complete() or _is_recomputing() else None
 
 
 def _place_in(contiguous: Tensor, base: Tensor, part: Tensor) -> Any:
@@ -95,7 +108,7 @@ def _view_after_new_layout(
         return NotImplemented  # a parameter's layout, for one, is somebody's choice
     if base.is_nested or base.is_contiguous() or part.dtype is not base.dtype:
         return NotImplemented
-    if torch._C._functorch.is_functorch_wrapped_tensor(base) or not private.has_storage(base):
+    if private.is_functorch_wrapped_tensor(base) or not private.has_storage(base):
         return NotImplemented
     aliases = _all_aliases(base, part) if _fills_its_own_memory(base) else None
     if aliases is None:

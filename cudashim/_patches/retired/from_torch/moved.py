@@ -113,7 +113,7 @@ RETIRED: list[Retired] = [
     given("torch.autograd.gradcheck:zero_gradients", "torch 1.9", zero_gradients),
     Name("torch.nn.modules.linear:_LinearWithBias", "torch 1.9", _linear_with_bias),
     given("torch.nn.modules.module:ModuleAttributeError", "torch 1.8", AttributeError),
-    moved("torch.hub:_download_url_to_file", "torch 1.13", "torch.hub:download_url_to_file"),
+    moved("torch.hub:_download_url_to_file", "torch 1.12", "torch.hub:download_url_to_file"),
     moved(
         "torch.utils.model_zoo:_download_url_to_file", "torch 1.1", "torch.hub:download_url_to_file"
     ),
@@ -140,7 +140,11 @@ RETIRED: list[Retired] = [
         "Its C extensions need TH. Use the repository's branch for torch 1.0, or torchvision.ops.",
     ),
     Gone("torch.legacy", "torch 1.0", "Port the model to torch.nn."),
-    Gone("torch.utils.serialization", "torch 1.0", "Read Lua files with the torchfile package."),
+    Gone(
+        "torch.utils.serialization:load_lua",
+        "torch 1.0",
+        "Read Lua files with the torchfile package.",
+    ),
     Gone("torch._thnn", "torch 1.3", "Call torch.nn.functional."),
     *(
         Gone(f"torch.distributed:{name}_multigpu", "torch 2.2", _ONE_CARD)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import namedtuple
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,7 +23,8 @@ def in_place_of_stubs(name: str, removed: str, function: Callable[..., Any]) -> 
     """The same, where torch has left stubs that only raise. A later torch may drop those."""
 
     def old(today: object, *args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
+        is_stub = inspect.isfunction(today)  # else this torch still has the real one
+        return function(*args, **kwargs) if is_stub else NotImplemented
 
     owners = {"torch:": torch, "torch:Tensor.": torch.Tensor}
     return [
@@ -30,7 +32,6 @@ def in_place_of_stubs(name: str, removed: str, function: Callable[..., Any]) -> 
         if hasattr(owner, name)
         else given(prefix + name, removed, function)
         for prefix, owner in owners.items()
-        if not type(getattr(owner, name, None)).__name__.startswith(("builtin", "method_"))
     ]
 
 

@@ -25,7 +25,6 @@ _URL_KEYS = {
         shufflenetv2_x1.5=shufflenet_v2_x1_5 shufflenetv2_x2.0=shufflenet_v2_x2_0""",
     "squeezenet": "squeezenet1_0 squeezenet1_1",
     "vgg": "vgg11 vgg13 vgg16 vgg19 vgg11_bn vgg13_bn vgg16_bn vgg19_bn",
-    "video.resnet": "r3d_18 mc3_18 r2plus1d_18",
     "detection.faster_rcnn": """fasterrcnn_resnet50_fpn_coco fasterrcnn_mobilenet_v3_large_fpn_coco
         fasterrcnn_mobilenet_v3_large_320_fpn_coco""",
     "detection.keypoint_rcnn": "keypointrcnn_resnet50_fpn_coco",
