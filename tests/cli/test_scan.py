@@ -12,7 +12,7 @@ import subprocess
 import torch as t
 import torch.backends.cudnn as cudnn
 from torch.cuda import temperature as heat
-from torch._six import inf
+from torch.legacy import nn
 import apex
 try:
     import flash_attn
@@ -28,7 +28,7 @@ import torch_npu
 '''
 EXPECTED = [
     (5, "blocker", "torch.cuda.temperature is unsupported"),
-    (6, "blocker", "torch._six does not exist"),
+    (6, "blocker", "torch.legacy does not exist"),
     (7, "blocker", "apex is a CUDA-only package"),
     (9, "difference", "flash_attn is a CUDA-only package (guarded)"),
     (12, "note", "torch.backends.cudnn.benchmark is ignored"),
@@ -122,7 +122,7 @@ def test_awkward_files_are_findings_and_the_scan_goes_on(scan, tmp_path):
     }
     assert (
         sorted(found) == list("abcdefg")
-        and "`async`" in found["a"]
+        and "cudashim serves it" in found["a"]
         and "2 MiB" in found["c"]
         and "nested" in found["d"]
     )
@@ -158,8 +158,9 @@ def test_the_verdict_depends_on_the_backend(scan, tmp_path):
     (tmp_path / "a.py").write_text("from torch.cuda import *\nprint(utilization())")
     assert [scan(tmp_path, backend=backend)[0] for backend in ("npu", "mps")] == [0, 1]
     (tmp_path / "a.py").write_text("import torch\nassert torch.ones(1).cuda().is_cuda")
-    assert scan(tmp_path, backend="cpu")[1].endswith("runs with these differences\n")
-    assert scan(ROOT / "examples")[1].endswith("runs as is\n")
+    assert scan(tmp_path, "--json", backend="cpu")[1]["verdict"] == "runs"
+    (tmp_path / "a.py").write_text((ROOT / "examples/train.py").read_text())
+    assert scan(tmp_path, "--json")[1]["verdict"] == "runs"
 
 
 @pytest.mark.parametrize("arguments", [["missing"], [".", "--backend", "nonesuch"], ["docs"], []])
@@ -254,3 +255,35 @@ def test_a_file_that_exhausts_memory_is_skipped(tmp_path):
     """
     done = python("-c", program, tmp_path)
     assert "not enough memory" in done.stdout and "b.py:2" in done.stdout and not done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_largest_files_take_little_memory(tmp_path):
+    cell = {"cell_type": "code", "outputs": [{"data": "A" * 45_000_000}], "source": "import cupy"}
+    for name, text in {
+        "numbers.py": "TABLE = [\n" + "1," * 900_000 + "\n]\nimport cupy",
+        "rows.py": "TABLE = {" + "'k':[Row(1,-2.0)],\n" * 90_000 + "}\nimport cupy",
+        "statements.py": "x=a+1\n" * 60_000 + "@wrap\ndef f():\n    pass\nimport cupy",
+        "pictures.ipynb": json.dumps({"cells": [cell]}, indent=1),
+    }.items():
+        (tmp_path / name).write_text(text)
+    program = """if True:
+        import atexit, sys
+        from cudashim._cli import scan
+        peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10
+        from cudashim import _patches
+        _patches.all_records()
+        before = peak()
+        atexit.register(lambda: print(before, peak(), file=sys.stderr))
+        scan.main([sys.argv[1], "--backend", "npu", "--json"])
+    """
+    done = python("-c", program, tmp_path, check=False)
+    found = {each["file"]: each["line"] for each in json.loads(done.stdout)["findings"]}
+    assert found == {
+        "numbers.py": 4,
+        "rows.py": 90_002,
+        "statements.py": 60_004,
+        "pictures.ipynb": 1,
+    }
+    before, after = map(int, done.stderr.split()[-2:])
+    assert after - before < 60, (before, after)  # megabytes, on top of torch's own

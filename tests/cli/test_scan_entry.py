@@ -108,8 +108,8 @@ if __name__ == "__main__":
         ("try:\n    import cupy\nexcept KeyError:\n    pass", "blocked"),
         ("from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import cupy", "runs"),
         ("if is_cupy_available():\n    import cupy", "runs"),
-        ("import torch\nif float(torch.__version__[:1]) < 2:\n    import torch._six", "runs"),
-        ("import torch\nif torch.__version__ >= '1.13':\n    import torch._six", "blocked"),
+        ("import torch\nif float(torch.__version__[:1]) < 2:\n    import torch.legacy", "runs"),
+        ("import torch\nif torch.__version__ >= '1.13':\n    import torch.legacy", "blocked"),
         ("import lib.missing", "runs"),
         ("import package.missing", "blocked"),
         ("import old", "blocked"),
@@ -152,12 +152,9 @@ def test_an_optional_import_that_the_main_path_asserts(answer, scan):
         """,
     }
     assert answer(files)["commands"] == ["cudashim run --backend npu --provide flash_attn train.py"]
-    assert answer(files, backend="cpu")["commands"] == [
-        "cudashim run --backend sim --provide flash_attn train.py"
-    ]
     status, report = scan(".", "--json")
     by_line = {each["line"]: each for each in report["findings"]}
-    assert (status, sorted(by_line), by_line[16]["severity"]) == (1, [2, 7, 16], "blocker")
+    assert (status, sorted(by_line), by_line[16]["severity"]) == (0, [2, 7, 16], "blocker")
     assert "fallback" in by_line[2]["advice"] and "cannot tell" in by_line[7]["advice"]
 
 
@@ -174,7 +171,9 @@ def test_a_caller_in_another_file_handles_the_error_that_it_is_given(answer, sca
         "tests/test_ops.py": "import speech.ops",
     }
     assert answer(files, "-m", "speech")["verdict"] == verdict
-    assert scan(".")[0] == (verdict != "runs")
+    status, report = scan(".", "--json")
+    (program,) = report["entry_points"]
+    assert (status, program["verdict"]) == (0, verdict) and "-m speech" in program["commands"][-1]
 
 
 EXTENSION = {
@@ -287,7 +286,7 @@ def test_what_cannot_be_read_is_not_said_to_run(answer):
             {"pyproject.toml": "[project]\ndependencies = [\n'flash-attn',\n'apex; os_name == \"x\"']"}, "pyproject.toml:3", "-e .",
             marks=needs_toml,
         ),
-        ({"environment.yml": "dependencies:\n- pytorch=2\n- pip:\n  - flash-attn>=2  # fast\n  - -e .\n- scipy"}, "environment.yml:4", "'flash-attn>=2' -e ."),
+        ({"environment.yml": "dependencies:\n- pytorch=2\n- pip:\n  - flash-attn>=2  # fast\n  - -e .\n- scipy"}, "environment.yml:4", "-r environment.yml"),
     ],
 )  # fmt: skip
 def test_requirements_however_they_are_declared(answer, files, line, arguments):
@@ -297,13 +296,20 @@ def test_requirements_however_they_are_declared(answer, files, line, arguments):
     assert found["not_installed"] == ["no_such_package"]
 
 
-def test_the_released_output_for_a_file_comes_first(repository, scan):
+def test_a_file_has_one_verdict_and_version_1s_fields(repository, scan):
     repository({"train.py": "import model", "model.py": "import cupy", "fast.py": "import pynvml"})
     status, report = scan("train.py", "--json")
     assert place(report.pop("entry")["blocked_by"]) == "model.py:1" and status == 1
-    assert report == {"version": 1, "backend": "npu", "files": 1, "verdict": "runs", "findings": []}
-    assert scan("train.py")[1].startswith("1 file, backend npu: runs as is\n")
-    assert (scan("fast.py")[0], scan("fast.py", "--entry")[0]) == (1, 0)
+    assert report == {
+        "version": 1,
+        "backend": "npu",
+        "files": 1,
+        "verdict": "blocked",
+        "findings": [],
+    }
+    status, text = scan("fast.py")
+    assert status == 0 and "blocked" not in text and text.count("Verdict") == 1
+    assert scan("fast.py", "--json")[1]["verdict"] == "differences"
 
 
 def test_the_printed_commands_work_when_pasted(repository, scan, monkeypatch):
@@ -359,7 +365,7 @@ INSTALLED = {
     "aliasing/__init__.py": "from . import _old",
     "aliasing/_old.py": "import os, sys\nsys.modules['aliasing.former'] = os",
     "dated/__init__.py": "from . import (  # a comment\n    core,\n)",
-    "dated/core.py": "import os, torch._six",
+    "dated/core.py": "import os, torch.legacy",
     "monitor.py": "import GPUtil",
     "GPUtil.py": "",
     "fused/__init__.py": "import plain\nfrom flash_attn import flash_attn_func as attend",
@@ -418,8 +424,201 @@ def test_pins_that_the_printed_commands_do_not_install_change_nothing(answer, li
 def test_the_imports_of_an_installed_package_count(answer, library):
     blocker = answer({"train.py": "import careful\nimport dated"})["blocked_by"]
     assert place(blocker) == "train.py:2"
-    assert "torch._six does not exist" in blocker["what"] and "dated/core.py" in blocker["what"]
+    assert "torch.legacy does not exist" in blocker["what"] and "dated/core.py" in blocker["what"]
     found = answer({"train.py": "import careful, fused, monitor"})
     assert (found["verdict"], found["provide"]) == ("stand-ins", ["flash_attn"])
-    stopgap = "import sys, types\nsys.modules['torch._six'] = types\nimport dated"
+    stopgap = "import sys, types\nsys.modules['torch.legacy'] = types\nimport dated"
     assert answer({"train.py": stopgap})["verdict"] == "runs"
+
+
+def test_retired_interfaces_are_served_or_block(answer, monkeypatch):
+    source = """
+        import collections, numpy as np, torch
+        from torch._six import inf
+        x = torch.rfft(torch.tensor([1.0]), 1).cuda(async=True)
+        print(np.float, np.bool, collections.Mapping, torch.symeig(x), torch.fft.fft(x))
+    """
+    found = answer({"train.py": source})
+    served = {each["what"].split()[0] for each in found["findings"] if "serves it" in each["what"]}
+    assert found["verdict"] == "runs"
+    assert served == {
+        *("torch._six", "torch.rfft", "`async=`", "numpy.float", "collections.Mapping"),
+        "torch.symeig",
+    }
+    blocker = answer({"train.py": "from torch.utils.ffi import create_extension"})["blocked_by"]
+    assert "since torch 1.0" in blocker["what"] and "torchvision.ops" in blocker["advice"]
+    assert answer({"train.py": "from torch._six import no_such_name"})["verdict"] == "blocked"
+    monkeypatch.setenv("CUDASHIM_RETIRED", "0")
+    assert (
+        "CUDASHIM_RETIRED"
+        in answer({"train.py": "import torch._overrides"})["blocked_by"]["advice"]
+    )
+
+
+CHANGED = """
+    import torch, torch.nn.functional as F
+    scores, best = x.topk(5)
+    rows, half = best.view(-1) / width, scores / 2
+    F.grid_sample(x, grid), F.grid_sample(x, grid, align_corners=False)
+    optimizer.zero_grad()
+"""
+
+
+@pytest.mark.parametrize(
+    ("pin", "day", "lines"),
+    [
+        ("torch==1.1.0", "2025-01-01", [3, 4, 5]),
+        ("torch>=1.0,<1.6", None, [3, 5]),
+        ("torch==2.1.0+cu118", "2019-01-01", []),
+        ("torch>=1.0", "2021-06-01", [5]),
+        ("torch", None, []),
+    ],
+)
+def test_a_changed_meaning_is_named_only_in_an_older_repository(
+    repository, answer, pin, day, lines
+):
+    repository({"train.py": CHANGED, "requirements.txt": pin})
+    if day:
+        commit = "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm a"
+        subprocess.run(
+            commit, shell=True, check=True, env=environment(GIT_COMMITTER_DATE=f"{day}T12:00")
+        )
+    found = answer({})["findings"]
+    assert [each["line"] for each in found if "repository is older" in each["what"]] == lines
+
+
+JOINS = "import argparse, os, torch.distributed as dist\n"
+TORCHRUN = "exec --backend npu torchrun --standalone --nproc_per_node=1"
+OLD_LAUNCHER = "run --backend npu -m torch.distributed.launch --nproc_per_node=1"
+
+
+@pytest.mark.parametrize(
+    ("source", "start"),
+    [
+        ("dist.init_process_group('nccl')", TORCHRUN),
+        ("rank = int(os.environ['LOCAL_RANK'])", TORCHRUN),
+        ("p.add_argument('--local_rank')\ndist.init_process_group('nccl', 'env://')", OLD_LAUNCHER),
+        ("p.add_argument('--local_rank', required=True)", OLD_LAUNCHER),
+        ("p.add_argument('--local_rank')", None),
+        ("if 'RANK' in os.environ:\n    os.environ['RANK'], dist.init_process_group()", None),
+        ("os.environ['MASTER_ADDR'] = 'localhost'\ndist.init_process_group(rank=0)", None),
+        ("dist.init_process_group('nccl', init_method=args.url)", None),
+    ],
+)
+def test_a_script_that_needs_a_launcher_gets_one(answer, source, start):
+    found = answer({"train.py": JOINS + source})
+    assert found["commands"] == [f"cudashim {start or 'run --backend npu'} train.py"]
+    assert found["verdict"] == "runs" and bool(found["launcher"]) == bool(start)
+
+
+@pytest.mark.parametrize(
+    ("saved", "load", "refused"),
+    [
+        ("{'model': model.state_dict(), 'args': args}", "torch.load(f)", True),
+        ("model", "torch.load(f)", True),
+        ("{'best': best}", "torch.load(f)", True),
+        ("{'model': model.state_dict(), 'config': config}", "torch.load(f)", False),
+        ("{'args': args}", "torch.load(f, weights_only=False)", False),
+    ],
+)
+def test_a_checkpoint_that_will_be_refused(answer, saved, load, refused):
+    saver = (
+        f"import torch, numpy as np\nconfig = vars(args)\nbest = np.mean(x)\ntorch.save({saved}, f)"
+    )
+    found = answer({"other.py": saver, "train.py": f"import torch\n{load}"})
+    assert [place(each) for each in found["unless"]] == ["train.py:2"] * refused
+    assert not refused or "NO_WEIGHTS_ONLY_LOAD=1" in found["unless"][0]["advice"]
+    assert found["commands"] == ["cudashim run --backend npu train.py"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "NAME = 'masks._C'\nimport_module(NAME)",
+        "import_module('._C', package='masks')",
+        "def load(name):\n    return import_module('masks.' + name)\nload('_C')",
+        "def load(kind):\n    return import_module(f'layers.{kind}_net').Net",
+        "def build(name):\n    return import_module(name.rpartition('.')[0])\nbuild('layers.fast_net.Net')",
+    ],
+)
+def test_an_extension_behind_import_module_is_built(answer, source):
+    layers = {"layers/fast_net.py": "import masks._C", "layers/export.py": "import tensorrt"}
+    found = answer(
+        {**EXTENSION, **layers, "train.py": f"from importlib import import_module\n{source}"}
+    )
+    assert found["verdict"] == "host-kernels" and "--provide nvcc" in found["commands"][0]
+    assert "layers/export.py" not in found["path"]
+
+
+def test_jiterator_blocks(answer):
+    source = "from torch.cuda.jiterator import _create_jit_fn\n_create_jit_fn(code)(x)"
+    assert "jiterator" in answer({"train.py": source})["blocked_by"]["what"]
+
+
+def test_no_install_command_is_printed_that_is_sure_to_fail(answer):
+    listed = """
+        tqdm==4.1 --hash=sha256:00
+        cupy-cuda12x
+        sklearn
+        pickle
+        six @ file:///build/six_1605/work
+        numpy=1.19=py37
+        -r missing.txt
+        -r more.txt
+    """
+    files = {"requirements.txt": listed, "more.txt": "faiss-gpu\nflash-attn", "train.py": ""}
+    found = answer(files)
+    assert (
+        found["commands"][0] == "cudashim pip install tqdm==4.1 scikit-learn faiss-cpu flash-attn"
+    )
+    left_out = [place(each) for each in found["findings"] if "is left out" in each["what"]]
+    assert sorted(left_out) == ["more.txt:1", *(f"requirements.txt:{n}" for n in range(2, 8))]
+
+
+def test_a_package_whose_unused_extension_would_fail_the_install_is_put_on_the_path(answer):
+    found = answer(
+        {**EXTENSION, "masks/__init__.py": "", "tools/train.py": "import masks"}, "tools/train.py"
+    )
+    assert found["commands"] == [
+        "cudashim pip install tqdm",
+        "PYTHONPATH=. cudashim run --backend npu tools/train.py",
+    ]
+
+
+def test_pins_that_will_be_moved(answer):
+    pins = "torch==1.4.0\nnumpy==1.17.4\nscipy>=1.0\npandas<1.0\ntqdm==4.1"
+    found = answer({"requirements.txt": pins, "train.py": ""})
+    assert [each["line"] for each in found["findings"] if "will be moved" in each["what"]] == [
+        1,
+        2,
+        4,
+    ]
+
+
+def test_a_folder_lists_its_entry_points_and_has_the_jobs_verdict(repository, scan):
+    guard = "\nif __name__ == '__main__':\n    main()"
+    repository(
+        {
+            "train.py": f"import model, pynvml{guard}",
+            "generate.py": "import argparse, model\nargs = argparse.ArgumentParser().parse_args()",
+            "model.py": f"import torch{guard}",
+            "tools/export.py": f"import tensorrt{guard}",
+            "tests/test_model.py": guard,
+            "scripts/train.sh": "python train.py",
+        }
+    )
+    status, report = scan(".", "--json")
+    assert [(each["file"], each["verdict"], each["main"]) for each in report["entry_points"]] == [
+        ("train.py", "stand-ins", True),
+        ("generate.py", "runs", True),
+        ("scripts/train.sh", "stand-ins", False),
+        ("tools/export.py", "blocked", False),
+    ]
+    assert (status, report["verdict"], report["files"]) == (0, "differences", 6)
+    assert scan(".")[1].split("\n\n")[-1].split("\n")[:2] == [
+        "    cudashim run --backend npu --provide pynvml train.py",
+        "    cudashim run --backend npu generate.py",
+    ]
+    repository({"model.py": "import cupy"})
+    status, text = scan(".")
+    assert status == 1 and "blocked by model.py:1" in text.split("\n\n")[-1].replace("\n", " ")

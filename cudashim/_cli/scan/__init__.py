@@ -16,7 +16,7 @@ from ..._backends.base import Backend
 from ..._core.errors import SettingError
 from ..._lifecycle.options import resolve
 from ..failure import fail
-from . import entry, files, findings, folder, reading, verdict
+from . import entry, entry_points, files, findings, folder, knowledge, reading, verdict
 from .findings import printable
 from .launch import NotFound, Target
 
@@ -28,9 +28,9 @@ def _arguments(arguments: list[str]) -> argparse.Namespace:
         prog="cudashim scan",
         usage="%(prog)s [options] (PATH | [FOLDER] -m MODULE) [-- ARGUMENTS]",
         description=(
-            "Read a program without running it. For a folder, list every finding. For a script"
-            " or a module, follow its imports too, and end with a verdict and the commands that"
-            " run it with ARGUMENTS. Exits 0 for no blocker, 1 for blockers, 2 for a wrong call."
+            "Read a program without running it, and end with a verdict and the commands that run"
+            " it with ARGUMENTS. For a folder, find its entry points and give each its verdict."
+            " Exits with 1 if the verdict is 'blocked', with 2 for a wrong call, and else with 0."
         ),
     )
     parser.add_argument("path", nargs="?", help="a folder, script, notebook or requirements file")
@@ -38,7 +38,7 @@ def _arguments(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--entry",
         action="store_true",
-        help="for a script: give only that verdict, and exit with 1 only if it is 'blocked'",
+        help="for a script: leave the file's own findings out of the JSON",
     )
     parser.add_argument("--backend", help="by default this machine's; it need not be installed")
     parser.add_argument("--json", action="store_true", help="print every finding as JSON")
@@ -85,53 +85,55 @@ def _target(options: argparse.Namespace) -> Target | None:
     return Target(path, options.module, options.passed)
 
 
-def _files_summary(path: str, paths: list[str], backend: Backend) -> dict[str, Any]:
-    root = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
-    found = folder.scan(reading.outline_all(paths, backend), root, backend)
-    named = [finding._replace(file=os.path.relpath(finding.file, root)) for finding in found]
-    return findings.summarise(named, backend.name, len(paths))
-
-
-def _scan(options: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
-    """The JSON, and the parts of the text."""
+def _scan(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    """The JSON, and the text."""
     target = _target(options)
     lists_files = not (options.entry or options.module)
     paths = list(files.find(os.path.abspath(options.path))) if lists_files else []
     if lists_files and not paths:
         fail(f"{printable(options.path)} has no Python file, notebook or shell script to scan.")
     backend = _backend(options.backend)
-    summary: dict[str, Any] = {"version": findings.VERSION, "backend": backend.name}
-    texts = []
+    outlines = reading.outline_all(paths, backend)
+    root = os.path.abspath(options.path)
+    root = root if os.path.isdir(root) else os.path.dirname(root)
+    survey = folder.scan(outlines, root, backend)
+    found = [each._replace(file=os.path.relpath(each.file, root)) for each in survey.findings]
+    if target is None:
+        answers, others = entry_points.answers(outlines, root, survey, backend, options.backend)
+        is_blocked = any(each["main"] and each["blocked_by"] for each in answers)
+        if not answers:  # so the findings are all that there is to go by
+            is_blocked = any(each.severity == "blocker" and not each.remedy for each in found)
+        summary = findings.summarise(found, backend.name, len(paths), is_blocked)
+        summary.update(entry_points=answers, other_entry_points=others)
+        return summary, verdict.for_folder(summary)
+    try:
+        answer = entry.answer(target, backend, options.backend, outlines)
+    except NotFound:
+        fail(
+            f"{printable(options.path)} has no module {options.module} to run. "
+            "Give the repository's folder: cudashim scan FOLDER -m MODULE."
+        )
+    summary = {"version": findings.VERSION, "backend": backend.name}
     if lists_files:
-        summary = _files_summary(options.path, paths, backend)
-        texts.append(findings.as_text(summary))
-    if target:
-        try:
-            summary["entry"] = entry.answer(target, backend, options.backend)
-        except NotFound:
-            fail(
-                f"{printable(options.path)} has no module {options.module} to run. "
-                "Give the repository's folder: cudashim scan FOLDER -m MODULE."
-            )
-        texts += ["== As a program, with what it imports =="] if lists_files else []
-        texts.append(verdict.as_text(summary["entry"], backend.name))
-    return summary, texts
+        summary = findings.summarise(found, backend.name, 1, bool(answer["blocked_by"]))
+    return {**summary, "entry": answer}, verdict.as_text(answer)
 
 
 def main(arguments: list[str]) -> None:
     options = _arguments(arguments)
+    knowledge.about.cache_clear()  # it depends on the settings
     gc.disable()  # syntax trees have no cycles, and looking for some would take a third of the time
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the parser's, about the scanned code
-            summary, texts = _scan(options)
+            summary, text = _scan(options)
     except MemoryError:
         fail("out of memory. Scan a smaller folder.")
     except RecursionError:
         fail("its shell scripts start one another too deeply. Scan the Python program itself.")
     finally:
         gc.enable()
-    text = json.dumps(summary, indent=1) if options.json else "\n\n".join(texts)
+    text = json.dumps(summary, indent=1) if options.json else text
     with contextlib.suppress(BrokenPipeError):
         encoding = sys.stdout.encoding or "ascii"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -8,20 +8,20 @@ import re
 import sys
 from typing import Any, NamedTuple
 
-from packaging.markers import Marker
-
 from ..._backends.base import Backend
-from .. import requirements
+from .. import conda, requirements
 from ..requirements import Line
-from . import files, knowledge
+from . import files, installs, knowledge, large
 from .files import Refused
 from .findings import Finding
 from .idioms import texts_in
 
+_LONGEST_SETUP = 200_000  # characters, since its whole tree is kept
+
 
 class Declared(NamedTuple):
     lines: list[Line]  # for pip
-    conda: tuple[str, ...] = ()  # names that only conda knows
+    conda: tuple[str, ...] = ()  # what it names that is not for pip
     installable: bool = False  # `pip install -e` works on its folder
     scripts: tuple[tuple[str, str], ...] = ()  # console scripts, each with its "module:function"
 
@@ -33,7 +33,9 @@ def read(path: str) -> Declared:
     if name == "setup.py":
         return _setup_script(text)
     if name.endswith((".yml", ".yaml")):
-        return _conda_environment(text)
+        return _conda_environment(path, text)
+    if "conda create --name <env> --file" in text:
+        return _conda_environment(path, text)
     return Declared(list(requirements.lines_of(text)))
 
 
@@ -57,6 +59,7 @@ def _pyproject(text: str) -> Declared:
         project = table.get("project", {})
         poetry = table.get("tool", {}).get("poetry", {})
         wanted = [*project.get("dependencies", ()), *poetry.get("dependencies", ())]
+        wanted = [each for each in wanted if each != "python"]
         scripts = {**poetry.get("scripts", {}), **project.get("scripts", {})}
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise Refused(f"not a valid pyproject.toml ({error})") from None
@@ -66,7 +69,11 @@ def _pyproject(text: str) -> Declared:
 
 def _setup_script(text: str) -> Declared:
     try:
-        nodes = list(ast.walk(ast.parse(text)))
+        nodes = [
+            node
+            for piece in large.pieces(text[:_LONGEST_SETUP])
+            for node in ast.walk(ast.parse(piece))
+        ]
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return Declared([])  # reported when it is read as Python
     assigned = {
@@ -92,42 +99,23 @@ def _setup_script(text: str) -> Declared:
     return Declared(_located(texts("install_requires"), text), (), "setup" in text, scripts)
 
 
-def _conda_environment(text: str) -> Declared:
-    """Only the two lists under `dependencies` matter, so this needs no YAML library."""
-    lines, conda = [], []
-    section, pip_indent = "", sys.maxsize
-    for number, line in enumerate(text.split("\n"), 1):
-        if re.match(r"(dependencies|\s*-\s+pip)\s*:\s*\[", line):
-            raise Refused(f"line {number} has a list in brackets. Write one item on each line")
-        if key := re.match(r"(\w+)\s*:", line):
-            section = key[1]
-        item = re.match(r"(\s*)-\s+(.*)", re.sub(r"\s#.*", "", line).rstrip())
-        if not item or section != "dependencies":
-            continue
-        value = item[2][1:-1] if item[2][0] in "'\"" else item[2]
-        if len(item[1]) > pip_indent:
-            lines += [each._replace(number=number) for each in requirements.lines_of(value)]
-        elif re.fullmatch(r"pip\s*:", value):
-            pip_indent = len(item[1])
-        else:
-            pip_indent = sys.maxsize
-            conda.append(re.split(r"[\s=<>!~]", value.rpartition("::")[2])[0])
-            lines.append(Line(number, "", requirements.parse(conda[-1])))
-    return Declared(lines, tuple(conda))
-
-
-def _applies(marker: str | None) -> bool:
+def _conda_environment(path: str, text: str) -> Declared:
+    """As `cudashim pip install -r` reads it."""
     try:
-        return not marker or Marker(marker).evaluate()
-    except (ValueError, KeyError):
-        return True
+        translation = conda.translate(path, text)
+    except ValueError as error:
+        raise Refused(str(error)) from None
+    if translation is None:
+        return Declared([])
+    return Declared(list(requirements.lines_of(translation.text)), tuple(translation.left_out))
 
 
 def findings_in(declared: Declared, backend: Backend) -> list[Finding]:
     found = []
     for line in declared.lines:
-        if line.need and _applies(line.need.marker):
+        if line.need and installs.applies_here(line.need):
             finding = knowledge.about_requirement(line.need.name, backend)
+            finding = finding or installs.moved_pin(line.need)
             found += [finding._replace(line=line.number)] if finding else []
         elif line.text and not (line.need or line.option):
             what = f"not a requirement that pip can read: {line.text[:60]}"

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from ..._backends.base import Backend
 from ..._catalog import packages
-from . import commands, environment, folder, kernels, reading
+from . import checkpoints, commands, environment, folder, kernels, launchers, reading
 from .findings import Finding
 from .guards import MAIN, Context, Risk
 from .launch import START, Launch, Target
 from .libraries import Libraries
+from .outline import Outline
 from .program import Site
 
 _KERNELS = ("triton", "nvcc")
@@ -54,13 +55,27 @@ class _Analysis:
     def on_path(self) -> list[Placed]:
         files = self.program.files
         sites = (site for path in files for site in self.program.sites(path, self.builds_cuda))
-        return [*map(self.place, [*sites, *self.launch.lost])]
+        age = self.launch.project.age()
+        return [
+            self.place(each) for each in (*sites, *self.launch.lost) if age.concerns(each.finding)
+        ]
 
-    def elsewhere(self) -> list[Placed]:
+    def elsewhere(self, surveyed: list[Finding] | None) -> list[Placed]:
         """The findings in the other files, as a scan of the folder gives them."""
-        outlines = {path: self.program.outlines[path] for path in self.launch.repository}
-        found = folder.scan(outlines, self.launch.root, self.program.backend, self.program.files)
+        if surveyed is None:
+            outlines = {path: self.program.outlines[path] for path in self.launch.repository}
+            surveyed = folder.scan(outlines, self.launch.root, self.program.backend).findings
+        found = (each for each in surveyed if each.file not in self.program.files)
         return [Placed(each, "elsewhere", Risk.UNREACHED) for each in found]
+
+    def for_the_job(self) -> list[Placed]:
+        """What no one line shows: the need for a launcher, and a checkpoint that is refused."""
+        loads = checkpoints.refused_loads(self.program, self.launch.folder)
+        placed = [self.place(Site(*each)) for each in loads]
+        if self.launch.target.kind in ("python", "module"):  # a shell script does its own launching
+            needs = launchers.needs(self.program)
+            placed += [Placed(finding, "function", risk) for finding, risk in needs]
+        return placed
 
     def loaded_late(self, elsewhere: list[Placed]) -> list[Placed]:
         """The lines that may import the rest of the repository, if there is a blocker in that."""
@@ -107,10 +122,18 @@ class _Analysis:
         return in_package and bool(re.fullmatch(r"(?!test|setup).*\.py", os.path.basename(path)))
 
 
-def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[str, Any]:
-    launch = Launch(target, backend)
+def answer(
+    target: Target,
+    backend: Backend,
+    named_backend: str | None,
+    known: dict[str, Outline],
+    surveyed: list[Finding] | None = None,
+) -> dict[str, Any]:
+    """`known` has the files that were read before, and `surveyed` their findings as a folder's."""
+    launch = Launch(target, backend, known)
     analysis, program = _Analysis(launch), launch.program
-    placed, elsewhere = analysis.with_cuda_sources(analysis.on_path()), analysis.elsewhere()
+    placed = analysis.with_cuda_sources(analysis.on_path()) + analysis.for_the_job()
+    elsewhere = analysis.elsewhere(surveyed)
     libraries = Libraries(program, launch.project.needs(launch.installs_package))
     placed += map(analysis.place, libraries.failing_inside())
     remedies = {each.finding.remedy for each in placed if each.needs_remedy}
@@ -121,7 +144,8 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
 
     provide = [name for name in packages.STAND_INS if name in remedies]
     extensions = sorted({each.finding.built_by for each in builds if each.finding.built_by})
-    plan = commands.Plan(launch, provide, extensions)
+    launcher = min(remedies & {launchers.TORCHRUN, launchers.OLD_LAUNCHER}, default="")
+    plan = commands.Plan(launch, provide, extensions, launcher)
     to_replace: set[str] = set()
     for site, package in libraries.missing_names():
         if package is None:
@@ -132,17 +156,12 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
     for path in installed:
         found = reading.outline(path, backend, "declared").requirements
         placed += [Placed(each._replace(file=path), "install", Risk.POSSIBLE) for each in found]
+    placed += [Placed(each, "install", Risk.POSSIBLE) for each in plan.left_out()]
     placed += [each for each in elsewhere if each.finding.file not in installed]
 
     def shown(each: Placed) -> dict[str, Any]:
         finding = each.finding._replace(file=os.path.relpath(each.finding.file, launch.folder))
-        remedy = finding.remedy or None
-        return {
-            **finding.as_json(),
-            "reach": each.reach,
-            "risk": each.risk.name.lower(),
-            "remedy": remedy,
-        }
+        return {**finding.as_json(), "reach": each.reach, "risk": each.risk.name.lower()}
 
     placed = _without_repeats(placed)
     on_path = [path for path in program.files if program.graph.risk(path, Context())]
@@ -154,6 +173,7 @@ def answer(target: Target, backend: Backend, named_backend: str | None) -> dict[
         "verdict": verdict,
         "blocked_by": shown(blockers[0]) if blockers else None,
         "provide": provide,
+        "launcher": launcher or None,
         "backend": backend.name,
         "folder": launch.folder,
         "commands": plan.lines(named_backend),

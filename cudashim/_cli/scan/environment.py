@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ... import _provided
 from ..._catalog import distributions, imports, packages
-from . import knowledge, modules
+from . import knowledge, modules, retired
 from .findings import Finding
 from .guards import Risk
 from .modules import Located
@@ -55,6 +55,8 @@ def problem(program: Program, path: str, each: Import, provided: set[str]) -> Fi
     if stand_in and stand_in.name in provided and top in stand_in.modules:
         advice = "Remove the feature that needs it, or install the vendor's port."
         return _lacking(program, each, _STAND_INS, f"the stand-in for {stand_in.name}", advice)
+    if retired.about(name) or retired.is_served(name):
+        return None
     # `cudashim pip` keeps these as they are, whatever release the repository asks for.
     if (
         top != "torch"

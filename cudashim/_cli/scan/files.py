@@ -8,6 +8,7 @@ import os
 import re
 import tokenize
 from collections.abc import Iterator
+from typing import BinaryIO
 
 SIZE_LIMITS = {
     **dict.fromkeys(("python", "shell", "declared", "cuda"), 2 << 20),
@@ -117,10 +118,28 @@ def read(path: str, kind: str) -> str:
         if os.path.getsize(path) > SIZE_LIMITS[kind]:
             raise Refused(f"larger than {SIZE_LIMITS[kind] >> 20} MiB")
         with open(path, "rb") as file:
-            data = file.read()
+            data = _without_outputs(file) if kind == "notebook" else file.read()
     except OSError as error:
         raise Refused(str(error.strerror).lower()) from None
     return re.sub(r"\r\n?", "\n", _decode(data)).lstrip("\ufeff").rstrip("\x1a")
+
+
+def _without_outputs(file: BinaryIO) -> bytes:
+    """A notebook as Jupyter indents it, less its outputs, which are nearly all of a large one.
+
+    It is read a piece at a time. In any other layout it is kept whole.
+    """
+    kept, closing, at_line_start = [], b"", True
+    while piece := file.readline(1 << 16):
+        if not closing:
+            kept.append(piece)
+            if opening := at_line_start and re.fullmatch(rb'([ \t]+)"outputs": \[\r?\n', piece):
+                closing = opening[1] + b"]"
+        elif at_line_start and piece.startswith(closing):
+            kept.append(piece)
+            closing = b""
+        at_line_start = piece.endswith(b"\n")
+    return b"".join(kept)
 
 
 def _decode(data: bytes) -> str:

@@ -15,15 +15,12 @@ _GUARDED = {
     Risk.HANDLED: "The program's own fallback will run. Check that it does what you need.",
     Risk.UNCLEAR: "Scan cannot tell whether the program goes on without it. Read the code here.",
 }
+_SEVERITIES = ("blocker", "difference", "note")
 _HEADINGS = {
-    "blocker": "Blockers",
+    "blocker": "Blockers, for a command that reaches them",
+    "remedied": "Taken care of by a stand-in, which the commands provide where it is needed",
     "difference": "Differences",
     "note": "Handled, with nothing to do",
-}
-_VERDICTS = {
-    "blocked": "blocked here",
-    "differences": "runs with these differences",
-    "runs": "runs as is",
 }
 _PLACES_SHOWN = 5
 
@@ -38,6 +35,7 @@ class Finding(NamedTuple):
     remedy: str = ""  # a name for --provide
     built_by: str = ""  # the setup.py that builds the extension that it needs
     errors: tuple[Error, ...] = (RuntimeError,)  # what the program would have to catch: any one
+    changed_in: str = ""  # the release of torch, if only older repositories are concerned
 
     def place(self) -> tuple[int, int, str]:
         return self.cell or 0, self.line, self.what
@@ -50,7 +48,7 @@ class Finding(NamedTuple):
         return self._replace(severity="difference", what=what, advice=_GUARDED[risk])
 
     def as_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PUBLISHED}
+        return {**{name: getattr(self, name) for name in _PUBLISHED}, "remedy": self.remedy or None}
 
 
 def _providable(what: str, name: str, otherwise: str, line: int, *errors: Error) -> Finding:
@@ -81,19 +79,18 @@ def not_scanned(reason: object) -> Finding:
     return Finding("difference", f"not scanned: {reason}", "Check this file by hand.", 1)
 
 
-def summarise(found: list[Finding], backend: str, file_count: int) -> dict[str, Any]:
-    severities = {finding.severity for finding in found}
-    verdict = "differences" if "difference" in severities else "runs"
-    if "blocker" in severities:
-        verdict = "blocked"
-    ordered = sorted(found, key=lambda finding: list(_HEADINGS).index(finding.severity))
-    findings = [finding.as_json() for finding in ordered]
+def summarise(
+    found: list[Finding], backend: str, file_count: int, is_blocked: bool
+) -> dict[str, Any]:
+    """`is_blocked` is the verdict for the commands, which may get round any of the blockers."""
+    verdict = "differences" if any(each.severity != "note" for each in found) else "runs"
+    ordered = sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))
     return {
         "version": VERSION,
         "backend": backend,
         "files": file_count,
-        "verdict": verdict,
-        "findings": findings,
+        "verdict": "blocked" if is_blocked else verdict,
+        "findings": [finding.as_json() for finding in ordered],
     }
 
 
@@ -127,10 +124,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def as_text(summary: dict[str, Any]) -> str:
-    lines = []
-    for severity, heading in _HEADINGS.items():
-        found = [finding for finding in summary["findings"] if finding["severity"] == severity]
-        lines += section(heading, found, 1 if severity == "note" else _PLACES_SHOWN)
-    files, verdict = counted(summary["files"], "file"), _VERDICTS[summary["verdict"]]
-    return "\n".join([*lines, f"{files}, backend {summary['backend']}: {verdict}"])
+def listing(found: list[dict[str, Any]]) -> list[str]:
+    """The findings of a folder, under their headings."""
+    groups: dict[str, list[dict[str, Any]]] = {kind: [] for kind in _HEADINGS}
+    for each in found:
+        is_remedied = each["severity"] == "blocker" and each["remedy"]
+        groups["remedied" if is_remedied else each["severity"]].append(each)
+    return [
+        line
+        for kind, heading in _HEADINGS.items()
+        for line in section(heading, groups[kind], 1 if kind == "note" else _PLACES_SHOWN)
+    ]

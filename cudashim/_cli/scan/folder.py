@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..._backends.base import Backend
 from . import files, project
@@ -15,11 +16,14 @@ from .outline import Outline
 from .program import Program, Site
 
 
-def scan(
-    outlines: dict[str, Outline], root: str, backend: Backend, leave_out: Container[str] = ()
-) -> list[Finding]:
-    """In the order of the files."""
+class Survey(NamedTuple):
+    findings: list[Finding]  # in the order of the files
+    imported: set[str]  # the files that another imports
+
+
+def scan(outlines: dict[str, Outline], root: str, backend: Backend) -> Survey:
     top, finder = project.root_of(root), Finder()
+    age = project.Project(root, top).age()
 
     @functools.cache
     def roots(folder: str) -> Sequence[str]:
@@ -28,26 +32,28 @@ def scan(
 
     program = Program(outlines, backend, lambda path: roots(os.path.dirname(path)))
     builds_cuda = any(outline.cuda_sources for outline in outlines.values())
-    sites = {path: list(program.sites(path, builds_cuda)) for path in outlines}
-    wanted = [path for path in outlines if path not in leave_out]
-    if any(site.finding.severity == "blocker" for path in wanted for site in sites[path]):
-        # A test that calls a kernel directly does not take the program's fallback away.
-        linked = (path for path in outlines if not _is_test(os.path.relpath(path, root)))
-        program.link(list(linked), follow=False)
+    sites = {
+        path: [site for site in program.sites(path, builds_cuda) if age.concerns(site.finding)]
+        for path in outlines
+    }
+    # A test that calls a kernel directly does not take the program's fallback away.
+    program.link([p for p in outlines if not is_test(os.path.relpath(p, root))], follow=False)
+    imported = {path for path, scope in program.graph.entered if not scope}
+    if any(site.finding.severity == "blocker" for each in sites.values() for site in each):
         program.start_everywhere()
     rated = {path: [(each.finding, _risk(program, each)) for each in sites[path]] for path in sites}
     kernels = _risk_of_kernels(rated)
     found = []
-    for path in wanted:
+    for path in list(rated):
         in_file = rated[path]
         if path.lower().endswith(".cu") or outlines[path].extensions:
             in_file = [(each, _if_built(each, risk, kernels)) for each, risk in in_file]
-        shown = {each.at(risk)._replace(remedy="") for each, risk in _honest(in_file)}
+        shown = {each.at(risk)._replace(errors=(), built_by="") for each, risk in _honest(in_file)}
         found += sorted(shown, key=Finding.place)
-    return found
+    return Survey(found, imported)
 
 
-def _is_test(name: str) -> bool:
+def is_test(name: str) -> bool:
     return bool({"test", "tests"}.intersection(name.split(os.sep)))
 
 

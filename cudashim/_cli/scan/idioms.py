@@ -8,7 +8,7 @@ import re
 from ..._backends.base import Backend
 from . import findings, knowledge
 from .findings import Finding
-from .guards import dotted
+from .guards import dotted, is_main_test
 
 _RUNS_NVIDIA_SMI = re.compile(r"\s*(\S*/)?nvidia-smi\b")
 
@@ -54,3 +54,21 @@ def extension_name(call: ast.Call) -> list[str]:
         return []
     given = [*call.args[:1], *(each.value for each in call.keywords if each.arg == "name")]
     return [str(node.value) for node in given if isinstance(node, ast.Constant)]
+
+
+def parses_arguments(call: ast.Call) -> bool:
+    return getattr(call.func, "attr", "") in ("parse_args", "parse_known_args", "Fire", "command")
+
+
+def does_work(statement: ast.stmt) -> bool:
+    """Whether a statement at the top of a file makes it a script, rather than a module."""
+    if isinstance(statement, ast.If):
+        return is_main_test(statement.test)
+    value = getattr(statement, "value", None)
+    if isinstance(statement, ast.Assign) and isinstance(value, ast.Call):
+        return parses_arguments(value)
+    if isinstance(statement, ast.Expr) and isinstance(value, ast.Call):
+        return dotted(value.func) in (["main"], ["train"], ["print"], ["torch", "save"])
+    steps = ("backward", "step", "train", "cuda")
+    is_loop = isinstance(statement, (ast.For, ast.While))
+    return is_loop and any(getattr(node, "attr", "") in steps for node in ast.walk(statement))

@@ -13,6 +13,7 @@ from ..._backends.base import Backend
 from ..._catalog import distributions, packages
 from ..._core import views
 from ..._core.registry import Fidelity, Patch
+from . import retired
 from .findings import Finding, cuda_package
 
 CUDA_PACKAGES = [package.module for package in packages.TABLE if package.cuda_only]
@@ -50,7 +51,7 @@ def about_requirement(name: str, backend: Backend) -> Finding | None:
         advice = "Install with `cudashim pip install`, which puts a stand-in in its place."
         return cuda_package(stand_in.modules[0], 0)._replace(advice=advice)
     if distributions.is_cuda_only(name):
-        advice = "`cudashim pip install` leaves it out, installs the rest, and exits with 1."
+        advice = "The printed command leaves it out. What counts is whether the program uses it."
         return cuda_package(module, 0)._replace(advice=advice)
     if module in CUDA_PACKAGES and module != "nvidia" and (finding := about(module, backend)):
         if not packages.BY_MODULE[module].native:
@@ -69,6 +70,8 @@ _FILLED_AT_RUN_TIME = ("torch.ops", "torch.classes")  # by whichever extensions 
 
 def missing_part(name: str) -> str | None:
     """The shortest start of a torch name that this torch lacks. Nothing is imported to find out."""
+    if retired.is_served(name):
+        return None
     path, *parts = name.split(".")
     owner: object = sys.modules[path]
     for part in parts:
@@ -110,8 +113,12 @@ def about(name: str, backend: Backend) -> Finding | None:
     package = _cuda_package(name)
     if package and not (package == "triton" and backend.has_triton):
         return cuda_package(package, 0)
+    if finding := retired.about(name):
+        return finding
     if not name.startswith("torch."):
         return None
+    if name.startswith("torch.cuda.jiterator._create_"):
+        name = "torch.cuda.jiterator._JittedFunction.__call__"  # which is what those return
     records, parts = _records(), name.split(".")
     if parts[1] == backend.device_type:
         return knows_backend(backend, 0)

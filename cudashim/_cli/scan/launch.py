@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._backends.base import Backend
-from . import files, modules, project, reading
+from . import files, late_imports, modules, project, reading
 from .findings import Finding
 from .graph import Node
 from .guards import MAIN, Context, Risk
-from .outline import Use
+from .outline import Outline, Use
 from .program import Program, Site
 from .shell import HERE
 
@@ -46,7 +46,8 @@ class NotFound(Exception):
 class Launch:
     """A program, linked from one command."""
 
-    def __init__(self, target: Target, backend: Backend) -> None:
+    def __init__(self, target: Target, backend: Backend, known: dict[str, Outline]) -> None:
+        """`known` has the files that have been read already, and gains the others."""
         self.target = target
         folder = target.path if target.module else os.path.dirname(target.path)
         self.root = project.root_of(folder)
@@ -61,7 +62,8 @@ class Launch:
         self._read_for_path: set[str] = set()
 
         self.repository = self._repository_files()
-        self.program = Program(reading.outline_all(self.repository, backend), backend, self._roots)
+        known.update(reading.outline_all([p for p in self.repository if p not in known], backend))
+        self.program = Program(known, backend, self._roots)
         if target.module and not self._start_module("", Context(), target.module):
             raise NotFound
         if not target.module:
@@ -70,6 +72,7 @@ class Launch:
             for argument in target.arguments:
                 if argument.endswith((".py", ".sh")) and (path := self._find(argument, "")):
                     self._start_file("", Context(risk=Risk.POSSIBLE), path)
+        late_imports.link(self.program)
         self.program.finish([START])
 
     @functools.cached_property

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ..._catalog import packages
 from ..requirements import Need
-from . import dependencies, installed, knowledge, modules
+from . import dependencies, installed, knowledge, modules, retired
 from .environment import imports_of, lacks_module, problem
 from .findings import Finding
 from .outline import Import
@@ -31,7 +31,7 @@ class Libraries:
             name = join(each.module, each.member)
             top = name.partition(".")[0]
             if dependencies.is_ordinary(name) and self._folder_of(top):
-                if not self.program.locate(name, path):
+                if not self.program.locate(name, path) and not retired.is_served(name):
                     yield path, each, top
 
     def missing_names(self) -> Iterator[tuple[Site, str | None]]:

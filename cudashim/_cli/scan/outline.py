@@ -38,10 +38,16 @@ class Outline:
     starred: list[str] = field(default_factory=list)
     variables: set[str] = field(default_factory=set)
     path_additions: list[str] = field(default_factory=list)  # the literals put on sys.path
-    late_imports: list[Use] = field(default_factory=list)  # by a name known only at run time
+    late_imports: list[Use] = field(default_factory=list)  # by a name with `*` in it
     extensions: list[str] = field(default_factory=list)  # the CUDA modules that a setup.py builds
     cuda_sources: set[str] = field(default_factory=set)  # the .cu files that it names
     builds: list[Use] = field(default_factory=list)  # of sources that another line names
     launches: list[Use] = field(default_factory=list)  # a script's path, or "-m MODULE"
     commands: list[Use] = field(default_factory=list)  # the other programs that a script runs
+    module_texts: list[Use] = field(default_factory=list)  # strings that could name a module
+    launcher_signs: list[Use] = field(default_factory=list)  # see launchers.py
+    objects_saved: list[Use] = field(default_factory=list)  # that `weights_only` refuses
+    loads: list[Use] = field(default_factory=list)  # the calls of torch.load that leave it on
+    is_script: bool = False  # it does its work when it is run
+    parses_arguments: bool = False
     refused: bool = False

@@ -40,12 +40,24 @@ class Program:
             name: path for path, outline in outlines.items() for name in outline.extensions
         }
         self.roots_used: dict[str, str] = {}  # each with a module that was found there
+        self._added_imports: dict[str, list[Import]] = {}
         self._definitions: dict[tuple[str, str], Node | None] = {}
 
     def outline(self, path: str) -> Outline:
         if path not in self.outlines:
             self.outlines[path] = reading.outline(path, self.backend)
         return self.outlines[path]
+
+    def imports_in(self, path: str) -> list[Import]:
+        return [*self.outline(path).imports, *self._added_imports.get(path, ())]
+
+    def add_import(self, path: str, each: Import) -> None:
+        """Link an import that a linked file makes by name. Outlines are shared, so stay as read."""
+        self._added_imports.setdefault(path, []).append(each)
+        found = self.locate(each.module, path)
+        for target in found.files if found else ():
+            self.graph.link(path, each.context, (target, ""))
+        self.link(found.files if found else (), follow=True)
 
     def locate(self, name: str, importer: str) -> Located | None:
         return self.finder.locate(name, importer, self.roots_for(importer))
@@ -55,7 +67,7 @@ class Program:
         pending = [path for path in paths if path not in self.files]
         self.files.update(dict.fromkeys(pending))
         for path in pending:  # it grows
-            for each in self.outline(path).imports:
+            for each in self.imports_in(path):
                 found = None if each.demand else self.locate(join(each.module, each.member), path)
                 if found and not each.module.startswith(".") and not each.context.tries:
                     self.roots_used.setdefault(found.root, each.module)
@@ -169,7 +181,7 @@ class Program:
     def sites(self, path: str, builds_cuda: bool) -> Iterator[Site]:
         outline = self.outlines[path]
         placed = list(outline.findings)
-        for each in outline.imports:
+        for each in self.imports_in(path):
             if finding := self.about_import(path, each):
                 placed.append((finding, each.context))
         for build in outline.builds if builds_cuda else ():

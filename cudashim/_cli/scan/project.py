@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from ..requirements import Need
+from ..requirements import Line, Need
 from . import declared, files
 from .declared import Declared
+from .meanings import Age
 
 _BUILD_FILES = ("pyproject.toml", "setup.py")
 _MOST_INCLUDES = 100
@@ -88,16 +89,12 @@ class Project:
         lines = (line for path in self.files_installed(with_package) for line in _read(path).lines)
         return [line.need for line in lines if line.need and line.text]
 
-    def conda_pip_arguments(self, relative: Callable[[str], str]) -> list[str]:
-        """The `pip:` list of the conda file, whose paths count from that file's folder."""
-        path = self.conda_file() or ""
-        arguments: list[str] = []
-        for line in self.declarations[path].lines:
-            value = line.value if line.option else line.text
-            if value and (value.startswith(".") or line.option in ("-r", "-c")):
-                value = relative(os.path.join(os.path.dirname(path), value))
-            arguments += filter(None, (line.option, value))
-        return arguments
+    def lines_in(self, paths: list[str]) -> list[tuple[str, Line]]:
+        return [(path, line) for path in paths for line in _read(path).lines]
+
+    def age(self) -> Age:
+        lines = self.lines_in([*self.files_installed(True), *self.conda_files])
+        return Age(self.root, (line.need for _, line in lines if line.need))
 
 
 def _read(path: str) -> Declared:

@@ -8,7 +8,18 @@ import sys
 from collections.abc import Sequence
 
 from ..._backends.base import Backend
-from . import guards, idioms, knowledge
+from ..._patches.retired import syntax
+from . import (
+    checkpoints,
+    guards,
+    idioms,
+    knowledge,
+    large,
+    late_imports,
+    launchers,
+    meanings,
+    retired,
+)
 from .files import Refused
 from .findings import Finding
 from .guards import Context, Risk, dotted
@@ -28,29 +39,43 @@ def outline(
     reader = _Reader(backend)
     for source, cell in zip(sources, cells, strict=True):
         reader.cell = cell
-        try:
-            tree = ast.parse(source)
-        except RecursionError:
-            raise Refused("nested more deeply than Python's parser allows") from None
-        except MemoryError:  # which is also how the parser says that its stack is full
-            raise Refused("nested too deeply for Python's parser, or out of memory") from None
-        except (SyntaxError, ValueError) as error:
-            reader.outline.findings.append(
-                (_does_not_parse(source, error)._replace(cell=cell), Context())
-            )
-        else:
+        for piece in large.pieces(source):
+            try:
+                tree = _parse(piece, reader)
+            except RecursionError:
+                raise Refused("nested more deeply than Python's parser allows") from None
+            except MemoryError:  # which is also how the parser says that its stack is full
+                raise Refused("nested too deeply for Python's parser, or out of memory") from None
+            except (SyntaxError, ValueError) as error:
+                reader.outline.findings.append(
+                    (_does_not_parse(error)._replace(cell=cell), Context())
+                )
+                break
             reader.read(tree, "CUDAExtension" in source)
     return reader.outline
 
 
-def _does_not_parse(source: str, error: Exception) -> Finding:
-    line = getattr(error, "lineno", None) or 1
+def _parse(source: str, reader: _Reader) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except SyntaxError as error:
+        # The shim mends files, and not a notebook's cells.
+        text = syntax.mended(source) if reader.cell is None and retired.is_on() else None
+        if text is None:
+            raise
+        note = retired.served("`async=`", "Python 3.7", error.lineno or 1)
+    tree = ast.parse(text)
+    reader.outline.findings.append((note, Context()))
+    return tree
+
+
+def _does_not_parse(error: Exception) -> Finding:
     what = f"does not parse: {getattr(error, 'msg', error)}"[:200]
     advice = "Port it to this version of Python, if the program needs it."
-    if re.search(r"\basync\s*=", "".join(source.split("\n")[line - 1 : line])):
+    if re.search(r"\basync\s*=", getattr(error, "text", None) or ""):
         what = "does not parse: `async` is a keyword"
         advice = "Write non_blocking= in place of async=."
-    return Finding("blocker", what, advice, line, errors=(SystemExit,))
+    return Finding("blocker", what, advice, getattr(error, "lineno", 1) or 1, errors=(SystemExit,))
 
 
 def _module_of(node: ast.ImportFrom) -> str:
@@ -68,8 +93,11 @@ class _Reader:
         self.walker = Walker()
         self.cell: int | None = None
         self.callees: set[int] = set()  # by id
+        self.assigned: dict[str, ast.expr] = {}  # each variable's last value, in any scope
+        self.reassigned: set[str] = set()
+        self.indices: set[str] = set()  # the variables that hold a tensor of them
 
-    def read(self, tree: ast.AST, builds_extensions: bool) -> None:
+    def read(self, tree: ast.Module, builds_extensions: bool) -> None:
         nodes, outline = self.walker.walk(tree), self.outline
         outline.variables |= nodes.variables
         # First, since a function may use a name that is imported further down.
@@ -93,6 +121,19 @@ class _Reader:
             self._add(idioms.in_text(node.value, self.backend), node, context)
             if node.value.endswith(".cu"):
                 outline.cuda_sources.add(node.value)
+            elif "." in node.value or "_" in node.value or outline.late_imports:
+                if late_imports.MODULE_NAME.fullmatch(node.value):
+                    outline.module_texts.append(Use(node.value, context, node.lineno, self.cell))
+        for node, context in nodes.items:
+            self._keep(outline.launcher_signs, launchers.sign_in_item(node), node, context)
+        for node, context in nodes.divisions if self.indices else ():
+            self._add(meanings.in_division(node, self.indices), node, context)
+        outline.is_script |= any(map(idioms.does_work, tree.body))
+        self.assigned = {}  # or it would keep the tree alive
+
+    def _keep(self, uses: list[Use], name: str, node: ast.expr, context: Context) -> None:
+        if name:
+            uses.append(Use(name, context, node.lineno, self.cell))
 
     def _add(self, finding: Finding | None, node: ast.expr | ast.stmt, context: Context) -> None:
         if finding:
@@ -101,6 +142,8 @@ class _Reader:
 
     def _learn(self, node: ast.AST, context: Context) -> None:
         outline = self.outline
+        if type(node) is ast.Assign:
+            self.indices.update(meanings.index_names(node))
         if type(node) is ast.Import:
             for alias in node.names:
                 top = alias.name.partition(".")[0]
@@ -112,6 +155,8 @@ class _Reader:
                 else:
                     outline.aliases[alias.asname or alias.name] = join(_module_of(node), alias.name)
         elif type(node) is ast.Assign and type(node.targets[0]) is ast.Name:
+            self.reassigned.update(self.assigned.keys() & {node.targets[0].id})
+            self.assigned[node.targets[0].id] = node.value
             name = self._resolve(dotted(node.value))
             if name == "torch" or name.startswith(("torch.cuda", "torch.backends")):
                 outline.aliases.setdefault(node.targets[0].id, name)
@@ -146,8 +191,13 @@ class _Reader:
             if finding and not (finding.severity == "blocker" and self._may_not_mean(name, node)):
                 self._add(finding, node, context)
         elif name.startswith(("pickle.", "hydra.", "runpy.")):
-            if _LOADERS.fullmatch(name):
-                self.outline.late_imports.append(Use(name, context, node.lineno, self.cell))
+            self._keep(
+                self.outline.late_imports, "*" * bool(_LOADERS.fullmatch(name)), node, context
+            )
+        elif name.partition(".")[0] in retired.PACKAGES and len(parts) > 1:
+            finding = retired.about(name)
+            if finding and not (finding.severity == "blocker" and self._may_not_mean(name, node)):
+                self._add(finding, node, context)
         elif first == "self" and len(parts) == 2 and called:
             method = f"{context.scope.partition('.')[0]}.{parts[1]}"
             if method in self.outline.scopes:
@@ -172,18 +222,38 @@ class _Reader:
             self.callees.update(map(id, call.args[:1]))
         parts = dotted(call.func)
         name = self._resolve(parts) or "".join(parts[:1])
-        if finding := idioms.in_call(name, call, self.backend):
-            self._add(finding, call, context)
+        outline = self.outline
+        self._add(idioms.in_call(name, call, self.backend), call, context)
+        self._add(meanings.in_call(name, call), call, context)
+        self._keep(outline.launcher_signs, launchers.sign_in_call(call), call, context)
+        if "save" in name or "save" in "".join(parts[-1:]):
+            saved = checkpoints.object_saved(
+                name if "save" in name else parts[-1], call, self.assigned
+            )
+            self._keep(outline.objects_saved, saved, call, context)
+        if checkpoints.is_guarded_load(name, call):
+            self._keep(outline.loads, name, call, context)
+        outline.parses_arguments |= idioms.parses_arguments(call)
         if idioms.builds_unnamed_sources(name, call):
             self.outline.builds.append(Use(name, context, call.lineno, self.cell))
         elif name.startswith("sys.path."):
             self.outline.path_additions += ["", *idioms.texts_in(call)]
         elif name in _IMPORTERS and call.args:
-            module = getattr(call.args[0], "value", None)
-            if isinstance(module, str) and module:
-                self.outline.imports.append(Import(module, "", context, call.lineno, self.cell))
-            else:
-                self.outline.late_imports.append(Use(name, context, call.lineno, self.cell))
+            self._import_by_name(call, context)
+
+    def _import_by_name(self, call: ast.Call, context: Context) -> None:
+        known = {k: v for k, v in self.assigned.items() if k not in self.reassigned}
+        module = late_imports.pattern_of(call.args[0], known)
+        package = [
+            *call.args[1:2],
+            *(each.value for each in call.keywords if each.arg == "package"),
+        ]
+        if module.startswith(".") and package and isinstance(package[0], ast.Constant):
+            module = f"{package[0].value}{module}"
+        if "*" in module or not module:
+            self._keep(self.outline.late_imports, module or "*", call, context)
+        else:
+            self.outline.imports.append(Import(module, "", context, call.lineno, self.cell))
 
     def _insists(self, node: ast.Assert | ast.If, context: Context) -> None:
         """An assertion, or a branch that only stops the program."""

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from .findings import counted, place_of, section, wrap
+from .findings import counted, listing, place_of, section, wrap
 
 _Answer = dict[str, Any]
 _KERNELS = {"triton": "its Triton kernels", "nvcc": "its CUDA extensions"}
 _REACHES = {"module": "at import", "function": "inside a function"}
+_FROM_BEST = ("runs", "stand-ins", "host-kernels", "unknown", "blocked")
+_WITHOUT_A_PROGRAM = {
+    "blocked": "blocked here",
+    "differences": "runs with these differences",
+    "runs": "runs as is",
+}
 
 
 def _sections(answer: _Answer) -> list[str]:
@@ -41,6 +47,9 @@ def _sections(answer: _Answer) -> list[str]:
         if each["severity"] == "difference" and each["reach"] in _REACHES and not each["remedy"]
     ]
     lines += section("Differences", differences, 2)
+    notes = [each for each in answer["findings"] if each["severity"] == "note"]
+    notes = [each for each in notes if each["reach"] in _REACHES]
+    lines += section("Handled, with nothing to do", notes, 1)
     installs = [each for each in answer["findings"] if each["reach"] == "install"]
     return lines + section(
         "In its requirements", [each for each in installs if each["severity"] != "note"], 2
@@ -59,6 +68,8 @@ def _sentence(answer: _Answer) -> str:
     ways = [f"{' and '.join(kernels)} on the host, slowly"] if kernels else []
     ways += [f"stand-ins for {', '.join(stand_ins)}"] if stand_ins else []
     sentence = f"runs with {', and '.join(ways)}" if ways else "runs"
+    if answer["launcher"]:
+        sentence += f", started by {answer['launcher']}"
     if answer["not_installed"]:
         sentence += ", once its packages are installed"
     if answer["unless"]:
@@ -68,7 +79,7 @@ def _sentence(answer: _Answer) -> str:
     return sentence
 
 
-def as_text(answer: _Answer, backend: str) -> str:
+def as_text(answer: _Answer) -> str:
     lines = _sections(answer)
     elsewhere = sum(
         each["reach"] == "elsewhere" and each["severity"] == "blocker"
@@ -87,10 +98,46 @@ def as_text(answer: _Answer, backend: str) -> str:
         facts.append("Scan again after installing, so that those packages are checked too.")
     if answer["conda_only"]:
         facts.append(f"Its conda file also names: {', '.join(answer['conda_only'])}.")
-    if answer["backend"] != backend:
-        facts.append(f"It needs tensors that report cuda, so use sim in place of {backend}.")
     lines += [line for fact in facts for line in wrap(fact, 0)]
     lines += ["", *wrap(f"Verdict on {answer['backend']}: {_sentence(answer)}", 0)]
     if not answer["blocked_by"]:
         lines += ["", *(f"    {command}" for command in answer["commands"])]
+    return "\n".join(lines)
+
+
+def _commands_for(answers: list[_Answer]) -> list[str]:
+    """Each line once, with the installs first. One that only adds packages replaces another."""
+    lines = [line for answer in answers for line in answer["commands"][:-1]]
+    words = {line: set(line.split()) for line in lines}
+    kept = [line for line in lines if not any(words[line] < other for other in words.values())]
+    return list(dict.fromkeys([*kept, *(answer["commands"][-1] for answer in answers)]))
+
+
+def for_folder(summary: _Answer) -> str:
+    """The findings, each entry point's verdict, and then one verdict for the job."""
+    lines, answers = listing(summary["findings"]), summary["entry_points"]
+    if answers:
+        lines.append("Entry points")
+        for answer in answers:
+            lines += [*wrap(answer["file"], 2), *wrap(_sentence(answer), 4)]
+        if more := summary["other_entry_points"]:
+            lines.append(f"  and {more} more. Scan one by its name.")
+        lines.append("")
+    main = [answer for answer in answers if answer["main"]]
+    worst = max(main, key=lambda each: _FROM_BEST.index(each["verdict"]), default=None)
+    if worst is not None:
+        sentence = _sentence({**worst, "unless": [], "launcher": None})
+        sentence += f", for {', '.join(answer['file'] for answer in main)}" * (
+            not worst["blocked_by"]
+        )
+    else:
+        sentence = _WITHOUT_A_PROGRAM[summary["verdict"]]
+    lines += wrap(
+        f"Verdict on {summary['backend']}, from {counted(summary['files'], 'file')}: {sentence}", 0
+    )
+    usable = [
+        each for each in main if not each["blocked_by"] and each["folder"] == main[0]["folder"]
+    ]
+    if usable and summary["verdict"] != "blocked":
+        lines += ["", *(f"    {command}" for command in _commands_for(usable))]
     return "\n".join(lines)

@@ -37,7 +37,8 @@ class Nodes(NamedTuple):
     names: list[tuple[Any, str, Context]]  # a dotted name is one node, given with its first part
     calls: list[_Placed]
     texts: list[_Placed]
-    comparisons: list[_Placed]
+    items: list[_Placed]  # those with a string for their key
+    divisions: list[_Placed]
     variables: set[str]
 
 
@@ -63,7 +64,7 @@ class Walker:
 
     def walk(self, tree: ast.AST) -> Nodes:
         """Without recursion, since a long sum or chain of `elif` is a deep tree."""
-        nodes = Nodes([], [], [], [], [], set())
+        nodes = Nodes([], [], [], [], [], [], set())
         stack: list[_Placed] = [(tree, Context())]
         while stack:
             node, context = item = stack.pop()
@@ -106,8 +107,10 @@ class Walker:
             elif kind in self.visitors:
                 branching.append((node, context))
             else:
-                if kind is ast.Compare:
-                    nodes.comparisons.append((node, context))
+                if kind is ast.Subscript and type(getattr(node.slice, "value", None)) is str:
+                    nodes.items.append((node, context))
+                elif (kind is ast.BinOp or kind is ast.AugAssign) and type(node.op) is ast.Div:
+                    nodes.divisions.append((node, context))
                 elif kind is ast.arg:
                     nodes.variables.add(node.arg)
                 for field in _FIELDS.get(kind, ()):
