@@ -2,9 +2,10 @@
 
     python -m cudashim.run --backend cpu -m compat_matrix.old_torch_tests FOLDER
 
-FOLDER holds the old release's test files; conda-forge's packages have them in `info/test/test`.
-Those files import helpers that are gone, so only the tests' own methods are taken from them,
-unchanged, and put on today's `TestCase`. A test that takes a device gets `cuda`.
+FOLDER is conda-forge's package of torch 1.6, unpacked, which carries its test files. Those import
+helpers that are gone, so only the tests' own methods and their makers of random matrices are taken,
+unchanged, and put on today's `TestCase`.
+A test that takes a device gets `cuda`.
 """
 
 import ast
@@ -16,7 +17,7 @@ import warnings
 from pathlib import Path
 
 import torch
-from torch.testing._internal import common_dtype
+from torch.testing._internal import common_dtype, common_utils
 from torch.testing._internal.common_utils import TestCase
 
 RESTORED = {
@@ -59,7 +60,7 @@ def _tests_in(path):
         for method in methods:  # the other decorators only skip, or choose devices
             kept = (each for each in method.decorator_list if ast.unparse(each) == "staticmethod")
             method.decorator_list = list(kept)
-        members = {}
+        members = {"device_type": "cuda"}
         exec(compile(ast.Module(methods, []), str(path), "exec"), names, members)
         kind = names[suite.name] = type(suite.name, (TestCase,), members)
         for name, (method, dtypes) in chosen.items():
@@ -72,11 +73,15 @@ def _tests_in(path):
 def main():
     warnings.simplefilter("ignore")
     torch.testing.get_all_dtypes = common_dtype.get_all_dtypes  # a helper that has moved
-    outcomes = []
+    package, outcomes = Path(sys.argv[1]), []
+    (helpers,) = package.glob("lib/*/site-packages/torch/testing/_internal/common_utils.py")
+    for node in ast.parse(helpers.read_text()).body:
+        if getattr(node, "name", "").startswith("random_") and not hasattr(common_utils, node.name):
+            exec(ast.unparse(node), vars(common_utils))
     for file in RESTORED:
         # As the old test_autograd.py sets it.
         torch.set_default_dtype(torch.float64 if "autograd" in file else torch.float32)
-        for name, test, arguments in _tests_in(Path(sys.argv[1], file)):
+        for name, test, arguments in _tests_in(package / "info/test/test" / file):
             torch.manual_seed(1234)
             try:
                 test(*arguments)

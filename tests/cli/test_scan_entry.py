@@ -557,7 +557,7 @@ def test_jiterator_blocks(answer):
 
 def test_no_install_command_is_printed_that_is_sure_to_fail(answer):
     listed = """
-        tqdm==4.1 --hash=sha256:00
+        tqdm==4.1
         cupy-cuda12x
         sklearn
         pickle
@@ -573,6 +573,19 @@ def test_no_install_command_is_printed_that_is_sure_to_fail(answer):
     )
     left_out = [place(each) for each in found["findings"] if "is left out" in each["what"]]
     assert sorted(left_out) == ["more.txt:1", *(f"requirements.txt:{n}" for n in range(2, 8))]
+
+
+def test_hashes_are_never_dropped_to_get_round_a_line(answer):
+    found = answer({"requirements.txt": "tqdm==4.1 --hash=sha256:00\nsklearn", "train.py": ""})
+    assert found["commands"] == ["cudashim run --backend npu train.py"]
+    assert "Remove the line" in found["findings"][0]["advice"]
+
+
+def test_a_folder_that_a_helper_puts_on_the_path_is_the_repositorys_own(answer):
+    helper = "import sys\ndef add(path):\n    sys.path.insert(0, path)\nadd(join(here, 'lib'))"
+    files = {"paths.py": helper, "lib/datasets/coco.py": "import pynvml"}
+    found = answer({**files, "train.py": "import paths\nimport datasets.coco"})
+    assert found["commands"] == ["cudashim run --backend npu --provide pynvml train.py"]
 
 
 def test_a_package_whose_unused_extension_would_fail_the_install_is_put_on_the_path(answer):

@@ -32,6 +32,13 @@ def _line(words: Iterable[str], **variables: str) -> str:
     return " ".join([*settings, *map(_quote, words)])
 
 
+def _can_be_spelt(lines: list[tuple[str, Line]]) -> bool:
+    """As arguments, requirements would lose their hashes and variables, and show passwords."""
+    return not any(
+        re.search(r"--hash|--require-hashes|\$\{|://[^/\s]*:[^/\s]*@", x.text) for _, x in lines
+    )
+
+
 class Plan:
     def __init__(
         self, launch: Launch, provide: list[str], extensions: list[str], launcher: str
@@ -63,16 +70,14 @@ class Plan:
     def left_out(self) -> list[Finding]:
         """The requirements that would make the install fail, and that the commands go round."""
         lines = self.project.lines_in(self.project.files_installed(self.launch.installs_package))
+        advice = "" if _can_be_spelt(lines) else "Remove the line, then install that file with -r."
         return [
-            Finding(
-                "difference",
-                f"{line.text[:60]} is left out, since {why}",
-                "",
-                line.number,
-                file=file,
-            )
+            Finding("difference", what, advice, line.number, file=file)
             for file, line in lines
             if (why := self._failure(file, line))
+            for what in [
+                f"{line.need.name if line.need else line.text[:60]} is left out, since {why}"
+            ]
         ]
 
     def _one_by_one(self, paths: list[str]) -> list[str] | None:
@@ -81,7 +86,7 @@ class Plan:
         if not any(self._failure(*each) for each in lines):
             return None
         arguments: list[str] = []
-        for file, line in lines:
+        for file, line in lines if _can_be_spelt(lines) else ():
             if self._failure(file, line):
                 arguments += filter(None, [installs.substitute_for(line.need)])
             elif line.option in ("-c", "--constraint"):
@@ -90,8 +95,8 @@ class Plan:
                     self._relative(os.path.join(os.path.dirname(file), line.value or "")),
                 ]
             elif not line.option:
-                arguments.append(re.split(r"\s--", line.text)[0].strip())  # without its hashes
-            elif line.option not in ("-r", "--requirement", "--require-hashes"):
+                arguments.append(re.split(r"\s--", line.text)[0].strip())
+            elif line.option not in ("-r", "--requirement"):
                 arguments += filter(None, (line.option, (line.value or "").strip('"')))
         return arguments
 
@@ -128,10 +133,9 @@ class Plan:
                         _line(["cudashim", "pip", "install", "--no-deps", "-e", editable])
                     ]
         declared = self.project.needs(self.launch.installs_package)
-        absent = environment.not_installed(self.launch.program)
-        arguments += [
-            d for d in undeclared.distributions_for(absent, declared) if d not in arguments
-        ]
+        absent = environment.not_installed(self.launch.program, Risk.POSSIBLE)
+        wanted = [d for d in undeclared.distributions_for(absent, declared) if d not in arguments]
+        arguments += undeclared.as_documented(wanted, self.project.root)
         lines = [_line(["cudashim", "pip", "install", *arguments])] if arguments else []
         lines += afterwards
         for folder in self.builds:

@@ -77,6 +77,7 @@ class Program:
                         self.graph.link(path, each.context, (target, ""))
                     if follow and target not in self.files:
                         self.files[target] = None
+                        self.roots_for(target)  # what it adds to the path holds for the next import
                         pending.append(target)
         for path in pending:
             for name, called, context in self.outlines[path].references:

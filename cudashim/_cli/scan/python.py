@@ -27,6 +27,7 @@ from .outline import Import, Outline, Use
 from .walk import Walker
 
 _NEVER_LOCAL = {"torch", "numpy", *sys.stdlib_module_names}
+_FEW_TEXTS = 12
 _IMPORTERS = ("importlib.import_module", "__import__")
 # These import whatever their data names.
 _LOADERS = re.compile(r"pickle\.(loads?|Unpickler)|hydra\..*(instantiate|call)|runpy\..*")
@@ -124,6 +125,10 @@ class _Reader:
             elif "." in node.value or "_" in node.value or outline.late_imports:
                 if late_imports.MODULE_NAME.fullmatch(node.value):
                     outline.module_texts.append(Use(node.value, context, node.lineno, self.cell))
+        if outline.path_additions and len(nodes.texts) < _FEW_TEXTS:  # a helper such as _init_paths
+            outline.path_additions += [
+                node.value for node, _ in nodes.texts if node.value.isidentifier()
+            ]
         for node, context in nodes.items:
             self._keep(outline.launcher_signs, launchers.sign_in_item(node), node, context)
         for node, context in nodes.divisions if self.indices else ():

@@ -9,6 +9,7 @@ from .findings import counted, listing, place_of, section, wrap
 _Answer = dict[str, Any]
 _KERNELS = {"triton": "its Triton kernels", "nvcc": "its CUDA extensions"}
 _REACHES = {"module": "at import", "function": "inside a function"}
+_MOST_COMMANDS = 5
 _FROM_BEST = ("runs", "stand-ins", "host-kernels", "unknown", "blocked")
 _WITHOUT_A_PROGRAM = {
     "blocked": "blocked here",
@@ -125,9 +126,10 @@ def for_folder(summary: _Answer) -> str:
         lines.append("")
     main = [answer for answer in answers if answer["main"]]
     worst = max(main, key=lambda each: _FROM_BEST.index(each["verdict"]), default=None)
+    shown = main[:_MOST_COMMANDS]
     if worst is not None:
         sentence = _sentence({**worst, "unless": [], "launcher": None})
-        sentence += f", for {', '.join(answer['file'] for answer in main)}" * (
+        sentence += f", for {', '.join(answer['file'] for answer in shown)}" * (
             not worst["blocked_by"]
         )
     else:
@@ -136,7 +138,7 @@ def for_folder(summary: _Answer) -> str:
         f"Verdict on {summary['backend']}, from {counted(summary['files'], 'file')}: {sentence}", 0
     )
     usable = [
-        each for each in main if not each["blocked_by"] and each["folder"] == main[0]["folder"]
+        each for each in shown if not each["blocked_by"] and each["folder"] == main[0]["folder"]
     ]
     if usable and summary["verdict"] != "blocked":
         lines += ["", *(f"    {command}" for command in _commands_for(usable))]

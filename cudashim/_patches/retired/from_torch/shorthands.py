@@ -45,6 +45,9 @@ def into(out: Any, results: Any) -> Any:
     if out is None:
         return results
     if isinstance(results, torch.Tensor):
-        return out.resize_(results.shape).copy_(results)
+        if out.resize_(results.shape).is_contiguous() and results.dim() > 1:
+            if results.mT.is_contiguous():  # LAPACK's order, which the old functions gave `out`
+                out.as_strided_(results.shape, results.stride())
+        return out.copy_(results)
     targets: Sequence[torch.Tensor] = out
     return type(results)(*(into(*pair) for pair in zip(targets, results, strict=True)))
