@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from cudashim._core.output import printable
 
-from . import expected
-from .run import MOCK, VERSION
+from . import expected, retired_names
+from .run import MOCK, MOCK_MODULE, VERSION
 from .suites import SUITES, suite_of
 
 HERE = Path(__file__).parent
@@ -23,6 +23,7 @@ EVIDENCE = {
     MOCK: (
         "the vendor's published plugin, over a mock of its native runtime that computes on the CPU"
     ),
+    MOCK_MODULE: "the vendor's Python files, with the simulator for its compiled part",
     "simulator": "cudashim's simulated device",
     "simulated profile": (
         "the simulator, with the names, signatures and quirks read from the vendor's source"
@@ -146,7 +147,9 @@ def names_page():
 
 
 def main():
-    for name, text in (("CASES.md", cases_page()), ("NAMES.md", names_page())):
+    pages = {"CASES.md": cases_page(), "NAMES.md": names_page()}
+    pages["RETIRED.md"] = retired_names.page(HEADER, table)
+    for name, text in pages.items():
         path = HERE / name
         if "--check" not in sys.argv:
             path.write_text(text)

@@ -17,6 +17,7 @@ class Suite(NamedTuple):
     columns: tuple = EVERY_COLUMN  # of those that run here, the ones that it is run on
     flags: tuple = ()
     needs: tuple = ()  # modules, without which it is left out
+    is_slow: bool = False  # then only compat_matrix.run runs it, and the tests do not
 
     def cases(self):
         if not all(map(importlib.util.find_spec, self.needs)):
@@ -41,12 +42,15 @@ SUITES = {
     ),
     "host": Suite("cases_host", "programs that only a real device gets right", _FEW),
     "legacy": Suite("cases_legacy", "programs written for torch 1.x", _FEW),
-    "devices": Suite("cases_devices", "float64, the choice of card, and missing operators"),
+    "devices": Suite("cases_devices", "float64, devices by index, and refused operators"),
+    "cards": Suite("cases_cards", "which card a worker gets", ("npu",)),
+    "vision": Suite("cases_vision", "torchvision's operators", _FEW, needs=("torchvision",)),
     "packages": Suite(
         "cases_packages", "flash_attn, xformers, apex and NVML", _FEW, _PROVIDE + _STEADY_MEMORY
     ),
-    "kernels": Suite(
-        "cases_kernels", "Triton and .cu kernels", ("sim", "cpu"), _PROVIDE, ("triton",)
+    "kernels": Suite("cases_kernels", "Triton and .cu kernels", _FEW, _PROVIDE, ("triton",)),
+    "extensions": Suite(
+        "cases_extensions", "CUDA extensions, each with a build", _FEW, _PROVIDE, is_slow=True
     ),
 }
 
