@@ -30,10 +30,10 @@ def _flag_overflow(flag: Tensor, tensors: Sequence[Tensor]) -> None:
     for (batch,) in in_float32([tensors]):
         found, one = (
             batch[0].new_zeros(1, dtype=torch.float32),
-            flag.new_ones(1, dtype=torch.float32),
+            batch[0].new_ones(1, dtype=torch.float32),
         )
         private.amp_foreach_non_finite_check_and_unscale_([t.data for t in batch], found, one)
-        flag.masked_fill_(found[0] != 0, 1)
+        flag.masked_fill_(found[0].to(flag.device) != 0, 1)
 
 
 @torch.no_grad()
@@ -138,6 +138,7 @@ def multi_tensor_sgd(
     """The lists are gradients, parameters, velocities and perhaps float16 copies to refresh."""
     if noop_flag.item():
         return
+    stored = iter(lists[1] if lists else ())
     for grads, params, velocities, *copies in in_float32(lists):
         moves = private.foreach_mul(grads, scale)
         if wd and not wd_after_momentum:
@@ -153,7 +154,9 @@ def multi_tensor_sgd(
             moves = velocities
         if wd and wd_after_momentum:
             moves = private.foreach_add(moves, params, alpha=wd)
-        private.foreach_add_(params, moves, alpha=-lr)
+        # The kernel rounds each step to its parameter's dtype, and only then adds it.
+        steps = [step.to(next(stored).dtype) for step in private.foreach_mul(moves, -lr)]
+        private.foreach_add_(params, steps)
         for each in copies:
             private.foreach_copy_(each, params)
 

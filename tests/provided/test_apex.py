@@ -319,3 +319,21 @@ def test_capturable_adam_skips_an_overflow_even_in_a_graph():
         weight.grad.fill_(grad)
         graph.replay()
         assert weight.tolist() == [want] * 2, (grad, weight)
+
+
+@program(flags=ref.PROVIDE)
+def test_mixed_precision_lamb_follows_float32_lamb_under_a_scaler():
+    from apex.optimizers import FusedLAMB, FusedMixedPrecisionLamb
+
+    half = torch.arange(1.0, 5.0, device="cuda").half().requires_grad_()
+    full = half.detach().float().requires_grad_()
+    ours = FusedMixedPrecisionLamb([half], 1e-4, reduced_precision_dtype=torch.float16)
+    theirs, scaler = FusedLAMB([full], 1e-4), torch.amp.GradScaler("cuda", init_scale=4.0)
+    for factor in (1.0, torch.inf, *[1.0] * 9):  # each step is too small for float16 alone
+        ours.zero_grad()
+        scaler.scale(half.float().sum() * factor).backward()
+        scaler.step(ours), scaler.update()
+        if factor == 1:
+            full.grad = torch.ones_like(full)
+            theirs.step()
+    assert torch.equal(half, full.half()) and half[0] < 1

@@ -1,4 +1,4 @@
-"""Norms that compute in float32. Under autocast they give its dtype, where torch's give float32.
+"""Norms that compute in float32. Under autocast they take and give its dtype, unlike torch's.
 
 `memory_efficient` only chooses which tensor apex keeps for the backward pass.
 """
@@ -27,8 +27,10 @@ def _norm(
     mixed: bool = False,
 ) -> Tensor:
     """A mixed norm gives the dtype of its weight."""
+    if (narrow := autocast_dtype(x)) and x.dtype is not torch.float64:
+        x, weight, bias = (None if t is None else t.to(narrow) for t in (x, weight, bias))  # type: ignore[assignment]
     given = x.dtype
-    dtype = autocast_dtype(x) or (weight.dtype if mixed and not is_off_device(x) else given)
+    dtype = weight.dtype if mixed and not is_off_device(x) else given
     if dtype is not given and dtype.itemsize >= given.itemsize:
         x = x.float()
     out = normalize("apex.normalization", x, shape, weight, bias, eps, rms)

@@ -13,6 +13,9 @@ from ..multi_tensor_apply import multi_tensor_applier
 
 
 class Fused(torch.optim.Optimizer):
+    # From a GradScaler, for this step: 1 / its scale, and whether a gradient overflowed.
+    _scaling: tuple[Tensor | None, Tensor | None] = None, None
+
     def __init__(
         self, params: Any, defaults: dict[str, Any], set_grad_none: bool, amsgrad: bool = False
     ) -> None:
@@ -28,7 +31,7 @@ class Fused(torch.optim.Optimizer):
         options = {
             name: value
             for name, value in vars(self).items()
-            if isinstance(value, (int, Tensor)) or name == "param_groups_master"
+            if isinstance(value, (int, Tensor)) or name.startswith(("param_groups_", "reduced_"))
         }
         return {**options, **super().__getstate__()}
 
@@ -42,6 +45,31 @@ class Fused(torch.optim.Optimizer):
         with torch.no_grad():
             self._update()
         return loss
+
+    def _ask(self, scaler: Any) -> None:
+        """Set `_scaling`. No scale is left to undo if the program has called `unscale_`."""
+        self._scaling = None, None
+        if scaler:
+            record = scaler._per_optimizer_states[id(self)]
+            is_unscaled = record["stage"].name == "UNSCALED"
+            found = (
+                record["found_inf_per_device"]
+                if is_unscaled
+                else scaler._check_inf_per_device(self)
+            )
+            scale = scaler._get_scale_async()
+            flags = [flag.to(scale.device).reshape(()) for flag in found.values()]
+            overflowed = sum(flags, scale.new_zeros(()))
+            self._scaling = None if is_unscaled else scale.reciprocal(), overflowed
+
+    def _keep_moments_wide(self, loaded: dict[str, Any]) -> None:
+        """torch rounds a loaded state to each parameter's dtype, and so zeroes a small moment."""
+        for group, saved in zip(self.param_groups, loaded["param_groups"], strict=True):
+            for param, key in zip(group["params"], saved["params"], strict=True):
+                for name in ("exp_avg", "exp_avg_sq"):
+                    moment = loaded["state"].get(key, {}).get(name)
+                    if moment is not None and moment.dtype != param.dtype:
+                        self.state[param][name] = moment.to(param.device, torch.float32, copy=True)
 
     def _update(self) -> None:
         raise NotImplementedError

@@ -6,7 +6,6 @@ from typing import Any
 
 import amp_C
 import torch
-from torch import Tensor
 
 from cudashim._ops import adam
 
@@ -17,7 +16,6 @@ class FusedAdam(Fused):
     multi_tensor_adam = staticmethod(amp_C.multi_tensor_adam)  # subclasses call these
     multi_tensor_adam_capturable = staticmethod(amp_C.multi_tensor_adam_capturable)
     multi_tensor_adam_capturable_master = multi_tensor_adam_capturable
-    _scaling: tuple[Tensor | None, Tensor | None] = None, None
 
     def __init__(
         self,
@@ -59,14 +57,9 @@ class FusedAdam(Fused):
             group["lr"] = group["params"][0].new_full((), float(group["lr"]), dtype=torch.float32)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """torch rounds the state to each parameter's dtype, which would zero a small moment."""
         super().load_state_dict(state_dict)
-        for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
-            for param, key in zip(group["params"], saved["params"], strict=True):
-                for name in ("exp_avg", "exp_avg_sq"):
-                    moment = state_dict["state"].get(key, {}).get(name)
-                    if moment is not None and moment.dtype != param.dtype:
-                        self.state[param][name] = moment.to(param.device, torch.float32, copy=True)
+        self._keep_moments_wide(state_dict)
+        for group in self.param_groups:
             if self.capturable and group["params"]:
                 for name in {"lr", "step"} & set(group):
                     group[name] = torch.as_tensor(group[name], device=group["params"][0].device)
@@ -85,19 +78,8 @@ class FusedAdam(Fused):
                 "FusedAdam has been updated. Simply initialize it identically to "
                 "torch.optim.Adam, and call step() with no arguments."
             )
-        self._scaling = self._ask(grad_scaler) if grad_scaler else (None, None)
+        self._ask(grad_scaler)
         return super().step(closure)
-
-    def _ask(self, scaler: Any) -> tuple[Tensor | None, Tensor]:
-        """1 / a GradScaler's scale, unless it has unscaled already, and whether any overflowed."""
-        record = scaler._per_optimizer_states[id(self)]
-        is_unscaled = record["stage"].name == "UNSCALED"
-        found = (
-            record["found_inf_per_device"] if is_unscaled else scaler._check_inf_per_device(self)
-        )
-        scale = scaler._get_scale_async()
-        flags = [flag.to(scale.device).reshape(()) for flag in found.values()]
-        return None if is_unscaled else scale.reciprocal(), sum(flags, scale.new_zeros(()))
 
     def _update(self) -> None:
         inverse_scale, overflowed = self._scaling
