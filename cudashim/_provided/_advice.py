@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from .._catalog import packages
 from .._catalog.packages import STAND_INS, StandIn
 from .._core import job, ledger, state
-from . import _choice
+from . import _choice, _out_of_scope
 
 _command: str | None = None  # the command of ours that started the job, such as "cudashim run"
 
@@ -68,6 +68,9 @@ def _lacking(error: BaseException) -> Iterator[StandIn | None]:
 
 
 def _advise() -> None:
+    remarks = list(_out_of_scope.remarks(_chain(getattr(sys, "last_value", None))))
+    if remarks and sys.stderr is not None and not _choice.on_nvidia():
+        sys.stderr.writelines(remarks)
     missing = {
         stand_in.name
         for error in _chain(getattr(sys, "last_value", None))
