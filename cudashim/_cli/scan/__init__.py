@@ -14,6 +14,7 @@ from typing import Any
 from ..._backends import discovery
 from ..._backends.base import Backend
 from ..._core.errors import SettingError
+from ..._core.output import without_credentials
 from ..._lifecycle.options import resolve
 from ..failure import fail
 from . import entry, entry_points, files, findings, folder, knowledge, reading, verdict
@@ -134,6 +135,7 @@ def main(arguments: list[str]) -> None:
     finally:
         gc.enable()
     text = json.dumps(summary, indent=1) if options.json else text
+    text = without_credentials(text)
     with contextlib.suppress(BrokenPipeError):
         encoding = sys.stdout.encoding or "ascii"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
