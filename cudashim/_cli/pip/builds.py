@@ -83,9 +83,9 @@ class Builds:
             known_as = req.original_link.url if req.original_link else name
             if known_as not in lessons.unbuildable:
                 lessons.unbuildable.append(known_as)
-        elif chooser and not req.original_link and self._index.is_ordinary(name):
+        elif chooser and not (req.original_link or self._outcome.hashed):
             for release in releases.listed(name, [releases.File(req.link.filename)]):
-                if chooser.has_later(name, release.version):
+                if self._index.is_ordinary(name) and chooser.has_later(name, release.version):
                     reason = f"{release.version} does not build here"
                     lessons.floors[name] = Bound(str(release.version), reason)
 

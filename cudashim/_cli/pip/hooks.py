@@ -1,73 +1,43 @@
-"""pip's own process, in which each requirement is changed on its way to the resolver.
+"""pip's own process, with hooks around its resolver.
 
-pip offers no way to overrule a package's pin. Options, files, markers, extras, hashes, resolving
-and the install itself remain pip's work.
+pip offers no way to overrule a package's pin, so each requirement is changed on its way to the
+resolver. Options, files, markers, extras, hashes, resolving and the install remain pip's work.
 """
 
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
-from collections.abc import Callable
 from datetime import date
 from importlib import import_module, util
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..._catalog import conda_names, distributions, packages
+from ..._catalog import packages
 from ..._lifecycle import installers
 from ..._provided import _choice
-from .. import checkout, conda, releases, requirements
+from .. import checkout, conda
 from ..failure import fail
-from ..requirements import Need
-from . import installed, mending, messages
+from . import installed, mending, messages, summary
 from .builds import Builds
-from .choices import NUMPY_1, Chooser, Restart
+from .choices import Chooser, Restart
 from .index import Index
-from .outcome import Outcome, Pick
+from .outcome import Outcome
 from .private import pip, wrap
-from .rules import Change, Rules
-
-
-class _Made(NamedTuple):
-    what: str
-    change: Change
-    parent: Any = None  # the candidate that asked for it; None for the user
-    moved: str | None = None  # the package, if the change is a move whose end is not known yet
-
-
-def _need_of(requirement: Any) -> Need:
-    if requirement.link:
-        return requirements.need_at(requirement.link.url, requirement.name)
-    specifier = requirements.specifier_set(str(requirement.specifier))
-    return Need(packages.canonical(requirement.name), str(specifier))
-
-
-def _has_hash(need: Need) -> bool:
-    return bool(need.location and pip("models.link:Link")(need.location).hash)
-
-
-def _is_project(candidate: Any) -> bool:
-    """Whether it is a folder that the user named, whose requirements are then the user's own."""
-    link = candidate.source_link
-    return bool(link and link.is_existing_dir())
+from .rewriting import Rewriter
+from .rules import Rules
 
 
 class _Hooks:
     _options: Any
-    _rules: Rules
+    _rewriter: Rewriter
 
     def __init__(self, folder: Path, outcome: Outcome) -> None:
         self._outcome = outcome
         self._index = Index(folder)
-        self._builds = Builds(outcome, self._index)
         self._conda_lines: set[tuple[str, int]] = set()
-        self._made: list[_Made] = []
-        self._direct: dict[str, Need] = {}
-        self._parent: Any = None
-        self._chooser: Chooser | None = None  # None where no release may change
-        self._undated: str | None = None  # a folder that has no history
+        self._parent: Any = None  # the candidate whose requirements are being read
+        self._without_history: str | None = None  # a folder
 
     def apply(self) -> None:
         command = pip("commands.install:InstallCommand")
@@ -83,22 +53,23 @@ class _Hooks:
         else:  # before 23.3
             wrap(factory, "make_requirement_from_spec", functools.partial(self._dependency, None))
         self._index.apply()
-        self._builds.apply()
+        Builds(self._outcome, self._index).apply()
 
-    def _tell(self, message: str) -> None:
-        self._outcome.changes.append(message)
-
-    def _run(self, run: Any, command: Any, options: Any, arguments: list[str]) -> Any:
+    def _run(self, run: Any, command: Any, options: Any, arguments: list[str]) -> int:
         if "legacy-resolver" in options.deprecated_features_enabled:
             fail("pip's legacy resolver cannot keep torch. Remove --use-deprecated.")
-        self._options, self._outcome.dry_run = options, options.dry_run
-        if self._outcome.mending:
+        outcome = self._outcome
+        self._options, outcome.dry_run = options, options.dry_run
+        if outcome.mending:
             options.json_report_file = None  # it would hold only this run's few packages
         try:
-            return run(command, options, arguments)
+            status: int = run(command, options, arguments)
         except Exception as error:
-            self._outcome.failure = self._outcome.failure or messages.for_error(error, self._index)
+            outcome.failure = outcome.failure or messages.for_error(error, self._index)
             raise
+        if status != 0 and not outcome.failure:  # pip has caught an OSError
+            outcome.failure = "pip could not finish. Mend what its error names, and run this again."
+        return status
 
     def _file_content(self, get: Any, path: str, *args: Any, **kwargs: Any) -> tuple[str, str]:
         files = self._outcome.files
@@ -110,8 +81,8 @@ class _Hooks:
         if translation is None:
             return url, text
         self._conda_lines.update((path, number) for number in translation.conda_lines)
-        if translation.left_out:
-            self._tell(f"{', '.join(translation.left_out)}: left out, since these are not pip's")
+        if names := ", ".join(translation.left_out):
+            self._outcome.changes.append(f"{names}: left out, since these are not for pip")
         return url, translation.text
 
     def _is_elsewhere(self) -> bool:
@@ -119,55 +90,22 @@ class _Hooks:
         options = self._options
         return bool(options.target_dir or options.prefix_path or options.root_path)
 
-    # Resolving
+    # Before resolving
 
-    def _resolve(self, resolve: Any, resolver: Any, roots: list[Any], *args: Any, **kw: Any) -> Any:
-        outcome, index = self._outcome, self._index
-        index.finder = resolver.factory._finder
-        index.rules = self._rules = Rules(outcome.before, outcome.lessons.unbuildable, index.offer)
-        outcome.hashed = resolver.factory.preparer.require_hashes
-        chooser = self._make_chooser(roots)
-        is_for_another_python = self._options.platforms or self._options.python_version
-        if not outcome.hashed and not is_for_another_python:
-            index.chooser = self._chooser = chooser
-        while True:
-            self._made, self._direct, outcome.failure = [], {}, None
-            chooser.begin()
-            try:
-                changed = self._roots(roots, None if is_for_another_python else chooser)
-                chosen = resolve(resolver, changed, *args, **kw)
-                break
-            except Restart:
-                continue
-            except Exception as error:
-                if not self._loosen_a_pin(getattr(error.__cause__, "causes", ())):
-                    self._summarize(lambda parent: parent is None, {})
-                    raise
-        # The resolver also looks at releases that it then passes over.
-        winners = list(resolver._result.mapping.values())
-        versions = {winner.project_name: str(winner.version) for winner in winners}
-        self._summarize(lambda parent: parent is None or parent in winners, versions)
-        self._record(winners, chosen)
-        self._check_choice(chosen, set(versions))
-        return chosen
-
-    def _make_chooser(self, roots: list[Any]) -> Chooser:
-        outcome = self._outcome
-        outcome.day = outcome.as_of if isinstance(outcome.as_of, date) else None
-        folder = self._checkout_folder(roots)
-        if outcome.as_of is None and not outcome.hashed:
-            day = checkout.day_of(folder)
-            self._undated = None if day else folder
-            outcome.day = day if day and checkout.is_old(day) else None
-        if outcome.day and not util.find_spec("pkg_resources") and not outcome.hashed:
-            if checkout.imports(folder, "pkg_resources"):
-                mending.bring_back_pkg_resources(outcome.lessons, "this checkout")
-        needed = (
-            {} if self._is_elsewhere() else installed.needed_by({*self._rules.kept, "cudashim"})
-        )
+    def _prepare(self, factory: Any, roots: list[Any]) -> None:
+        outcome, index, options = self._outcome, self._index, self._options
+        outcome.hashed = factory.preparer.require_hashes
+        index.finder, index.hashed = factory._finder, outcome.hashed
+        index.rules = Rules(outcome.before, outcome.lessons.unbuildable, index.offer)
+        if options.platforms or options.python_version:
+            return  # what can be installed here is beside the point
+        if not outcome.hashed:
+            self._set_day(self._checkout_folder(roots))
+        guarded = set() if self._is_elsewhere() else {*index.rules.kept, "cudashim"}
+        needed = installed.needed_by(guarded)
         for name, limit in outcome.lessons.limits.items():
             needed.setdefault(name, []).append(limit)
-        return Chooser(outcome, needed, self._index.releases)
+        index.chooser = Chooser(outcome, needed, index.releases)
 
     def _checkout_folder(self, roots: list[Any]) -> str:
         """That of the first requirements file, else the first project, else the current folder."""
@@ -176,116 +114,38 @@ class _Hooks:
         folders += [r.link.file_path for r in roots if r.link and r.link.is_existing_dir()]
         return folders[0] if folders else os.getcwd()
 
-    def _loosen_a_pin(self, causes: Any) -> bool:
-        """End a conflict that is our doing, or that the pip of an old checkout's day let pass."""
-        chooser = self._chooser
-        if chooser is None or not (self._outcome.day or chooser.moves) or len(causes) < 2:
-            return False
-        package = causes[0].requirement.project_name
-        askers = [cause.parent.project_name for cause in causes if cause.parent]
-        pins = [self._direct[name] for name in (package, *askers) if name in self._direct]
-        demands = " and ".join(
-            f"{cause.parent.project_name if cause.parent else 'the list'} needs "
-            f"{str(cause.requirement).partition(';')[0]}"
-            for cause in causes
-        )
-        asked = [
-            _need_of(ireq) for c in causes if (ireq := c.requirement.get_candidate_lookup()[1])
-        ]
-        too_low = [
-            pin for pin in pins if pin.name != package or any(map(chooser.is_above_pin, asked))
-        ]
-        return any(chooser.loosen(pin, demands) for pin in too_low)
+    def _set_day(self, folder: str) -> None:
+        outcome = self._outcome
+        if isinstance(outcome.as_of, date):
+            outcome.day = outcome.as_of
+        elif outcome.as_of is None:
+            day = checkout.day_of(folder)
+            self._without_history = None if day else folder
+            outcome.day = day if day and checkout.is_old(day) else None
+        if outcome.day and not self._is_elsewhere() and not util.find_spec("pkg_resources"):
+            if checkout.imports(folder, "pkg_resources"):
+                mending.bring_back_pkg_resources(outcome.lessons, "this checkout")
 
-    # The user's requirements
+    # Resolving
 
-    def _roots(self, roots: list[Any], chooser: Chooser | None) -> list[Any]:
-        refusals: list[str] = []
-        changed = [self._root(root, chooser, refusals) for root in roots]
-        if refusals:
-            self._refuse(refusals)
-        for name, limit in self._outcome.lessons.limits.items():
-            changed.append(pip("req.constructors:install_req_from_line")(name + limit.value))
-            self._made.append(_Made(name + limit.value, Change(f"added, since {limit.reason}")))
-        return [root for root in changed if root is not None]
-
-    def _refuse(self, refusals: list[str]) -> None:
-        self._outcome.failure = (
-            f"{'; '.join(refusals)}. What has a hash is never replaced, so nothing was installed. "
-            "Change the release and its hash there, or remove the line."
-        )
-        raise pip("exceptions:InstallationError")("A file that has a hash cannot be used.")
-
-    def _root(self, root: Any, chooser: Chooser | None, refusals: list[str]) -> Any:
-        if not root.match_markers():
-            return root
-        need = _need_of(root)
-        what = root.link.url if root.link else f"{root.name}{root.specifier}"
-        hashed = bool(root.hash_options) or _has_hash(need)
-        if root.constraint and not self._rules.concern(need) and self._index.is_ordinary(need.name):
-            if self._chooser and not need.location:
-                self._chooser.hold(need.name, need.specifier)
-            return root
-        change = self._rules.change_for(need, hashed) or self._conda_change(root, need)
-        moved = None
-        if change is None and chooser and not root.constraint:
-            change = self._move(need, chooser, is_firm=True, extras=root.extras)
-            moved = need.name if change else None
-        if not root.constraint and not need.location and (change is None or change.instead):
-            self._direct[need.name] = need
-        if change is None:
-            return root
-        if hashed and change.instead and not self._is_stand_in(change):
-            why = change.reason if moved else f"torch {self._rules.kept['torch']} needs another"
-            instead = "" if moved else f", such as {change.instead}"
-            refusals.append(f"{messages.described(root)} cannot be used, since {why}{instead}")
-        elif not root.constraint:
-            self._made.append(_Made(what, change, moved=moved))
-        return self._replacement(root, change.instead, hashed) if change.instead else None
-
-    def _is_stand_in(self, change: Change) -> bool:
-        need = requirements.parse(change.instead or "")
-        return need is not None and need.name in self._rules.stand_ins
-
-    def _replacement(self, root: Any, text: str, hashed: bool) -> Any:
-        new = pip("req.constructors:install_req_from_line")(
-            text, root.comes_from, constraint=root.constraint
-        )
-        new.user_supplied, new.hash_options = root.user_supplied, root.hash_options
-        if hashed and new.name in self._rules.stand_ins:  # it is our own file, and has no code
-            self._index.without_extras.add(new.name)
-            wheel = self._index.stand_in_wheel(new.name, str(new.specifier))
-            if wheel and root.hash_options:
-                new.hash_options = {"sha256": [hashlib.sha256(wheel.read_bytes()).hexdigest()]}
-        return new
-
-    def _conda_change(self, root: Any, need: Need) -> Change | None:
-        """Conda has packages, and releases, that pip's sources do not."""
-        if messages.place_of(root) not in self._conda_lines:
-            return None
-        specifier = requirements.specifier_set(need.specifier)
-        if releases.allows(specifier, releases.parse_version(self._outcome.before.get(need.name))):
-            return None
-        listed = self._index.releases(need.name)
-        if releases.matching(specifier, listed):
-            return None
-        if listed and need.name in map(packages.canonical, conda_names.RENAMED.values()):
-            return Change("unpinned, since only conda has that release", need.name)
-        return Change("left out, since only conda has it")
-
-    def _move(self, need: Need, chooser: Chooser, is_firm: bool, extras: Any) -> Change | None:
-        if need.location or not self._index.is_ordinary(need.name):
-            return None
-        move = chooser.move_for(need)
-        if is_firm:
-            chooser.hold(need.name, move.specifier if move else need.specifier)
-        if move is None:
-            return None
-        chooser.moves.setdefault(need.name, move)
-        wanted = f"[{','.join(sorted(extras))}]" if extras else ""
-        return Change(move.reason, f"{need.name}{wanted}{move.specifier}")
-
-    # What the packages themselves require
+    def _resolve(self, resolve: Any, resolver: Any, roots: list[Any], *args: Any, **kw: Any) -> Any:
+        self._prepare(resolver.factory, roots)
+        outcome, index = self._outcome, self._index
+        while True:
+            if index.chooser:
+                index.chooser.begin()
+            self._rewriter = Rewriter(outcome, index, self._conda_lines)
+            try:
+                chosen = resolve(resolver, self._rewriter.roots(roots), *args, **kw)
+            except Restart:
+                continue
+            except Exception as error:
+                if self._rewriter.loosen_a_pin(getattr(error.__cause__, "causes", ())):
+                    continue
+                summary.tell_of_changes(outcome, self._rewriter.made, [])
+                raise
+            self._conclude(list(resolver._result.mapping.values()), chosen.requirements)
+            return chosen
 
     def _dependencies(self, get: Any, provider: Any, candidate: Any) -> list[Any]:
         self._parent = candidate
@@ -294,132 +154,52 @@ class _Hooks:
     def _dependency(
         self, nothing: Any, make: Any, factory: Any, text: str, *args: Any, **kwargs: Any
     ) -> Any:
-        parent, chooser = self._parent, self._chooser
-        need = requirements.parse(text)
-        if need is None or need.name == parent.project_name:
-            return make(factory, text, *args, **kwargs)
-        what = text.partition(";")[0].strip()
-        change = self._rules.change_for(need, _has_hash(need))
-        if change and change.instead and _has_hash(need) and not self._is_stand_in(change):
-            self._refuse([f"{what}, which {parent.project_name} asks for, is for another torch"])
-        if _is_project(parent) and not need.location and (change is None or change.instead):
-            self._direct.setdefault(need.name, need)
-        moved = None
-        if change is None and chooser:
-            is_firm = _is_project(parent) or chooser.is_pinned(parent.project_name)
-            change = self._move(need, chooser, is_firm, requirements.extras_in(text))
-            moved = need.name if change else None
-        if change and (
-            not change.met or self._options.force_reinstall or self._options.ignore_installed
-        ):
-            self._made.append(_Made(what, change, parent, moved))
-        instead = change.instead if change else text
-        if instead and need.name == "numpy" and not need.location and self._needs_numpy_1(parent):
-            clauses = (requirements.parse(instead) or need).specifier, NUMPY_1.specifier
-            instead = "numpy" + ",".join(filter(None, clauses))
+        instead = self._rewriter.dependency(self._parent, text)
         return make(factory, instead, *args, **kwargs) if instead else nothing
 
-    def _needs_numpy_1(self, parent: Any) -> bool:
-        chooser, link = self._chooser, parent.source_link
-        version = releases.parse_version(parent.version)
-        if chooser is None or link is None or version is None or link.is_file:
-            return False
-        if not chooser.predates_numpy_2(parent.project_name, version, link.filename):
-            return False
-        return chooser.ask_for_numpy_1(f"{parent.project_name} {version}")
+    # After resolving
 
-    # The result
-
-    def _summarize(self, counts: Callable[[Any], bool], versions: dict[str, str]) -> None:
-        for what, change, parent, moved in self._made:
-            if not counts(parent) or (moved and moved not in versions):
-                continue
-            origin = f" (for {parent.project_name} {parent.version})" if parent else ""
-            if change.missing and what not in self._outcome.missing:
-                self._outcome.missing.append(what)
-            reason = (
-                f"moved to {versions[moved]}, since {change.reason}" if moved else change.reason
-            )
-            self._tell(f"{what}{origin}: {reason}")
-
-    def _record(self, winners: list[Any], chosen: Any) -> None:
-        """Note how each release was arrived at, and what must then import."""
-        outcome, chooser, index = self._outcome, self._chooser, self._index
-        is_open = False  # a date could have mattered
-        for winner in winners:
-            name, version = winner.project_name, releases.parse_version(winner.version)
-            if name in index.set_aside:
-                self._tell(f"{name}: its {index.set_aside[name]} builds are for another torch")
-            if twin := distributions.cpu_twin(name):
-                self._tell(f"{name}: it will run on the CPU, like the smaller {twin}")
-            if name == "sageattention":
-                self._tell("sageattention: it needs Triton, so run with --provide triton")
-            is_new = name in chosen.requirements
-            if is_new and chosen.requirements[name].original_link:  # a URL or a folder
-                if chosen.requirements[name].user_supplied:
-                    self._direct.setdefault(name, Need(name, location=winner.source_link.url))
-            elif chooser is None or version is None or not index.is_ordinary(name):
-                pass
-            elif is_new or name in chooser.moves:
-                outcome.picks[name] = chooser.pick(name, version, name in index.ordered)
-                is_open |= outcome.picks[name].how in ("dated", "newest")
-            elif chooser.is_pinned(name):
-                outcome.picks.setdefault(name, Pick(str(version), None, "pinned"))
-        if is_open and chooser and not outcome.mending:
-            self._tell_of_dates(chooser)
-        if not (outcome.dry_run or self._is_elsewhere() or self._options.ignore_dependencies):
-            names = {winner.project_name for winner in winners} - self._rules.stand_ins
-            outcome.to_import = [name for name in self._direct if name in names]
-
-    def _tell_of_dates(self, chooser: Chooser) -> None:
-        notes = self._outcome.notes
-        if self._undated:
-            notes.append(
-                f"{self._undated} has no git history, so unpinned requirements are the newest, as "
-                "with pip. For those of an earlier day, pass --as-of YYYY-MM-DD"
-            )
-        untimed = sorted(chooser.without_times & self._outcome.picks.keys())
-        if (
-            self._outcome.day
-            and self._outcome.as_of is None
-            and any(p.how == "dated" for p in self._outcome.picks.values())
-        ):
-            notes.append(
-                f"the last commit is from {self._outcome.day}, so unpinned requirements are "
-                "of that day. For the newest, pass --as-of now"
-            )
-        if untimed:
-            notes.append(f"{', '.join(untimed)}: the newest, since the index gives no upload times")
-
-    def _check_choice(self, chosen: Any, names: set[str]) -> None:
+    def _conclude(self, winners: list[Any], new: dict[str, Any]) -> None:
+        """`new` is what pip will install."""
+        outcome, index, options = self._outcome, self._index, self._options
+        names = {winner.project_name for winner in winners}
+        reinstalls = options.force_reinstall or options.ignore_installed
+        made = [m for m in self._rewriter.made if reinstalls or not (m.parent and m.change.met)]
+        summary.tell_of_changes(outcome, made, winners)
+        summary.tell_of_devices(outcome, index, names)
+        summary.record_picks(outcome, index, winners, new)
+        summary.tell_of_the_day(outcome, index, self._without_history)
         if self._is_elsewhere():
             return
-        for name in self._rules.kept.keys() & chosen.requirements.keys():
+        for name in index.rules.kept.keys() & new.keys():
             # A repository need not be named after the package in it. A folder is the user's own.
-            if not chosen.requirements[name].link.is_existing_dir():
-                del chosen.requirements[name]
-                self._tell(f"{name}: kept {self._rules.kept[name]}, which the backend depends on")
-        satisfied = (self._rules.stand_ins & names) - chosen.requirements.keys()
-        if not self._options.dry_run:
-            self._outcome.in_the_way = sorted(satisfied - _choice.installed_by_pip().keys())
+            if not new[name].link.is_existing_dir():
+                del new[name]
+                outcome.changes.append(_kept(name, index.rules.kept))
+        if options.dry_run:
+            return
+        satisfied = (index.rules.stand_ins & names) - new.keys()
+        outcome.in_the_way = sorted(satisfied - _choice.installed_by_pip().keys())
+        if not options.ignore_dependencies:
+            direct = [*self._rewriter.direct, *(name for name in new if new[name].user_supplied)]
+            real = names - index.rules.stand_ins
+            outcome.to_import = [name for name in dict.fromkeys(direct) if name in real]
 
     def _conflicts(self, determine: Any, command: Any, to_install: Any) -> Any:
         """pip would end by listing, as errors, the pins that were overruled on purpose."""
         details = determine(command, to_install)
         for problems in details[1] if details else ():
             for package, unmet in list(problems.items()):
-                unmet[:] = [entry for entry in unmet if not self._is_overruled(str(entry[-1]))]
+                unmet[:] = [
+                    each for each in unmet if not self._rewriter.is_overruled(str(each[-1]))
+                ]
                 if not unmet:
                     del problems[package]
         return details
 
-    def _is_overruled(self, text: str) -> bool:
-        need = requirements.parse(text)
-        if need and self._chooser and need.name in self._chooser.moves:
-            return True
-        change = need and self._rules.change_for(need)
-        # A stand-in's version is the resolver's business, apart from a tag such as +cu118.
-        return bool(change and need and (need.name not in self._rules.stand_ins or "+" in text))
+
+def _kept(name: str, kept: dict[str, str]) -> str:
+    return f"{name}: kept {kept[name]}, which the backend depends on"
 
 
 def _keep_through_uninstall(outcome: Outcome) -> None:
@@ -430,7 +210,7 @@ def _keep_through_uninstall(outcome: Outcome) -> None:
         name = packages.canonical(requirement.name)
         if name not in kept:
             return remove(requirement, *args, **kwargs)
-        outcome.changes.append(f"{name}: kept {kept[name]}, which the backend depends on")
+        outcome.changes.append(_kept(name, kept))
         return None
 
     wrap(pip("req.req_install:InstallRequirement"), "uninstall", uninstall)

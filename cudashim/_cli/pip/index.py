@@ -34,9 +34,9 @@ def _source_of(link: Any) -> str:
 
 
 class Index:
-    """`finder`, `rules` and `chooser` are set once pip has read the requirements."""
-
+    # These are set once pip has read the requirements.
     finder: Any
+    hashed = False
     rules: Rules
     chooser: Chooser | None = None
 
@@ -48,6 +48,7 @@ class Index:
         self.ordered: set[str] = set()  # the packages that were not offered newest first
         self.set_aside: dict[str, str] = {}  # for each package, a build that is for another torch
         self.without_extras: set[str] = set()  # stand-ins that must bring nothing unchecked along
+        self.unreachable = False  # a source did not answer
         self.releases = functools.cache(self._releases)
 
     def apply(self) -> None:
@@ -56,6 +57,7 @@ class Index:
         wrap(finder, "find_best_candidate", self._best_candidate)
         wrap(finder, "find_all_candidates", self._all_candidates)
         wrap(finder, "evaluate_links", self._evaluate_links)
+        wrap(pip("index.collector"), "_handle_get_simple_fail", self._failed_page)
         for name in ("from_json", "from_element"):
             wrap(pip("models.link:Link"), name, self._link)
         wrap(pip("resolution.resolvelib.factory:Factory"), "_iter_found_candidates", self._found)
@@ -74,6 +76,12 @@ class Index:
         links = list(links)
         self._links[packages.canonical(link_evaluator.project_name)] += links
         return evaluate(finder, link_evaluator, links)
+
+    def _failed_page(self, log: Any, link: Any, reason: object, *args: Any, **kwargs: Any) -> None:
+        """pip goes on as if the page were empty."""
+        status = getattr(getattr(reason, "response", None), "status_code", None)
+        self.unreachable |= status not in (403, 404)  # some stores answer 403 for what they lack
+        log(link, reason, *args, **kwargs)
 
     def uploaded(self, link: Any) -> date | None:
         with contextlib.suppress(KeyError, ValueError, TypeError):
@@ -146,13 +154,17 @@ class Index:
         follows_torch = distributions.goes_with_torch(name) and name != "torchtext"
         return not (follows_torch or name in self.rules.kept or name in self.rules.stand_ins)
 
+    def is_plain(self, need: Need) -> bool:
+        """Whether it is a name for the index, with which neither torch nor CUDA has to do."""
+        return not need.location and self.is_ordinary(need.name) and not self.rules.concern(need)
+
     def _found(
         self, find: Any, factory: Any, ireqs: Sequence[Any], specifier: Any, *args: Any, **kw: Any
     ) -> Any:
         found = find(factory, ireqs, specifier, *args, **kw)
         name = packages.canonical(ireqs[0].req.name) if ireqs else ""
         chooser = self.chooser
-        if not name or chooser is None or not self.is_ordinary(name):
+        if not name or chooser is None or self.hashed or not self.is_ordinary(name):
             return found
         texts = [str(specifier), *(str(ireq.req.specifier) for ireq in ireqs)]
         wanted = requirements.specifier_set(",".join(texts))
@@ -194,10 +206,6 @@ class Index:
             return None
         texts = getattr(candidate, "base", candidate).dist.iter_dependencies()
         needs = filter(None, (requirements.parse(str(text)) for text in texts))
-        plain = [
-            need
-            for need in needs
-            if not need.location and self.is_ordinary(need.name) and not self.rules.concern(need)
-        ]
+        plain = filter(self.is_plain, needs)
         filename = fetch.keywords["link"].filename
         return candidate if judge.accepts(name, version, filename, plain) else None

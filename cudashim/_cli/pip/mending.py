@@ -17,51 +17,64 @@ def bring_back_pkg_resources(lessons: Lessons, user: str) -> None:
     lessons.limits.setdefault("setuptools", Bound(WITH_PKG_RESOURCES, reason))
 
 
-def summary(failure: Failure) -> str:
+def _summary(failure: Failure) -> str:
     return failure.error.partition("\n")[0][:160]
 
 
 def mend(outcome: Outcome, failure: Failure) -> str | None:
-    """Add a lesson, if one may help. Returns the package that it moves to another release.
-
-    Of two packages that disagree the older moves on, unless it is a pin and the other is free.
-    """
+    """Add a lesson, if one may help. Returns the package that it moves to another release."""
     lessons, picks = outcome.lessons, outcome.picks
     is_hopeless = failure.error.startswith("ImportError") and any(
         words in failure.error for words in _HOPELESS
     )
     if outcome.hashed or is_hopeless or failure.missing == "triton":
         return None
-    if failure.missing == "pkg_resources":
-        bring_back_pkg_resources(lessons, failure.user or failure.name)
-        return None
     user, provider = failure.user or failure.name, failure.provider or ""
+    if failure.missing == "pkg_resources":
+        bring_back_pkg_resources(lessons, user)
+        return None
     if failure.name == TORCH_WITH_NUMPY:
         user, provider = "torch", "numpy"
         if "numpy" in picks and not picks["numpy"].version.startswith("1."):
             lessons.limits["numpy"] = Bound("<2", "this torch does not work with NumPy 2")
             return None
-    culprit = user if user in picks else provider if provider in picks else failure.name
-    if culprit == user and provider in picks and _is_older(outcome, provider, user):
-        is_free = picks[user].how == "newest" or _is_of_its_day(outcome, user)
-        if picks[provider].how in ("pinned", "moved") and is_free and user not in lessons.peers:
-            if outcome.as_of == "now" or user in distributions.NEVER_DATED:
-                return None
-            lessons.peers[user] = provider
-            return user
-        culprit = (
-            provider if picks[user].how != "pinned" or picks[provider].how != "pinned" else user
-        )
-    pick = picks.get(culprit)
-    if pick is None or pick.how == "newest":
-        return None
-    problem = "does not import here" if culprit == user else f"does not work with {user}"
-    lessons.floors[culprit] = Bound(pick.version, f"{pick.version} {problem} ({summary(failure)})")
-    return culprit
+    for free, pinned in ((user, provider), (provider, user)):
+        if _can_take_the_day_of(outcome, free, pinned):
+            lessons.peers[free] = pinned
+            return free
+    for name in _suspects(outcome, user, provider, failure.name):
+        floor = lessons.floors.get(name)
+        is_exhausted = name in picks and floor and floor.value == picks[name].version
+        if name in picks and picks[name].how != "newest" and not is_exhausted:
+            version = picks[name].version
+            problem = f"does not work with {user}" if name == provider else "does not import here"
+            lessons.floors[name] = Bound(version, f"{version} {problem} ({_summary(failure)})")
+            return name
+    return None
+
+
+def _can_take_the_day_of(outcome: Outcome, free: str, pinned: str) -> bool:
+    """Whether an unpinned package is newer than a pinned one, and can go back to meet it."""
+    picks = outcome.picks
+    if free not in picks or pinned not in picks or picks[pinned].how not in ("pinned", "moved"):
+        return False
+    if outcome.as_of == "now" or free in distributions.NEVER_DATED or free in outcome.lessons.peers:
+        return False
+    can_go_back = picks[free].how == "newest" or _is_of_its_day(outcome, free)
+    return can_go_back and _is_older(outcome, pinned, free)
+
+
+def _suspects(outcome: Outcome, user: str, provider: str, requirement: str) -> list[str]:
+    """Which package to move to a later release: of two that disagree, the older."""
+    picks = outcome.picks
+    if user not in picks:  # one of today's, such as torchvision, or else the checkout itself
+        return [provider, requirement] if distributions.goes_with_torch(user) else [requirement]
+    is_provider_behind = provider in picks and _is_older(outcome, provider, user)
+    return [provider, user] if is_provider_behind else [user]
 
 
 def _is_older(outcome: Outcome, first: str, second: str) -> bool:
-    """Without upload times, only what pip took as the newest is known to be the younger."""
+    """Where a time is unknown, only what pip took as the newest is known to be the younger."""
     one, other = outcome.picks[first], outcome.picks[second]
     if one.uploaded and other.uploaded:
         return one.uploaded < other.uploaded
@@ -82,7 +95,14 @@ def take_back(lessons: Lessons, names: set[str]) -> None:
         lessons.peers.pop(name, None)
 
 
-def advice_for(failure: Failure) -> str:
+def last_word_on(failure: Failure) -> str:
+    error = _summary(failure)
+    if failure.name == TORCH_WITH_NUMPY:
+        return f"numpy does not work beside this torch ({error}). Ask for another release."
+    return f"{failure.name} is installed, but does not import ({error}). {_advice_for(failure)}."
+
+
+def _advice_for(failure: Failure) -> str:
     if failure.missing == "triton":
         return "Install triton too"
     if failure.missing == "pkg_resources":

@@ -97,8 +97,10 @@ def _why_not(requirement: Any, index: Index) -> str:
             f"torch. Install {name} from where torch came from, then run this again."
         )
     listed = index.releases(name)
+    if index.unreachable:
+        return "a source did not answer. Check the network, and the index's address and login."
     if not listed:
-        return "no source that pip was given has it. Check the name, the index and the network."
+        return "no source that pip was given has it. Check its name, or name its index."
     specifier: SpecifierSet = requirements.specifier_set(str(requirement.specifier))
     allowed = releases.matching(specifier, listed)
     if not allowed:

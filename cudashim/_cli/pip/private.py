@@ -1,7 +1,7 @@
 """The way to pip's private names, which were checked on pip 22.3, 23.2, 24.2, 25.3 and 26.3.
 
-They are used in hooks.py, index.py, builds.py and messages.py, and nowhere else. pip publishes no
-types for them, so its objects are `Any`.
+They are used in hooks, rewriting, index, builds, summary and messages, and nowhere else. pip
+publishes no types for them, so its objects are `Any`.
 """
 
 from __future__ import annotations

@@ -61,6 +61,8 @@ class Rules:
             return self._match_torch(need, hashed)
         if distributions.is_nvidia_runtime(need.name):
             return Change("left out, since nothing here uses NVIDIA's runtime")
+        if need[:2] == ("pkg-resources", "==0.0.0"):
+            return Change("left out, since it is no package: Debian's pip froze it by mistake")
         if stand_in := packages.stand_in_for_distribution(need.name):
             return self._stand_in(need, stand_in)
         if self._needs_cuda(need):
@@ -70,9 +72,9 @@ class Rules:
 
     def concern(self, need: Need) -> bool:
         """Whether `change_for` might change it. This asks no index, and records nothing."""
-        kinds = (distributions.is_nvidia_runtime, distributions.is_cuda_only)
-        is_special = any(is_kind(need.name) for is_kind in kinds)
-        return is_special or packages.stand_in_for_distribution(need.name) is not None
+        if packages.stand_in_for_distribution(need.name):
+            return need.name not in self._namesakes
+        return distributions.is_nvidia_runtime(need.name) or distributions.is_cuda_only(need.name)
 
     def _keep(self, need: Need) -> Change:
         version = self.kept[need.name]

@@ -59,8 +59,7 @@ class Install:
                 _say(outcome.failure)
             return status
         for failure in failures:
-            error, advice = mending.summary(failure), mending.advice_for(failure)
-            _say(f"{failure.name} is installed, but does not import ({error}). {advice}.")
+            _say(mending.last_word_on(failure))
         if outcome.missing:
             done = "would be" if outcome.dry_run else "was"
             names = ", ".join(outcome.missing)
@@ -72,7 +71,8 @@ class Install:
         while True:
             lessons = self._outcome.lessons
             self._outcome.for_another_run().save(self._folder)
-            command = [sys.executable, "-c", _HOOKED_PIP, str(self._folder), *self._arguments]
+            arguments = [*["--quiet"] * self._outcome.mending, *self._arguments]
+            command = [sys.executable, "-c", _HOOKED_PIP, str(self._folder), *arguments]
             status, signals = child.run(command, dict(os.environ))
             self._outcome = Outcome.load(self._folder)
             self._stopped = status < 0 or bool(signals)

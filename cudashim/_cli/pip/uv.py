@@ -24,12 +24,14 @@ def variables() -> dict[str, str]:
     from . import installed
 
     folder = Path(job.folder(), "uv")
-    if folder.exists() or " " in str(folder):  # an outer command has done it; uv splits at spaces
+    if folder.exists():  # an outer command has done it
         return {}
     folder.mkdir()
     constraints = folder / "kept.txt"
     constraints.write_text("".join(f"{name}==={v}\n" for name, v in installed.kept().items()))
-    added = {"UV_CONSTRAINT": f"{constraints} {os.environ.get('UV_CONSTRAINT', '')}".strip()}
+    added = {}
+    if " " not in str(constraints):  # uv splits the variable at spaces
+        added["UV_CONSTRAINT"] = f"{constraints} {os.environ.get('UV_CONSTRAINT', '')}".strip()
     if real := shutil.which("uv"):
         command = shlex.join([sys.executable, "-c", _START, os.path.abspath(real)])
         (folder / "uv").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
