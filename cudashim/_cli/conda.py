@@ -44,6 +44,10 @@ def items(text: str) -> Iterator[Item]:
             yield Item(number, value, False)
 
 
+def name_of(package: str) -> str:
+    return re.split(r"[\s=<>!~]", package.rpartition("::")[2])[0]
+
+
 def requirement_for(package: str) -> str | None:
     """Conda's `channel::name=version=build` in pip's words. None if it is no Python package."""
     text = re.sub(r"\s*([<>!~=,]+)\s*", r"\1", package.rpartition("::")[2].strip())
@@ -97,7 +101,7 @@ def translate(path: str, text: str) -> Translation | None:
         except ValueError as error:
             raise ValueError(f"line {number}: {error}. Correct or remove the line") from None
         if line is None:
-            left_out.append(re.split(r"[\s=<>!~]", entry.rpartition("::")[2])[0])
+            left_out.append(name_of(entry))
         elif not for_pip:
             conda_lines.append(number)
         lines[number - 1] = line or ""
