@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ... import _provided
 from ..._catalog import distributions, imports, packages
-from . import knowledge, modules
+from . import knowledge, modules, retired
 from .findings import Finding
 from .guards import Risk
 from .modules import Located
@@ -55,6 +55,8 @@ def problem(program: Program, path: str, each: Import, provided: set[str]) -> Fi
     if stand_in and stand_in.name in provided and top in stand_in.modules:
         advice = "Remove the feature that needs it, or install the vendor's port."
         return _lacking(program, each, _STAND_INS, f"the stand-in for {stand_in.name}", advice)
+    if retired.about(name) or retired.is_served(name):
+        return None
     # `cudashim pip` keeps these as they are, whatever release the repository asks for.
     if (
         top != "torch"
@@ -80,14 +82,18 @@ def failing_imports(program: Program, provided: set[str], has_build: bool) -> It
             yield Site(finding._replace(file=path), context)
 
 
-def not_installed(program: Program) -> list[str]:
-    """The ordinary packages that it surely imports, and that this environment lacks."""
+def not_installed(program: Program, least: Risk = Risk.CERTAIN) -> list[str]:
+    """The ordinary packages that it surely imports, and that this environment lacks.
+
+    With a lower risk, also those in code that it may reach, unless a branch stands around them.
+    """
     absent = set()
     for path, each in imports_of(program):
         name = join(each.module, each.member)
         if name.startswith(".") or knowledge.is_cuda_only(name) or program.locate(name, path):
             continue
-        if program.graph.risk(path, each.context, (ModuleNotFoundError,)) == Risk.CERTAIN:
+        risk = program.graph.risk(path, each.context, (ModuleNotFoundError,))
+        if risk >= least and each.context.risk == Risk.CERTAIN:
             if not program.extension_imported(path, each):
                 absent.add(name.partition(".")[0])
                 absent.update(top for of, top in imports.BEHIND_TORCH.items() if of in name)
