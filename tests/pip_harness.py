@@ -41,8 +41,8 @@ def wheel(folder, name, version, *requires, files=None, tag=PURE):
     return path
 
 
-def source_files(folder, name, version, first=""):
-    """A project whose build needs nothing. It runs the code `first`, then hands over a wheel."""
+def source_files(folder, name, version, first="", tools=()):
+    """A project whose build needs only `tools`. It runs the code `first`, then hands over a wheel."""
     built = wheel(folder, name, version)
     backend = f"""\
 {first}
@@ -51,7 +51,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     return "{built.name}"
 """
     built.unlink()
-    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    system = f'[build-system]\nrequires = {list(tools)}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     return {"backend.py": backend, "pyproject.toml": system}
 
 
@@ -116,10 +116,10 @@ class Index:
         self.days[path.name] = day
         return path
 
-    def add_source(self, name, version, day=None, first=""):
+    def add_source(self, name, version, day=None, **options):
         path = self.folder / f"{name}-{version}.tar.gz"
         with tarfile.open(path, "w:gz") as archive:
-            for member, text in source_files(self.folder.parent, name, version, first).items():
+            for member, text in source_files(self.folder.parent, name, version, **options).items():
                 entry = tarfile.TarInfo(f"{name}-{version}/{member}")
                 entry.size = len(text.encode())
                 archive.addfile(entry, io.BytesIO(text.encode()))

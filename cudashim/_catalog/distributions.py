@@ -49,11 +49,22 @@ class Original(NamedTuple):
 ORIGINALS = {
     "apex": Original(("nvidia",), ("apex/amp", "apex/multi_tensor_apply")),
     "flash_attn": Original(("dao-ailab", "hazyresearch"), ("flash_attn/flash_attn_interface.py",)),
+    "flash_attn_interface": Original(("dao-ailab",), ("flash_attn_interface.py",)),
+    "sageattention": Original(("thu-ml",), ("sageattention/core.py",)),
+    "causal_conv1d": Original(("dao-ailab",), ("causal_conv1d/causal_conv1d_interface.py",)),
     "xformers": Original(("facebookresearch",), ("xformers/ops", "xformers/components")),
     "pynvml": Original(("gpuopenanalytics", "nicolargo"), ("pynvml/smi.py", "pynvml_utils")),
 }
 # The versions that those packages have had. A name that starts with "nvidia" speaks for itself.
-NUMBERING = {"apex": "==0.1", "flash-attn": "<=3.0.0rc1", "xformers": "<0.1", "pynvml": ">=8,<20"}
+NUMBERING = {
+    "apex": "==0.1",
+    "flash-attn": "<=3.0.0rc1",
+    "flash-attn-3": ">=2.999,<4",
+    "sageattention": ">=2,<4",  # the first series is Triton code, which needs no stand-in
+    "causal-conv1d": "<2",
+    "xformers": "<0.1",
+    "pynvml": ">=8,<20",
+}
 
 
 def cpu_twin(distribution: str) -> str | None:

@@ -103,8 +103,9 @@ def without_build_tags(specifier: str) -> str:
 
 
 def is_exact(specifier: str) -> bool:
-    """Whether it names one release."""
-    return any(re.fullmatch(r"===?[^*]+", clause.strip()) for clause in specifier.split(","))
+    """Whether it names one release. Conda's `=1.18.1`, which is `==1.18.1.*`, is meant to."""
+    exact = r"===?([^*]+|(\d+\.){3,}\*)"
+    return any(re.fullmatch(exact, clause.strip()) for clause in specifier.split(","))
 
 
 def specifier_set(text: str) -> SpecifierSet:

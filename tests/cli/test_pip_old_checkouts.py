@@ -59,7 +59,7 @@ def test_a_pin_moves_only_if_it_cannot_be_installed(env, index):
     compiled_history(index, "arrays")
     compiled_history(index, "deep")
     index.add("model", "1.0", "2020-01-01", "deep==1.17.4")
-    index.add_source("plain", "1.0", "2018-01-01")
+    index.add_source("plain", "1.0", "2018-01-01", tools=["arrays==1.17.4"], first="import arrays")
     index.add("plain", "2.0", "2022-01-01")
     index.add_source("broken", "1.0", "2018-01-01", first="import a_module_of_python_2")
     index.add("broken", "1.1", "2019-01-01"), index.add("broken", "2.0", "2022-01-01")
@@ -74,6 +74,7 @@ def test_a_pin_moves_only_if_it_cannot_be_installed(env, index):
     )
     assert "deep==1.17.4 (for model 1.0): moved to 1.23.2" in told(done)
     assert "moved to 4.10.0, since torch needs typing-extensions>=4.10" in told(done)
+    assert "arrays==1.17.4 (to build plain): moved to 1.23.2" in told(done)
     assert "broken==1.0: moved to 1.1, since 1.0 does not build here" in told(done)
     assert not any(name.startswith(("arrays-1.17", "deep-1.17")) for name in index.downloads())
 
@@ -218,6 +219,9 @@ def test_a_conda_file(env, index):
     assert would_install(done) == expected.split()
     assert "python, cudatoolkit, ffmpeg: left out" in told(done) and "kept torch" in told(done)
     assert "only-on-conda: left out" in told(done)
+    env.write("small.yml", "dependencies:\n- board")
+    index.close()  # now nothing shows that only conda has it
+    assert "a source did not answer" in last_line(env.install("-r", "small.yml", status=1))
     env.write("flow.yml", "dependencies: [board]")
     assert "flow.yml: line 1 has a list" in last_line(env.install("-r", "flow.yml", status=1))
 
@@ -244,9 +248,15 @@ def test_conda_s_spellings(package, requirement):
 
 
 def test_cuda_packages_that_have_another_way(env, index):
-    index.add("sageattention", "1.0.6"), index.add("onnxruntime-gpu", "1.20")
+    index.add("sageattention", "1.0.6", code="import triton"), index.add("triton", "3.5")
+    index.add("onnxruntime-gpu", "1.20")
     done = env.install("sageattention", "onnxruntime-gpu", "faiss-gpu", status=1)
-    assert env.installed() == {**TORCH, "sageattention": "1.0.6", "onnxruntime-gpu": "1.20"}
+    assert env.installed() == {
+        **TORCH,
+        "sageattention": "1.0.6",
+        "triton": "3.5",
+        "onnxruntime-gpu": "1.20",
+    }
     assert "--provide triton" in told(done) and "the smaller onnxruntime" in told(done)
     assert "faiss-gpu: left out, since it needs CUDA. Install faiss-cpu" in told(done)
 

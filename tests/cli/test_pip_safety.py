@@ -7,6 +7,7 @@ import shutil
 import pytest
 from pip_harness import Environment, commit, last_line, sha256, source_files
 
+from cudashim._catalog import distributions
 from cudashim._catalog.packages import STAND_INS
 from cudashim._cli import requirements
 from cudashim._cli.pip import identity
@@ -121,6 +122,11 @@ def test_a_namesake_is_installed_and_a_fork_is_stood_in_for(env):
         ("xformers", "https://host/xformers-3.0-py3-none-any.whl", False),
         ("xformers", "https://files.pythonhosted.org/a/xformers-1.0.tar.gz", True),
         ("flash-attn==2.6.3+mlu", None, False),
+        ("sageattention==2.2.0", None, True),
+        ("sageattention", "https://files.pythonhosted.org/a/sageattention-1.0.6.tar.gz", False),
+        ("flash-attn-3", None, True),
+        ("flash-attn-3==3.0.0b1", None, True),
+        ("causal-conv1d>=1.4", None, True),
         ("nvidia-ml-py", "https://host/nvidia_ml_py-12.535.77-py3-none-any.whl", True),
     ],
 )
@@ -140,6 +146,14 @@ def test_what_a_name_means(text, offer, is_original):
 )
 def test_what_a_url_holds(url, is_original):
     assert identity.is_at("apex", STAND_INS["apex"], url) is is_original
+
+
+def test_every_stand_in_that_pip_installs_can_be_told_from_a_namesake():
+    for stand_in in STAND_INS.values():
+        assert bool(stand_in.distributions) == (stand_in.name in distributions.ORIGINALS)
+        for name in stand_in.distributions:
+            assert name in distributions.NUMBERING or name.startswith("nvidia")
+            assert identity.is_meant_by(requirements.parse(name), None)
 
 
 def test_a_script_s_own_pip_keeps_torch(env):

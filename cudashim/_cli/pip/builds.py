@@ -10,19 +10,23 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import Marker
+
 from ..._catalog import packages
 from ..._core import job
 from ..._lifecycle.startup import other_environments
 from ..._provided import _advice, _choice
 from .. import releases, requirements
+from ..requirements import Need
 from . import mending, messages
-from .choices import Restart
+from .choices import NUMPY_1, NUMPY_2_DAY, Restart
 from .index import Index
 from .outcome import Bound, Outcome
 from .private import pip, wrap
 
 _NOT_FOR_BUILDS = "left out, since builds use this environment's torch"
-_CYTHON_3_DAY = date(2023, 7, 17)
+# The day on which each began to refuse older sources, and the releases from before it.
+_BREAKS = {"cython": (date(2023, 7, 17), "<3"), "numpy": (NUMPY_2_DAY, NUMPY_1.specifier)}
 
 
 def _take(note: str) -> bool:
@@ -112,17 +116,35 @@ class Builds:
     def _for_build(self, req: Any, texts: Iterable[str]) -> list[str]:
         """A build borrows the installed torch, and would otherwise download a CUDA one."""
         wanted = []
-        uploaded = self._index.uploaded(req.link)
         for text in texts:
             need = requirements.parse(text)
             change = need and self._index.rules.change_for(need)
             if not change or change.missing:
-                wanted.append(text)
+                wanted.append(self._tool_for(req, need, text) if need else text)
             elif not change.met:
                 self._tell(f"{text} (to build {req.name or req.link.url}): {_NOT_FOR_BUILDS}")
-            if need and need.name == "cython" and uploaded and uploaded < _CYTHON_3_DAY:
-                wanted += ["Cython<3"] if "3.0" not in need.specifier else []
         return wanted
+
+    def _tool_for(self, req: Any, need: Need, text: str) -> str:
+        """A build's pins move too, and an old source gets the Cython and NumPy that it knew."""
+        chooser = self._index.chooser
+        if chooser is None or self._outcome.hashed or not self._index.is_plain(need):
+            return text
+        if need.marker and not Marker(need.marker).evaluate({"extra": ""}):
+            return text
+        specifier = requirements.specifier_set(need.specifier)
+        if (move := chooser.move_for(need)) and move.pinned.obstacle:
+            moved = requirements.specifier_set(move.specifier)
+            allowed = releases.matching(moved, self._index.releases(need.name))
+            nearest = releases.outward_from(move.pinned.version, allowed)[0].version
+            reason = f"moved to {nearest}, since {move.reason}"
+            self._tell(f"{need.name}{need.specifier} (to build {req.name}): {reason}")
+            return f"{need.name}=={nearest}"
+        day, before = _BREAKS.get(need.name, (date.min, ""))
+        if (self._index.uploaded(req.link) or date.max) < day:
+            if releases.can_be_installed(specifier & before, self._index.releases(need.name)):
+                return f"{need.name}{specifier & before}"
+        return text
 
     def _tell(self, message: str) -> None:
         self._outcome.notes.append(message)

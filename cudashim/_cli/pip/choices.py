@@ -22,7 +22,7 @@ from ..requirements import Need, is_exact
 from .outcome import Bound, Outcome, Pick
 
 # An extension that was built before NumPy 2's first candidate cannot load beside NumPy 2.
-_NUMPY_2_DAY = date(2024, 3, 30)
+NUMPY_2_DAY = date(2024, 3, 30)
 NUMPY_1 = Need("numpy", "<2")
 
 
@@ -212,7 +212,7 @@ class Chooser:
     def predates_numpy_2(self, name: str, version: Version, filename: str) -> bool:
         is_compiled = filename.endswith(".whl") and not filename.endswith("-any.whl")
         release = self._release(name, version) if is_compiled else None
-        return bool(release and release.uploaded and release.uploaded < _NUMPY_2_DAY)
+        return bool(release and release.uploaded and release.uploaded < NUMPY_2_DAY)
 
     def _may_be_numpy_1(self) -> bool:
         """False where NumPy 2 is the user's own choice, pinned or installed."""

@@ -46,7 +46,7 @@ def is_its_file(name: str, url: str) -> bool:
         return bool(re.search(r"cu\d", version.local))
     if name == "apex" and filename.endswith("-any.whl"):
         return False  # NVIDIA publishes no apex, and one that needs no CUDA needs no stand-in
-    if name != "apex" and urlsplit(url).hostname == _PYPI_FILES:
+    if name not in ("apex", "sageattention") and urlsplit(url).hostname == _PYPI_FILES:
         return True
     return releases.allows(SpecifierSet(distributions.NUMBERING.get(name, "")), version)
 
@@ -67,4 +67,4 @@ def is_meant_by(need: Need, offer: str | None) -> bool:
         return is_its_file(need.name, offer)
     numbering = distributions.NUMBERING.get(need.name, "")
     both = ",".join(filter(None, (without_build_tags(need.specifier), numbering)))
-    return wheels.version_for(both, "0.1") is not None and not is_port(need.specifier)
+    return wheels.version_for(both, "0") is not None and not is_port(need.specifier)

@@ -27,11 +27,14 @@ def mend(outcome: Outcome, failure: Failure) -> str | None:
     is_hopeless = failure.error.startswith("ImportError") and any(
         words in failure.error for words in _HOPELESS
     )
-    if outcome.hashed or is_hopeless or failure.missing == "triton":
+    if outcome.hashed or is_hopeless:
         return None
     user, provider = failure.user or failure.name, failure.provider or ""
     if failure.missing == "pkg_resources":
         bring_back_pkg_resources(lessons, user)
+        return None
+    if failure.missing == "triton":  # on NVIDIA it comes with torch, so few packages declare it
+        lessons.limits.setdefault("triton", Bound("", f"{user} imports it"))
         return None
     if failure.name == TORCH_WITH_NUMPY:
         user, provider = "torch", "numpy"
@@ -104,7 +107,7 @@ def last_word_on(failure: Failure) -> str:
 
 def _advice_for(failure: Failure) -> str:
     if failure.missing == "triton":
-        return "Install triton too"
+        return "Install your vendor's Triton, if it has one"
     if failure.missing == "pkg_resources":
         return f"Install 'setuptools{WITH_PKG_RESOURCES}'"
     if twin := distributions.cpu_twin(failure.name):

@@ -16,7 +16,7 @@ from ..._catalog import distributions, packages
 from ..._provided import _choice, _real
 from .. import releases
 from ..requirements import Need, without_build_tags
-from . import identity, installed, wheels
+from . import identity, installed
 
 _NUMBERED_AS_TORCH = ("torch-npu", "torch-musa", "torch-xla", "intel-extension-for-pytorch")
 _BUILT_WITH_TORCH = ("torchvision", "torchaudio")
@@ -168,8 +168,6 @@ class Rules:
         return True
 
     def _needs_cuda(self, need: Need) -> bool:
-        if need.name == "sageattention":  # the first series is Triton code, and the rest CUDA
-            return not need.location and wheels.version_for(f"{need.specifier},<2", "1.0.6") is None
         if need.name == "onnxruntime-gpu":  # it falls back to the CPU, where it has a build at all
             return not need.location and self._offer(need._replace(specifier="")) is None
         return distributions.is_cuda_only(need.name)

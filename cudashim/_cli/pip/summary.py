@@ -33,7 +33,7 @@ def tell_of_devices(outcome: Outcome, index: Index, names: Iterable[str]) -> Non
             )
         if twin := distributions.cpu_twin(name):
             outcome.changes.append(f"{name}: it will run on the CPU, like the smaller {twin}")
-        if name == "sageattention":
+        if name == "sageattention" and name not in index.rules.stand_ins:
             outcome.changes.append(f"{name}: it needs Triton, so run with --provide triton")
 
 
