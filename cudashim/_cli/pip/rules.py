@@ -16,7 +16,7 @@ from ..._catalog import distributions, packages
 from ..._provided import _choice, _real
 from .. import releases
 from ..requirements import Need, without_build_tags
-from . import identity, installed, wheels
+from . import identity, installed
 
 _NUMBERED_AS_TORCH = ("torch-npu", "torch-musa", "torch-xla", "intel-extension-for-pytorch")
 _BUILT_WITH_TORCH = ("torchvision", "torchaudio")
@@ -61,6 +61,8 @@ class Rules:
             return self._match_torch(need, hashed)
         if distributions.is_nvidia_runtime(need.name):
             return Change("left out, since nothing here uses NVIDIA's runtime")
+        if need[:2] == ("pkg-resources", "==0.0.0"):
+            return Change("left out, since it is no package: Debian's pip froze it by mistake")
         if stand_in := packages.stand_in_for_distribution(need.name):
             return self._stand_in(need, stand_in)
         if self._needs_cuda(need):
@@ -70,9 +72,9 @@ class Rules:
 
     def concern(self, need: Need) -> bool:
         """Whether `change_for` might change it. This asks no index, and records nothing."""
-        kinds = (distributions.is_nvidia_runtime, distributions.is_cuda_only)
-        is_special = any(is_kind(need.name) for is_kind in kinds)
-        return is_special or packages.stand_in_for_distribution(need.name) is not None
+        if packages.stand_in_for_distribution(need.name):
+            return need.name not in self._namesakes
+        return distributions.is_nvidia_runtime(need.name) or distributions.is_cuda_only(need.name)
 
     def _keep(self, need: Need) -> Change:
         version = self.kept[need.name]
@@ -166,8 +168,6 @@ class Rules:
         return True
 
     def _needs_cuda(self, need: Need) -> bool:
-        if need.name == "sageattention":  # the first series is Triton code, and the rest CUDA
-            return not need.location and wheels.version_for(f"{need.specifier},<2", "1.0.6") is None
         if need.name == "onnxruntime-gpu":  # it falls back to the CPU, where it has a build at all
             return not need.location and self._offer(need._replace(specifier="")) is None
         return distributions.is_cuda_only(need.name)
