@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -49,9 +50,13 @@ def _by_shown_device(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> A
 
 
 def _step(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
-    """The scaler unscales and skips, as for any optimizer, and leaves neither to a fused one."""
+    """The scaler unscales and skips, as for any optimizer, and leaves neither to a fused one.
+
+    One that takes the scaler itself, as apex's does, leaves nothing to the vendor's kernel either.
+    """
     optimizer = argument(args, kwargs, 0, "optimizer")
-    if not getattr(optimizer, _UNSCALES_ITSELF, False):
+    unscales_itself = getattr(optimizer, _UNSCALES_ITSELF, False)
+    if not unscales_itself or "grad_scaler" in inspect.signature(optimizer.step).parameters:
         return wrapped(*args, **kwargs)
     setattr(optimizer, _UNSCALES_ITSELF, False)
     try:
