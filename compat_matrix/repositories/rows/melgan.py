@@ -21,7 +21,8 @@ ROW = Row(
             writes="out/*.wav",
         ),
     ),
-    note="The loss is the mel spectrogram's error.",
+    note="The loss is the mel spectrogram's error. By its source, generate_from_folder.py cannot"
+    " work on NVIDIA either: after that line it unpacks two values from a batch of one.",
 )
 
 

@@ -6,8 +6,8 @@ from compat_matrix.repositories.row import Row, Step
 
 RUN = (
     "python run_nerf.py --config configs/lego.txt --datadir data/ball --expname ball --netdepth 2"
-    " --netwidth 32 --netdepth_fine 2 --netwidth_fine 32 --N_samples 8 --N_importance 8 --N_rand 128"
-    " --raw_noise_std 1 --precrop_iters 0 --lrate 0.005 --i_print 5 --i_weights 100"
+    " --netwidth 32 --netdepth_fine 2 --netwidth_fine 32 --N_samples 8 --N_importance 8 --N_rand 64"
+    " --raw_noise_std 1 --lrate 0.005 --i_print 5 --i_weights 100"
 )
 LOSS = r"Loss: (\S+)"
 
