@@ -26,17 +26,22 @@ def _norms(tensors: Sequence[Tensor], order: float = 2) -> Tensor:
 
 
 def _flag_overflow(flag: Tensor, tensors: Sequence[Tensor]) -> None:
-    """Times zero, only an infinity or a NaN is left. A plain norm could overflow by itself."""
+    """By GradScaler's fused check, with a scale of 1, which changes nothing."""
     for (batch,) in in_float32([tensors]):
-        norms = private.foreach_norm(private.foreach_mul(batch, 0.0), 1)
-        flag.masked_fill_(torch.stack(norms).sum().isnan(), 1)
+        found, one = (
+            batch[0].new_zeros(1, dtype=torch.float32),
+            batch[0].new_ones(1, dtype=torch.float32),
+        )
+        private.amp_foreach_non_finite_check_and_unscale_([t.data for t in batch], found, one)
+        flag.masked_fill_(found[0].to(flag.device) != 0, 1)
 
 
 @torch.no_grad()
 def multi_tensor_scale(chunk_size: int, noop_flag: Tensor, lists: Lists, scale: Number) -> None:
     _flag_overflow(noop_flag, lists[0])
     for sources, targets in in_float32(lists):
-        private.foreach_copy_(targets, private.foreach_mul(sources, float(scale)))
+        private.foreach_copy_(targets, sources)
+        private.foreach_mul_(targets, float(scale))
 
 
 @torch.no_grad()
@@ -133,6 +138,7 @@ def multi_tensor_sgd(
     """The lists are gradients, parameters, velocities and perhaps float16 copies to refresh."""
     if noop_flag.item():
         return
+    stored = iter(lists[1] if lists else ())
     for grads, params, velocities, *copies in in_float32(lists):
         moves = private.foreach_mul(grads, scale)
         if wd and not wd_after_momentum:
@@ -148,7 +154,9 @@ def multi_tensor_sgd(
             moves = velocities
         if wd and wd_after_momentum:
             moves = private.foreach_add(moves, params, alpha=wd)
-        private.foreach_add_(params, moves, alpha=-lr)
+        # The kernel rounds each step to its parameter's dtype, and only then adds it.
+        steps = [step.to(next(stored).dtype) for step in private.foreach_mul(moves, -lr)]
+        private.foreach_add_(params, steps)
         for each in copies:
             private.foreach_copy_(each, params)
 
