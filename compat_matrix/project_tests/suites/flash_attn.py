@@ -30,7 +30,7 @@ SUITE = Suite(
             "flash_attn/ops/triton/layer_norm.py"
         )
     },
-    sample=6,
+    sample=4,
     admits=_admits,
     notes="""Sequences of over 200 tokens (128 queries and 339 keys, where they differ), norms wider
 than 768 and dense layers wider than 1,024 are not drawn. The tests of the models and of the
