@@ -129,9 +129,8 @@ def for_folder(summary: _Answer) -> str:
     shown = main[:_MOST_COMMANDS]
     if worst is not None:
         sentence = _sentence({**worst, "unless": [], "launcher": None})
-        sentence += f", for {', '.join(answer['file'] for answer in shown)}" * (
-            not worst["blocked_by"]
-        )
+        if not worst["blocked_by"]:
+            sentence += f", for {', '.join(answer['file'] for answer in shown)}"
     else:
         sentence = _WITHOUT_A_PROGRAM[summary["verdict"]]
     lines += wrap(

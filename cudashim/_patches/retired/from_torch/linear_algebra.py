@@ -35,6 +35,8 @@ def eig(input: Tensor, eigenvectors: bool = False, *, out: Any = None) -> Any:
         raise RuntimeError("A should be 2 dimensional")
     if input.size(0) != input.size(1):
         raise RuntimeError("A should be square")
+    if not bool(input.isfinite().all()):  # today's `linalg.eigvals` can crash in MKL on these
+        raise RuntimeError("A should not contain infs or NaNs")
     values, vectors = (
         linalg.eig(input) if eigenvectors else (linalg.eigvals(input), input.new_empty(0))
     )
