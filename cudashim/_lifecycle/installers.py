@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -31,6 +32,8 @@ def redirect_pip() -> None:
 
 
 def _wrap_entry_points(module: ModuleType) -> None:
+    if not os.path.isfile(module.__file__ or ""):
+        return  # ensurepip runs it from a wheel, to install pip itself
     for name in vars(module).keys() & {"main", "cli"}:  # recent pips start at the second
         ledger.set_attribute(module, name, _redirected(getattr(module, name)))
 

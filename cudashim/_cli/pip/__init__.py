@@ -44,6 +44,8 @@ def main(arguments: list[str]) -> None:
     untouched = dict(os.environ)
     flags.install({**given, "quiet": True, "report": False})
     if {"install", "uninstall"}.isdisjoint(theirs) or _choice.on_nvidia():
+        if isinstance(as_of, date):
+            fail("--as-of has no effect here, where this is plain pip. Remove it.")
         raise child.exit_as(child.run([sys.executable, "-m", "pip", *theirs], untouched)[0])
     from .runs import Install  # `cudashim exec` imports this package too
 

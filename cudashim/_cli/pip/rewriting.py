@@ -88,7 +88,8 @@ class Rewriter:
         if change is None:
             return root
         if hashed and self._is_unchecked(change):
-            why = move.reason if move else f"the installed torch needs {change.instead}"
+            fitting = "a later one" if change.instead == need.name else change.instead
+            why = move.reason if move else f"the installed torch goes with {fitting}"
             self._refusals.append(f"{messages.described(root)} cannot be used, since {why}")
         elif not root.constraint:
             what = root.link.url if root.link else f"{root.name}{root.specifier}"
