@@ -118,4 +118,5 @@ def specifier_set(text: str) -> SpecifierSet:
 
 
 def extras_in(text: str) -> set[str]:
-    return Requirement(text).extras
+    match = re.match(r"\s*[\w.-]+\s*\[(.*?)\]", text)
+    return set(re.findall(r"[\w.-]+", match[1])) if match else set()

@@ -285,6 +285,7 @@ def test_a_checkout_s_day(tmp_path):
         ([File("a-1.0.zip"), File(f"a-2.0-{HERE}.whl")], False),
         ([File("a-1.0-py3-none-any.whl", requires_python="<3.8")], False),
         ([File(f"a-1.0-1-{HERE}.whl"), File("a-not.a.version.tar.gz")], True),
+        ([File("a-1.0-py36+-none-any.whl"), File("a-1.0.tar.gz")], True),
         ([File("other-1.0.tar.gz")], False),
     ],
 )

@@ -80,6 +80,8 @@ def for_error(error: Exception, index: Index) -> str:
     if errors := getattr(error, "errors", None):  # of hashes
         return for_failed_fetch(errors[0].req, errors[0])
     first_line = str(error).strip().partition("\n")[0].rstrip(".:")
+    if not isinstance(error, pip("exceptions:PipError")):
+        return f"the installer itself failed ({first_line}). Please report the traceback above."
     return f"nothing was installed: {first_line}. Correct that, and run this again."
 
 

@@ -20,7 +20,7 @@ from .importer import TORCH_WITH_NUMPY
 from .imports import Failure
 from .outcome import Outcome
 
-_MOST_MENDS = 10
+_MOST_MENDS = 20  # librosa 0.6 takes ten
 # The current folder is off the path, as for pip: it may hold a module named like a standard one.
 _START = "import sys\nsys.path[:] = filter(None, sys.path)\n"
 _HOOKED_PIP = (
