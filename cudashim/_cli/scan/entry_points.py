@@ -32,7 +32,8 @@ def _step(path: str) -> int:
 
 def _find(outlines: dict[str, Outline], root: str, imported: set[str]) -> list[str]:
     """Scripts, or in a folder that has none, the modules that no other imports."""
-    scripts, modules = [], []
+    scripts: list[str] = []
+    modules: list[str] = []
     for path, outline in outlines.items():
         kind, name = files.kind_of(path), os.path.relpath(path, root)
         is_beside = (

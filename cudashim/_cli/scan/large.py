@@ -7,14 +7,15 @@ few top-level statements at a time. Every line keeps its number.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 
 from .files import Refused
 
-_SMALL = 40_000  # characters that are parsed as they are
+_PIECE = 20_000  # characters
 _LONG_LITERAL = 5_000
-_MOST_TOKENS = 80_000  # in one statement
+_MOST_TOKENS = 80_000  # that are parsed at once
 _TEXT = "|".join(  # a comment or a string
     (
         r"\#[^\n]*",
@@ -67,16 +68,21 @@ def _statement_starts(source: str) -> Iterator[int]:
     yield len(source)
 
 
+def _is_too_long(source: str) -> bool:
+    beyond = itertools.islice(_TOKEN.finditer(source), _MOST_TOKENS, None)
+    return len(source) > _MOST_TOKENS and next(beyond, None) is not None
+
+
 def pieces(source: str) -> Iterator[str]:
     """Sources that together are this one, each after as many empty lines as came before it."""
-    if len(source) <= _SMALL:
+    if not _is_too_long(source):
         yield source
         return
     source, start, lines = _without_long_literals(source), 0, 0
     for end in _statement_starts(source):
-        if end - start > _SMALL or end == len(source):
+        if end - start > _PIECE or end == len(source):
             piece = source[start:end]
-            if len(piece) > _MOST_TOKENS and sum(1 for _ in _TOKEN.finditer(piece)) > _MOST_TOKENS:
+            if _is_too_long(piece):
                 raise Refused(
                     f"a statement is too long or too deeply nested: over {_MOST_TOKENS:,} tokens"
                 )

@@ -93,10 +93,10 @@ def index_names(assignment: ast.Assign) -> list[str]:
 
 
 def in_division(division: ast.BinOp | ast.AugAssign, indices: set[str]) -> Finding | None:
-    is_binary = isinstance(division, ast.BinOp)
-    left, right = (
-        (division.left, division.right) if is_binary else (division.target, division.value)
-    )  # type: ignore[union-attr]
+    if isinstance(division, ast.BinOp):
+        left, right = division.left, division.right
+    else:
+        left, right = division.target, division.value
     if getattr(_without_reshaping(left), "id", "") not in indices:
         return None
     if isinstance(getattr(right, "value", None), float):

@@ -254,7 +254,7 @@ class _Reader:
             *(each.value for each in call.keywords if each.arg == "package"),
         ]
         if module.startswith(".") and package and isinstance(package[0], ast.Constant):
-            module = f"{package[0].value}{module}"
+            module = str(package[0].value) + module
         if "*" in module or not module:
             self._keep(self.outline.late_imports, module or "*", call, context)
         else:

@@ -50,7 +50,10 @@ def asscalar(a: Any) -> Any:
 def alen(a: Any) -> int:
     import numpy
 
-    return len(a) if hasattr(a, "__len__") and getattr(a, "ndim", 1) else len(numpy.atleast_1d(a))
+    try:
+        return len(a)
+    except TypeError:
+        return len(numpy.atleast_1d(a))
 
 
 def asfarray(a: Any, dtype: Any = float) -> Any:

@@ -123,6 +123,8 @@ def test_an_error_that_is_not_an_old_spelling_stands():
         assert caught.value.__context__ is None or "(str, int" in str(caught.value)
     with pytest.raises(ValueError, match="target size"):
         F.binary_cross_entropy(x, x[0])
+    with pytest.raises(AttributeError, match="'size'"):
+        F.binary_cross_entropy(x, None)
     assert x.sum().data[0] == 3.0
 
 

@@ -106,7 +106,13 @@ def _view_after_new_layout(
     base = part if part._base is None else part._base
     if type(base) is not Tensor or type(part) is not Tensor or base.layout is not torch.strided:
         return NotImplemented  # a parameter's layout, for one, is somebody's choice
-    if base.is_nested or base.is_contiguous() or part.dtype is not base.dtype:
+    if (
+        base.is_nested
+        or base.is_quantized
+        or base.is_conj()
+        or base.is_contiguous()
+        or part.dtype is not base.dtype
+    ):
         return NotImplemented
     if private.is_functorch_wrapped_tensor(base) or not private.has_storage(base):
         return NotImplemented

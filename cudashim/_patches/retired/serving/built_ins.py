@@ -53,7 +53,8 @@ def compiled() -> ModuleType | None:
 
 
 def _with_subclasses(kind: type) -> list[type]:
-    return [kind, *(found for sub in type.__subclasses__(kind) for found in _with_subclasses(sub))]
+    children: list[type] = type.__subclasses__(kind)
+    return [kind, *(found for child in children for found in _with_subclasses(child))]
 
 
 def set_handler(function: object, handler: Callable[..., object]) -> bool:
@@ -67,7 +68,10 @@ def set_handler(function: object, handler: Callable[..., object]) -> bool:
         classes = _with_subclasses(function.__objclass__) if is_slot else []  # type: ignore[attr-defined]
         return bool(extension.set_handler(function, to, classes))
 
+    def undo() -> None:
+        change(None)
+
     if not change(handler):
         return False
-    ledger.on_undo(lambda: change(None) and None)
+    ledger.on_undo(undo)
     return True

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import traceback
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -41,7 +42,7 @@ def serve(record: Call, module: ModuleType) -> None:
         served[target].append(record)
         return
     *path, name = target.partition(":")[2].split(".")
-    owner = functools.reduce(lambda outer, part: getattr(outer, part, None), path, module)
+    owner = getattr(module, path[0], None) if path else module
     function = getattr(owner, name, None)
     if function is None:  # this release has no such function at all
         return
@@ -65,11 +66,12 @@ def _retry(
             continue
         try:
             result = record.old(today, *args, **(kwargs or {}))
-        except TypeError as mismatch:
-            assert mismatch.__traceback__ is not None
-            if mismatch.__traceback__.tb_next is not None:
+        except (TypeError, AttributeError) as mismatch:
+            # Arguments that fit no signature, or are no tensors, are not the old spelling either.
+            depth = len(list(traceback.walk_tb(mismatch.__traceback__)))
+            if depth > (1 if isinstance(mismatch, TypeError) else 2):
                 raise
-            continue  # they are not the old signature's arguments either
+            continue
         if result is not NotImplemented:
             audience.account(record)
             return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -34,7 +33,7 @@ def serve_name(record: Name, module: ModuleType) -> None:
     if not path:
         _names_of(module)[name] = record
         return
-    owner = functools.reduce(lambda outer, part: getattr(outer, part, None), path, module)
+    owner = getattr(module, path[0], None)
     if isinstance(owner, type) and not hasattr(owner, name):
         ledger.set_attribute(owner, name, _Member(record, name))
 
