@@ -104,7 +104,17 @@ CUDASHIM_IN_PLACE_OF_LIBM float fmaxf(float a, float b) noexcept { return max(a,
   float name##f(float x) {                                       \
     return result;                                               \
   }
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 42
 CUDASHIM_UNARY(rsqrt, 1 / std::sqrt(x))
+#else  // plain functions, as CUDA's are: apex and its copies specialise a template of this name
+inline double rsqrt(double x) { return 1 / std::sqrt(x); }
+inline float rsqrt(float x) { return 1 / std::sqrt(x); }
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
+template <class T, std::enable_if_t<std::is_integral_v<T>, int> = 0>
+double rsqrt(T x) {
+  return 1 / std::sqrt(x);
+}
+#endif
 CUDASHIM_UNARY(rcbrt, 1 / std::cbrt(x))
 CUDASHIM_UNARY(sinpi, cudashim::sin_pi(x))
 CUDASHIM_UNARY(cospi, cudashim::cos_pi(x))

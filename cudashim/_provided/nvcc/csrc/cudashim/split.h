@@ -22,8 +22,10 @@ T& located(T& variable) {
 
 template <class T>
 struct TypeOf {
-  using Type = std::remove_const_t<T>;
+  using Type = T;
 };
+template <class T>
+struct TypeOf<T* __restrict__> : TypeOf<T*> {};
 
 // One value for each thread. Small ones are on the stack, where the compiler knows that nothing
 // else points at them.
@@ -54,7 +56,8 @@ class PerThread {
   std::conditional_t<kOnStack, Slot[kMaxThreads], std::unique_ptr<Slot[]>> slots_;
 };
 template <class Probe>
-using PerThreadLike = PerThread<typename std::invoke_result_t<Probe, int, uint3>::Type>;
+using PerThreadLike = PerThread<typename TypeOf<
+    std::remove_const_t<typename std::invoke_result_t<Probe, int, uint3>::Type>>::Type>;
 
 // Some of a block's threads, as runs of neighbours along x.
 struct Threads {
