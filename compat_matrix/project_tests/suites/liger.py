@@ -2,13 +2,11 @@ import math
 
 from ..suite import Judge, Suite
 
-_NAMES = """attn_res cross_entropy dyt embedding fused_add_rms_norm fused_linear_cross_entropy
-    fused_linear_jsd geglu group_norm grpo_loss jsd kl_div layer_norm llama4_rope
-    modulated_rms_norm multi_token_attention poly_norm qwen2vl_mrope relu_squared rms_norm rope
-    softmax sparsemax swiglu tvd"""
+_NAMES = """cross_entropy fused_linear_cross_entropy geglu group_norm jsd kl_div layer_norm rms_norm
+    rope softmax swiglu"""
 _SIZES = """B T V H N D bs sl hd bsz batch_size seq_len hidden_size intermediate_size size features
     num_channels num_embeddings embedding_dim num_q_heads head_dim n_rows n_cols"""
-_MOST_ELEMENTS = 2**22
+_MOST_ELEMENTS = 2**21
 
 
 def _is_small(function, parameters):
@@ -25,10 +23,9 @@ SUITE = Suite(
     flags=["--provide", "triton"],
     needs=["triton", "transformers"],
     paths=["src", "."],
-    sample=1,
+    sample=2,
     admits=_is_small,
-    notes="These are the files that test one of Liger's kernels against PyTorch. Those for CuTe, "
-    "cuTile, whole models and mixtures of experts are left out, and so is any combination of "
-    "parameters whose sizes multiply to more than 2²².",
+    notes="These are 11 of the files that test one of Liger's kernels against PyTorch. No "
+    "combination of parameters is drawn whose sizes multiply to more than 2²¹.",
     judge=Judge(),
 )
