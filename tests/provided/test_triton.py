@@ -222,6 +222,16 @@ def test_programs_that_run_in_one_pass_give_what_each_would():
             expected[row, 3, step // 7] = step + xor
     torch.testing.assert_close(out, expected, atol=1e-2, rtol=1e-4)
 
+    passes = []
+
+    @triton.jit
+    def number(out):
+        passes.append(None)  # which only an interpreter allows
+        tl.store(out + tl.program_id(0), tl.program_id(0))
+
+    number[(192,)](x)
+    assert x.flatten().tolist() == list(range(192)) and len(passes) == 2
+
     @triton.jit
     def in_turn(lock, total):
         while tl.atomic_cas(lock, 0, 1) == 1:

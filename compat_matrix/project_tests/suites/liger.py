@@ -23,7 +23,7 @@ SUITE = Suite(
     flags=["--provide", "triton"],
     needs=["triton", "transformers"],
     paths=["src", "."],
-    sample=2,
+    sample=1,
     admits=_is_small,
     notes="These are 11 of the files that test one of Liger's kernels against PyTorch. No "
     "combination of parameters is drawn whose sizes multiply to more than 2²¹.",

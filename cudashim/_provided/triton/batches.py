@@ -270,7 +270,7 @@ def install(builder: Any) -> None:
 
 def _answer_for_batches(tensor: Any) -> None:
     """The interpreter's own versions of these read a value's data, and not through the builder."""
-    as_bool, as_index, transposed = tensor.__bool__, tensor.__index__, tensor.T.fget
+    as_bool = tensor.__bool__
 
     def truth(self: tl.tensor) -> bool:
         if not is_batched(self):
@@ -278,10 +278,8 @@ def _answer_for_batches(tensor: Any) -> None:
         return self.handle.data[0].size > 1 or bool(agreed(self.handle.data != 0))
 
     def index(self: tl.tensor) -> int:
-        return int(agreed(self.handle.data) if is_batched(self) else as_index(self))
+        return int(agreed(self.handle.data) if is_batched(self) else self.handle.data.item())
 
     ledger.set_attribute(tensor, "__bool__", truth)
     ledger.set_attribute(tensor, "__index__", index)
-    ledger.set_attribute(
-        tensor, "T", property(lambda x: tl.trans(x, 1, 0) if is_batched(x) else transposed(x))
-    )
+    ledger.set_attribute(tensor, "T", property(lambda block: tl.trans(block, 1, 0)))

@@ -89,7 +89,8 @@ def _all_at_once(one_by_one: Callable[..., Any], quick: Callable[..., _Arrays]) 
             if is_batched(blocks):
                 raise OneAtATime from None
             return one_by_one(self, blocks)
-        return list(map(self.to_tensor, results, dtypes))
+        tensors = tuple(map(self.to_tensor, results, dtypes))
+        return tensors[0] if quick is _reduce and len(tensors) == 1 else tensors
 
     return generic
 

@@ -39,10 +39,10 @@ class Hazards:
         self.late_writes: set[Statement] = set()  # these wait for the block's other threads
         self.polls: set[Statement] = set()  # loops that may be waiting for another thread
         self._volatile = self._names_declared_with("volatile")
-        self._shared = self._names_declared_with("__shared__")
-        self._shared |= {f.name for f in code.helpers if _returns_shared(self.source, f)}
+        self.shared = self._names_declared_with("__shared__")
+        self.shared |= {f.name for f in code.helpers if _returns_shared(self.source, f)}
         in_lockstep = self._in_lockstep()
-        self._given_shared: set[str] = set()
+        self.given_shared: set[str] = set()  # the helpers that are passed shared memory
         for function in reversed(code.functions):  # callers come after what they call
             if function not in in_lockstep:
                 _Flow(self, function, {}).follow()
@@ -151,9 +151,9 @@ class _Flow:
     def __init__(self, hazards: Hazards, function: Function, outer: dict[str, bool]) -> None:
         self.hazards, self.function, self.source = hazards, function, hazards.source
         self.has_barrier = any(map(_is_barrier, function.words))
-        self.is_scalar = {**dict.fromkeys(hazards._shared, False), **outer}  # by shared name
+        self.is_scalar = {**dict.fromkeys(hazards.shared, False), **outer}  # by shared name
         self.volatile: set[str] = set()
-        if not function.is_kernel and (self.has_barrier or function.name in hazards._given_shared):
+        if not function.is_kernel and (self.has_barrier or function.name in hazards.given_shared):
             self.is_scalar |= {
                 v.name: False for v, _ in function.parameters if v.marks & {"*", "["}
             }
@@ -174,7 +174,7 @@ class _Flow:
         for at in self.function.body.span:
             if source.words[at] in self.is_scalar and source.words[at - 1] in ("(", ",", "&"):
                 callee = source.words[source.name_before(source.opener_around(at))]
-                self.hazards._given_shared.add(callee)
+                self.hazards.given_shared.add(callee)
         after = self._visit(self.function.body, _SinceBarrier())
         if not self.function.is_kernel:  # it may be called again
             self._visit(self.function.body, after)
