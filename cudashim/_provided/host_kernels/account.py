@@ -14,7 +14,8 @@ from cudashim._core import state, usage
 from cudashim._core.registry import Support, emulated, unsupported
 from cudashim._ops import graph_recording
 
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 COMPILED = emulated("it is compiled for the host's CPU and runs there, far slower than on a GPU")
 INTERPRETED = emulated("Triton's interpreter runs it on the host, far slower than a GPU would")

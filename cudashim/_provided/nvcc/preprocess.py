@@ -128,8 +128,8 @@ class Unit:
                 places = (os.path.dirname(path), *folders)
                 found.update(os.path.join(place, name) for name in names for place in places)
             # It may have been named by a macro.
-            names = (os.path.relpath(path, own) for own in folders if path.startswith(own + os.sep))
-            found.update(os.path.join(place, name) for name in names for place in folders)
+            tails = (os.path.relpath(path, own) for own in folders if path.startswith(own + os.sep))
+            found.update(os.path.join(place, tail) for tail in tails for place in folders)
         return found
 
 

@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
 
 import torch
 
@@ -46,12 +47,12 @@ class Runtime:
         native.cudashim_adopt_v2.restype = native.cudashim_run.restype = c_char_p
         native.cudashim_run.argtypes = (c_void_p, c_int)
         native.cudashim_discard.argtypes = (c_void_p,)
-        functions = (self._answer, self._launch, self._mirror_of, self._storage_at)
+        kinds: dict[str, Any] = {name: kind for name, kind, *_ in _Callbacks._fields_}
         self._callbacks = _Callbacks(
-            *(
-                kind(self._reporting(function))
-                for (_, kind, *_), function in zip(_Callbacks._fields_, functions, strict=False)
-            ),
+            kinds["ask"](self._reporting(self._answer)),
+            kinds["launch"](self._reporting(self._launch)),
+            kinds["mirror_of"](self._reporting(self._mirror_of)),
+            kinds["storage_at"](self._reporting(self._storage_at)),
             self._backend.uses_host_memory,
         )
         built_for = native.cudashim_adopt_v2(ctypes.byref(self._callbacks)).decode()

@@ -247,7 +247,7 @@ def install(builder: Any) -> None:
     put = functools.partial(ledger.set_attribute, builder)
     put("create_addptr", _add_to_pointers)
     put("create_join", lambda a, b: TensorHandle(np.stack(_spread(a, b), -1), a.dtype.scalar))
-    own = {
+    own: dict[str, Callable[[Any], Any]] = {
         "get_program_id": _program_id,
         "load": lambda _: lambda pointers, *hints: _load(pointers, None, None, *hints),
         "store": lambda _: lambda pointers, values, *hints: _store(pointers, values),

@@ -77,7 +77,8 @@ class Memory:
 
     @contextlib.contextmanager
     def undone_on_error(self, and_on_success: bool = False) -> Iterator[None]:
-        self._overwritten = overwritten = []
+        overwritten: list[tuple[np.ndarray, np.ndarray]] = []
+        self._overwritten = overwritten
         try:
             yield
             if not and_on_success:

@@ -235,7 +235,9 @@ class _Flow:
         )
 
     def _accesses(self, span: range) -> _SinceBarrier:
-        source, read, written = self.source, set(), set()
+        source = self.source
+        read: set[_Element] = set()
+        written: set[_Element] = set()
         declarations = {variable.at for variable in statements.declared(source, span)}
         for at in span:
             name = source.words[at]

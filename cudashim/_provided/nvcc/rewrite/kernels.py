@@ -76,9 +76,9 @@ def _shared(source: Source, mark: int, is_found_once: bool) -> None:
     if not externs:
         if not any(words[at] == "alignas" for at in level):
             source.append(mark, " __attribute__((aligned(16)))")
-        for name, at, *_ in statements.declared(source, range(start, end)) * is_found_once:
-            source.output[at] = f"cudashim_shared_{name}"
-            source.append(end, f" auto& {name} = ::cudashim::located(cudashim_shared_{name});")
+        for own, at, *_ in statements.declared(source, range(start, end)) * is_found_once:
+            source.output[at] = f"cudashim_shared_{own}"
+            source.append(end, f" auto& {own} = ::cudashim::located(cudashim_shared_{own});")
         return
     source.output[externs[0]] = "static"
     if is_found_once and arrays:

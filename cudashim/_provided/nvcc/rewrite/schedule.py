@@ -69,8 +69,8 @@ class Schedule:
     def rewrite(self) -> None:
         source = self.source
         split = {kernel: self._split_kernel(kernel) for kernel in self.code.kernels}
-        for helper, text in self._helpers.items():
-            source.wrap(helper.span, "", self._as_file(helper, text, helper.span[-1]))
+        for helper, twin in self._helpers.items():
+            source.wrap(helper.span, "", self._as_file(helper, twin, helper.span[-1]))
         for function in self.code.functions:
             if function in self.waiting and not split.get(function):
                 lockstep.rewrite(self.hazards, function)

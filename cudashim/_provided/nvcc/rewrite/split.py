@@ -157,7 +157,8 @@ class Splitter:
 
     def _lambda(self, scope: _Scope, code: str, more_parameters: str = "") -> str:
         """Code for one thread, behind the bindings of the variables that it names."""
-        wanted, bindings = set(re.findall(r"\w+", code)), []
+        wanted = set(re.findall(r"\w+", code))
+        bindings: list[str] = []
         for name, binding in reversed(scope.bindings.items()):
             if name in wanted and binding not in bindings:
                 bindings.insert(0, binding)
@@ -314,7 +315,8 @@ class Splitter:
 
     def _run_waits(self, span: range, scope: _Scope) -> dict[range, str]:
         """Make an expression's calls that wait, for all threads. Returns what takes their place."""
-        source, replaced = self.source, {}
+        source = self.source
+        replaced: dict[range, str] = {}
         calls = []
         for name in self._waits(span):
             opener = (source.template_end(name + 1) or name) + 1

@@ -43,7 +43,7 @@ class Analysis:
         }
         self._helpers = {function.name for function in code.helpers}
         self._pure: set[str] = set(_PURE_CALLS)
-        impure = set()
+        impure: set[str] = set()
         for helper in code.helpers:
             (self._pure if helper.is_free and self._is_pure(helper) else impure).add(helper.name)
             self._pure -= impure
