@@ -9,7 +9,7 @@ SUITE = Suite(
     needs=["triton", "einops", "transformers"],
     paths=["."],
     sample=2,
-    notes="The folder's other three files are left out and have not been run: their sizes are fixed, "
-    "at tens of millions of elements or more for each tensor.",
+    notes="The folder's other three files are left out and have not been run: their sizes are "
+    "fixed, at tens of millions of elements or more for each tensor.",
     judge=Judge(),
 )
