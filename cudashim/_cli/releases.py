@@ -61,7 +61,10 @@ def _supported_tags() -> frozenset[tags.Tag]:
 
 @functools.cache
 def _runs_here(wheel_tag: str | None, requires_python: str | None) -> bool:
-    if wheel_tag and _supported_tags().isdisjoint(tags.parse_tag(wheel_tag)):
+    try:
+        if wheel_tag and _supported_tags().isdisjoint(tags.parse_tag(wheel_tag)):
+            return False
+    except ValueError:  # indexes keep old wheels with tags such as "py36+", which fit no Python
         return False
     try:
         python = Version(platform.python_version().rstrip("+"))
