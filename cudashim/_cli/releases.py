@@ -64,7 +64,7 @@ def _runs_here(wheel_tag: str | None, requires_python: str | None) -> bool:
     try:
         if wheel_tag and _supported_tags().isdisjoint(tags.parse_tag(wheel_tag)):
             return False
-    except ValueError:  # indexes keep old wheels with tags such as "py36+", which fit no Python
+    except ValueError:  # PyPI has wheels with tags such as `py36+`
         return False
     try:
         python = Version(platform.python_version().rstrip("+"))
