@@ -121,6 +121,8 @@ def test_views_writes_and_copies_share_memory_as_on_cuda():
     array = np.arange(4.0)
     passing, kept = torch.from_numpy(array).cuda().float(), torch.from_numpy(array).cuda()
     array += 1
+    halves = [torch.from_numpy(array) / 2] * 2
+    assert sum(map(torch.Tensor.cuda, halves)).long().tolist() == [1, 2, 3, 4]
     assert passing.tolist() == kept.float().tolist() == [0, 1, 2, 3] and passing.is_cuda
 
 
@@ -193,6 +195,13 @@ def test_a_double_module_trains_with_an_optimizer_that_was_made_earlier():
         got, expected = train("cuda", **options), train("cpu", **options)
         torch.testing.assert_close(got, expected, rtol=1e-6, atol=1e-6)
         assert torch.allclose(got["lstm.bias_ih_l0"], expected["lstm.bias_ih_l0"], 0, 1e-12)
+
+
+@program("mps")
+def test_a_lazy_module_can_be_made_double_before_it_has_a_shape():
+    layer = nn.LazyLinear(2).cuda().double()
+    layer(torch.ones(3, dtype=torch.float64, device="cuda")).sum().backward()
+    assert isinstance(layer.weight, nn.Parameter) and layer.weight.grad.dtype is torch.float64
 
 
 @program("npu")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -20,13 +21,14 @@ if TYPE_CHECKING:
     from torch.library import OpOverload
 
 _c10d: Any = private.distributed_c10d
-_REDUCTIONS = {
-    int(dist.ReduceOp.SUM): torch.sum,
-    int(dist.ReduceOp.AVG): torch.mean,
-    int(dist.ReduceOp.PRODUCT): torch.prod,
-    int(dist.ReduceOp.MIN): torch.amin,
-    int(dist.ReduceOp.MAX): torch.amax,
+_BY_NAME: dict[str, Callable[..., Tensor]] = {
+    "SUM": torch.sum,
+    "AVG": torch.mean,
+    "PRODUCT": torch.prod,
+    "MIN": torch.amin,
+    "MAX": torch.amax,
 }
+_REDUCTIONS = {int(getattr(dist.ReduceOp, name)): reduce for name, reduce in _BY_NAME.items()}
 
 
 def _as_bits(tensor: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def _nodes_near_float64(roots: Iterable[Node]) -> set[Node]:
             if following is not None and following not in is_wide:
                 is_wide[following] = _takes_float64(following)
                 waiting.append(following)
-            if is_wide.get(following):
+            if following is not None and is_wide[following]:
                 found.add(node)
     return found.union(node for node, wide in is_wide.items() if wide)
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from ..._core import dispatch, private, state
 from ..._core.wrappers import Args, Kwargs
 from .. import host_route
-from ..host_route import HOST, map_tensors, move, tensors_in
+from ..host_route import HOST, map_tensors, tensors_in
 from .held import ON_HOST, WIDE, Held, hold, is_held, take_over, values_of
 
 if TYPE_CHECKING:
@@ -198,8 +198,3 @@ def exactly() -> Iterator[None]:
         yield
     finally:
         private.pop_torch_dispatch_stack(None)
-
-
-def cast_down(values: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """A cast of held values that needs no gradient, without the dispatcher's detours."""
-    return move(move(values, dtype), device)

@@ -83,24 +83,6 @@ def _from_the_values(name: str) -> Callable[..., Any]:
     return method
 
 
-def _casting_to(name: str, dtype: torch.dtype) -> Callable[..., Tensor]:
-    """`.float()` and the like: what most float64 tensors are first, and last, asked to do."""
-
-    def method(self: Held, *args: Any, **kwargs: Any) -> Tensor:
-        with private.DisableTorchFunctionSubclass():
-            is_plain = not (args or kwargs or self.requires_grad or self.is_complex())
-            if is_plain and not (state.recording or operators.active_modes() or _is_capturing()):
-                return operators.cast_down(values_of(self), self.device, dtype)
-        return getattr(Tensor, name)(self, *args, **kwargs)  # type: ignore[no-any-return]
-
-    method.__name__ = name
-    return method
-
-
-def _is_capturing() -> bool:
-    return state.backend is not None and graph_recording.is_capturing()
-
-
 class Float64Tensor(Held):
     """A float64 or complex128 tensor on a device that has neither. cudashim makes these."""
 
@@ -138,7 +120,7 @@ class Float64Tensor(Held):
     def __tensor_unflatten__(inner: dict[str, Tensor], device: torch.device, *shape: Any) -> Held:
         return hold(inner["_host_values"], device)
 
-    def __repr__(self, *, tensor_contents: str | None = None) -> str:
+    def __repr__(self, *, tensor_contents: str | None = None) -> str:  # type: ignore[override]
         if host_route.is_tracing() or self.layout is not torch.strided:
             return repr(self._host_values)
         suffixes = [f"device='{devices.show(self.device)}'"]
@@ -163,6 +145,14 @@ class Float64Tensor(Held):
             return super().untyped_storage()
         return self._host_values.untyped_storage()
 
+    def float(self, **options: Any) -> Tensor:  # type: ignore[override]
+        """What most of these are first, and last, asked to do. So it skips the dispatcher."""
+        with private.DisableTorchFunctionSubclass():
+            is_watched = state.recording or state.backend is None or operators.active_modes()
+            if not (options or self.requires_grad or is_watched or graph_recording.is_capturing()):
+                return move(move(values_of(self), torch.float32), self.device)
+        return super().float(**options)
+
     def numpy(self, *, force: bool = False) -> Any:
         if not force:
             raise TypeError(
@@ -180,7 +170,7 @@ class Float64Tensor(Held):
             return args[0][...]
         return self._host_values.new(*args).to(device or self.device)
 
-    def as_subclass(self, kind: type[Any]) -> Any:
+    def as_subclass(self, kind: type) -> Any:
         alias = self[...]
         alias.__class__ = _class_for(kind)
         return alias
@@ -223,10 +213,6 @@ for (
     _name
 ) in """item tolist __float__ __int__ __bool__ __complex__ data_ptr _typed_storage""".split():
     setattr(Float64Tensor, _name, _from_the_values(_name))
-CASTS = {"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16}
-CASTS.update(long=torch.int64, int=torch.int32, byte=torch.uint8, bool=torch.bool)
-for _name, _dtype in CASTS.items():
-    setattr(Float64Tensor, _name, _casting_to(_name, _dtype))
 Held.concrete = Float64Tensor
 
 
@@ -239,11 +225,19 @@ def _parts_of_sparse(tensor: Tensor) -> list[Tensor]:
 
 
 @functools.cache
-def _class_for(plain: type[Tensor]) -> type[Held]:
+def _class_for(plain: type) -> type:
     """The class of a held tensor that would be a `plain` on CUDA."""
     if plain in (Tensor, Parameter) or issubclass(plain, Held):
         return plain if issubclass(plain, Held) else Float64Tensor
     return type(plain.__name__, (Float64Tensor, plain), {"_plain_class": plain})
+
+
+def restore_class(tensor: Tensor) -> None:
+    """Give a held tensor's class to an object that has its insides, but a plain class."""
+    if "_host_values" in vars(tensor) and not isinstance(tensor, Held):
+        if type(tensor) is Parameter:
+            vars(tensor)["_is_param"] = True  # torch's mark for a parameter of another class
+        tensor.__class__ = _class_for(type(tensor))
 
 
 def assign_data(tensor: Tensor, source: Tensor) -> None:
@@ -267,14 +261,14 @@ def assign_data(tensor: Tensor, source: Tensor) -> None:
     private.swap_tensor_impl(tensor, other)
     if is_held(tensor):
         is_parameter = attributes.pop("_is_param", False)
-        tensor.__class__ = getattr(kind, "_plain_class", Parameter if is_parameter else Tensor)
+        usual: Any = Parameter if is_parameter else Tensor
+        tensor.__class__ = getattr(kind, "_plain_class", usual)
         other.__class__ = Float64Tensor  # a graph may still refer to the old insides
         vars(other)["_host_values"] = attributes.pop("_host_values")
     else:
         attributes["_host_values"] = vars(other).pop("_host_values")
-        tensor.__class__, other.__class__ = _class_for(kind), Tensor
-        if kind is Parameter:
-            attributes["_is_param"] = True
+        other.__class__ = Tensor
+        restore_class(tensor)
     for name, registered in hooks.items():
         if registered:
             setattr(tensor, name, registered)

@@ -51,10 +51,19 @@ def _patch(module: ModuleType) -> None:
         return
     address, members = slot.value, gc.get_referents(torch.device.__dict__)[0]
     construct, original = _Constructor(address), members["__new__"]
+    # A call through ctypes takes a microsecond, and a device never changes, so these are kept.
+    names = ("cpu", "meta", "cuda", *(f"cuda:{index}" for index in range(8)))
+    usual = {name: torch.device(name) for name in names}
 
     def __new__(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) + len(kwargs) != 1:
+            return construct(cls, args, kwargs)
         given = args[0] if args else kwargs.get("device")
-        if type(given) is not str and len(args) + len(kwargs) == 1 and _is_an_index(given):
+        if type(given) is str and given in usual:
+            return usual[given]
+        if type(given) is cls:
+            return given
+        if _is_an_index(given):
             if views.frame_is_legacy(views.caller()):
                 return construct(cls, ("cuda", given), {})
             if views.redirecting():

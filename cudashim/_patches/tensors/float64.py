@@ -16,7 +16,7 @@ from ..._core import hot_paths, ledger, patcher, private, state, views
 from ..._core.registry import Hook, Patch, Record
 from ..._core.wrappers import Args, Kwargs, Wrapper, wrap_always, wrap_unless_native
 from ..._ops.float64 import gradients, held, operators
-from ..._ops.float64.tensor import assign_data
+from ..._ops.float64.tensor import assign_data, restore_class
 from ..._ops.host_route import tensors_in
 from . import placement, reads
 
@@ -105,6 +105,12 @@ def _not_swapped(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> boo
     return not held.is_held(args[0]) and bool(wrapped(*args, **kwargs))
 
 
+def _materialize(wrapped: Any, parameter: torch.Tensor, args: Args, kwargs: Kwargs) -> None:
+    """A lazy module's parameter sets its own class once it has a shape."""
+    wrapped(*args, **kwargs)
+    restore_class(parameter)
+
+
 def _backward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     with gradients.exact_backward(args[0]):
         return wrapped(*args, **kwargs)
@@ -149,6 +155,9 @@ def if_lacking(target: str, replace: Any) -> Patch:
 
 
 PATCHES: list[Record] = [
+    if_lacking(
+        "torch.nn.parameter:UninitializedTensorMixin.materialize", wrap_always(_materialize)
+    ),
     Hook("torch", _prepare, only_if=may_lack_float64),
     *(if_lacking(target, _taking_a_dtype) for target in _TAKE_A_DTYPE),
     if_lacking("torch:float_power", wrap_unless_native(_float_power)),

@@ -14,12 +14,14 @@ from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Wrapper, is_wrapper, wrap_unless_native
 from ..._ops import host_route
 from ..._ops.float64 import operators
-from ..._ops.float64.held import hold
-from ..._ops.float64.tensor import CASTS
 from . import hints, placement, reads
 from .float64 import may_lack_float64
 
 _PYTHON_DTYPES = (float, int, bool, complex)
+_CASTS = {
+    **{"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16},
+    **{"long": torch.int64, "int": torch.int32, "byte": torch.uint8, "bool": torch.bool},
+}
 _NON_BLOCKING = frozenset(["non_blocking"])
 NOTHING: Any = object()
 
@@ -88,8 +90,8 @@ def move_specially(patch: Patch, to: Any, tensor: torch.Tensor, request: Request
     if not placement.lacks(device or reads.real_device(tensor), wanted):
         return None
     if placement.keeps_exact():
-        if dtype is None and _is_only_passing(tensor):
-            return hold(tensor.detach(), host_route.with_index(device))
+        if dtype is None and (next_dtype := _cast_that_follows(tensor)):
+            return host_route.move(tensor, next_dtype).to(device, None, *flags, **options)
         with operators.exactly():
             return to(device, dtype, *flags, **options)
     narrower = placement.narrow(patch.name, wanted)
@@ -99,14 +101,15 @@ def move_specially(patch: Patch, to: Any, tensor: torch.Tensor, request: Request
     return to(device, narrower, *flags, **options)
 
 
-def _is_only_passing(tensor: torch.Tensor) -> bool:
-    """Whether a host tensor is cast as soon as it arrives: `torch.from_numpy(a).cuda().float()`.
+def _cast_that_follows(tensor: torch.Tensor) -> torch.dtype | None:
+    """The dtype that a host tensor gets as soon as it arrives: `from_numpy(a).cuda().float()`.
 
-    Nothing can change it in between, so it needs no copy of its own.
+    Casting first gives the same numbers, and saves a copy of the wide ones.
     """
-    if type(tensor) is not torch.Tensor or tensor.requires_grad or not tensor.is_cpu:
-        return False
-    return next_call.method_called_on_result(views.outside_caller()) in CASTS
+    if type(tensor) is not torch.Tensor or not tensor.is_cpu:
+        return None
+    transfer, cast = next_call.chained_methods(views.outside_caller()) or ("", "")
+    return _CASTS.get(cast) if transfer in ("cuda", "to") else None
 
 
 def fast_to(original: Any, carefully: Path) -> Path:
