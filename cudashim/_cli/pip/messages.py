@@ -80,6 +80,8 @@ def for_error(error: Exception, index: Index) -> str:
     if errors := getattr(error, "errors", None):  # of hashes
         return for_failed_fetch(errors[0].req, errors[0])
     first_line = str(error).strip().partition("\n")[0].rstrip(".:")
+    if not isinstance(error, pip("exceptions:PipError")):
+        return f"the installer itself failed ({first_line}). Please report the traceback above."
     return f"nothing was installed: {first_line}. Correct that, and run this again."
 
 
@@ -97,8 +99,10 @@ def _why_not(requirement: Any, index: Index) -> str:
             f"torch. Install {name} from where torch came from, then run this again."
         )
     listed = index.releases(name)
+    if index.unreachable:
+        return "a source did not answer. Check the network, and the index's address and login."
     if not listed:
-        return "no source that pip was given has it. Check the name, the index and the network."
+        return "no source that pip was given has it. Check its name, or name its index."
     specifier: SpecifierSet = requirements.specifier_set(str(requirement.specifier))
     allowed = releases.matching(specifier, listed)
     if not allowed:

@@ -32,13 +32,17 @@ def eig(input: Tensor, eigenvectors: bool = False, *, out: Any = None) -> Any:
     the two columns of a conjugate pair hold the first one's real and imaginary parts.
     """
     if input.dim() != 2:
-        raise RuntimeError("input should be 2 dimensional")
+        raise RuntimeError("A should be 2 dimensional")
+    if input.size(0) != input.size(1):
+        raise RuntimeError("A should be square")
+    if not bool(input.isfinite().all()):  # today's `linalg.eigvals` can crash in MKL on these
+        raise RuntimeError("A should not contain infs or NaNs")
     values, vectors = (
         linalg.eig(input) if eigenvectors else (linalg.eigvals(input), input.new_empty(0))
     )
     if not input.is_complex():
         if eigenvectors:
-            vectors = torch.where(values.imag < 0, -vectors.imag, vectors.real)
+            vectors = torch.where(values.imag < 0, -vectors.imag, vectors.real).mT.contiguous().mT
         values = torch.stack([values.real, values.imag], dim=1)
     return into(out, _Eig(values, vectors))
 
