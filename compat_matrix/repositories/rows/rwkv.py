@@ -6,9 +6,9 @@ from compat_matrix.repositories.row import Row, Step
 CONTEXT, PRIME = 16, 101  # it wants a prime of the form 3n + 2, just under the number of samples
 BOTH = (
     "python train.py --proj_dir out --my_testing x070 --data_file words --data_type binidx"
-    f" --vocab_size {len(WORDS)} --ctx_len {CONTEXT} --magic_prime {PRIME} --my_exit_tokens 1000000"
+    f" --vocab_size {len(WORDS)} --ctx_len {CONTEXT} --magic_prime {PRIME}"
     " --n_layer 2 --n_embd 64 --head_size 64 --micro_bsz 2 --num_nodes 1 --devices 1"
-    " --precision bf16 --strategy deepspeed_stage_2 --grad_cp 1"
+    " --precision bf16 --strategy deepspeed_stage_2 --grad_cp 1 --my_exit_tokens 1498226207"
 )
 TRAIN = (
     f"{BOTH} --train_stage 3 --load_model 0 --accelerator gpu --kernel @rwkv3 --lr_init 3e-3"
