@@ -183,8 +183,10 @@ def test_a_release_too_new_for_a_pin_gets_the_pin_s_day(env, index):
     history(index, "arrays")
     index.add("arrow", "7.0", "2020-06-01", code="import arrays")
     index.add("arrow", "22.0", "2025-01-01", code="from arrays import strings")
-    done = env.install("arrays==2.0", "arrow")
-    assert env.installed() == {**TORCH, "arrays": "2.0", "arrow": "7.0"}
+    index.add("torchvision", "0.24.0")
+    done = env.install("arrays==2.0", "arrow", "torchvision==0.7.0")
+    assert env.installed() == {**TORCH, "arrays": "2.0", "arrow": "7.0", "torchvision": "0.24.0"}
+    assert "torchvision==0.7.0: asked for torchvision==0.24.* instead" in told(done)
     assert "arrow: took 7.0, from the time of the pinned arrays" in told(done)
 
 

@@ -1,4 +1,4 @@
-"""The way to pip's private names, which were checked on pip 22.3, 23.2, 24.2, 25.3 and 26.3.
+"""The way to pip's private names, which were checked on pip 22.3, 23.2 and 26.3.
 
 They are used in hooks, rewriting, index, builds, summary and messages, and nowhere else. pip
 publishes no types for them, so its objects are `Any`.

@@ -41,7 +41,8 @@ class Rules:
         self, before: dict[str, str], unbuildable: list[str], offer: Callable[[Need], str | None]
     ) -> None:
         """`offer` gives the URL of the file that plain pip would take for a requirement."""
-        self.kept = installed.kept()
+        # Not what an earlier run of pip has just added, which must still be checked and told of.
+        self.kept = {name: v for name, v in installed.kept().items() if name in before}
         self.stand_ins: set[str] = set()  # the distributions that pip must get from us
         self._before, self._unbuildable, self._offer = before, unbuildable, offer
         self._torch_build = installed.torch_build()
