@@ -23,7 +23,7 @@ NAMES = {
     "torch._C": """DisableTorchFunction DisableTorchFunctionSubclass DispatchKey DispatchKeySet
         Graph PyTorchFileReader PyTorchFileWriter ScriptMethod TensorBase _DisableAutocast
         _DisableTorchDispatch _ExcludeDispatchKeyGuard _TorchDispatchModeKey _VariableFunctions
-        _create_function_from_graph _current_graph_task_id _dispatch_dump _dispatch_get_all_op_names
+        _create_function_from_graph _current_graph_task_id _dispatch_get_all_op_names
         _dispatch_has_kernel _dispatch_has_kernel_for_dispatch_key _dispatch_key_for_device
         _dispatch_key_parse _distributed_c10d _get_accelerator _get_cublas_allow_tf32
         _get_cudnn_allow_tf32 _get_cudnn_benchmark _get_cudnn_deterministic _get_dispatch_mode
@@ -49,7 +49,7 @@ NAMES = {
     "torch.utils._device": "DeviceContext _device_constructors",
     "torch.utils._python_dispatch": """TorchDispatchMode _disable_current_modes
         _get_current_dispatch_mode_stack""",
-    "torch.utils._pytree": "tree_flatten tree_leaves tree_map tree_map_only",
+    "torch.utils._pytree": "tree_leaves tree_map tree_map_only",
     "torch.utils.data._utils.pin_memory": "pin_memory",
 }
 _HOMES = {
