@@ -1,4 +1,4 @@
-from ..suite import Judge, Suite, at_most
+from ..suite import Cause, Judge, Suite, at_most
 
 _SMALL = at_most(
     seqlen=200, seqlen_q=128, seqlen_k=339, hidden_size=768, in_features=1024, out_features=1024
@@ -36,8 +36,18 @@ SUITE = Suite(
 than 768 and dense layers wider than 1,024 are not drawn. The tests of the models and of the
 tensor-parallel layers, which are not provided, are not run.""",
     judge=Judge(
-        fair_skips={
-            "The test itself rules this combination out": r": at line \d+|Softcap and dropout"
-        }
+        [
+            Cause(
+                "It counts compilations of the Triton kernel", "compilation_count", internal=True
+            ),
+            Cause(
+                "Its copies of 128,256 classes' logits pass 8 GiB", "entropy", error="OutOfMemory"
+            ),
+        ],
+        {
+            "The test itself rules this combination out": (
+                r": at line \d+|Softcap and dropout|precompute_lse only"
+            )
+        },
     ),
 )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cudashim._ops.common import note
+from cudashim._ops.common import note, wide
 
 
 def scaled_index_add(
@@ -15,8 +15,10 @@ def scaled_index_add(
 ) -> Tensor:
     """In place: `input[index] += alpha * scaling * source`."""
     note("xformers.ops.scaled_index_add")
-    scaled = source if scaling is None else source * scaling
-    return input.index_add_(0, index, scaled.to(input.dtype), alpha=alpha)
+    if scaling is None:
+        return input.index_add_(0, index, source.to(input.dtype), alpha=alpha)
+    scaled = source.to(wide(source.dtype)) * scaling * alpha  # rounded once, as by the kernel
+    return input.index_add_(0, index, scaled.to(input.dtype))
 
 
 def index_select_cat(sources: Sequence[Tensor], indices: Sequence[Tensor]) -> Tensor:
