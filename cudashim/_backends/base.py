@@ -331,7 +331,12 @@ class Backend:
         make = private.VariableFunctions.empty  # torch.empty would narrow the dtype
         make(0, dtype=torch.uint8, device=self.device(index))  # an unreachable device raises here
         try:
-            return make(0, dtype=dtype, device=self.device(index)).dtype is dtype
+            with private.DisableTorchDispatch():
+                if self.plugin and self.visibility is None and dtype.is_floating_point:
+                    # A plugin that we know nothing of may allocate what it cannot compute in.
+                    one = make(1, 1, dtype=dtype, device=self.device(index)).fill_(1)
+                    one.add(one).mm(one)
+                return make(0, dtype=dtype, device=self.device(index)).dtype is dtype
         except torch.OutOfMemoryError:
             return True  # it got as far as allocating
         except (TypeError, RuntimeError):
@@ -399,7 +404,8 @@ class Backend:
         return tuple(self.module.default_generators)
 
     def manual_seed(self, seed: int, every_device: bool) -> None:
-        if every_device and hasattr(self.module, "manual_seed_all"):
+        has_only_that = not hasattr(self.module, "manual_seed")
+        if (every_device or has_only_that) and hasattr(self.module, "manual_seed_all"):
             self.module.manual_seed_all(seed)
         else:
             self.module.manual_seed(seed)

@@ -65,6 +65,14 @@ def test_every_way_in_keeps_the_digits():
     assert (1 / torch.arange(3, 4).cuda()).dtype is torch.float32
 
 
+@program("musa")
+def test_a_device_that_has_it_keeps_it_even_as_the_default():
+    assert torch.cuda.is_available()
+    torch.set_default_dtype(torch.float64)
+    x = torch.ones(2, device="cuda") / torch.arange(1, 3).cuda()
+    assert (type(x), x.dtype) == (torch.Tensor, torch.float64) and torch.musa.kernel_count() > 0
+
+
 @program("npu")
 def test_it_mixes_with_device_tensors_as_on_cuda():
     wide, x = torch.arange(3.0, dtype=torch.float64).cuda(), torch.ones(3).cuda()

@@ -175,7 +175,7 @@ class _Exact(private.TorchDispatchMode):  # type: ignore[misc, name-defined]
         if not all(issubclass(kind, Held) or kind is Tensor for kind in types):
             return NotImplemented  # a DTensor, say, goes first, and we see what it does
         with private.DisableTorchFunction():
-            involved = _involves_float64(op, args, kwargs)
+            involved = _involves_float64(op, args, kwargs) and not state.bound().has_float64()
         return run(op, args, kwargs) if involved else op(*args, **kwargs)
 
 
