@@ -4,16 +4,22 @@ from . import Limit
 
 LIMITS = [
     Limit(
+        "the process crashes, with a message from Intel's OpenCL runtime",
+        "ocl",
+        "compile_default_backend",
+        "exit -11",
+    ),
+    Limit(
         "the plugin's module lacks functions that torch calls",
         "ocl",
-        "compile_default_backend recompute_under_subclass",
-        "_OCL|Tried to use AMP",
+        "recompute_under_subclass",
+        "Tried to use AMP",
     ),
     Limit(
         "the plugin computes only in float32",
         "ocl",
-        "capability_gate complex_table_lookup",
-        "data type|bind as type",
+        "capability_gate complex_table_lookup uncommon_factories",
+        "data type|bind as type|float_data",
     ),
     Limit(
         "there is one device",

@@ -72,6 +72,12 @@ def _keep_runtime_idle(module: ModuleType) -> None:
             ledger.set_attribute(owner, name, _answering_while_idle(original, answer))
 
 
+def _supply_is_available(module: ModuleType) -> None:
+    """torch's optimizers call it on any plugin's module, and pytorch_dlprim's has none."""
+    if not hasattr(state.bound().module, "is_available"):
+        ledger.set_attribute(state.bound().module, "is_available", lambda: True)
+
+
 def _report_fallback(module: ModuleType) -> None:
     variable = state.bound().fallback_variable
     if variable and os.environ.get(variable, "0") != "0":
@@ -95,6 +101,7 @@ PATCHES: list[Record] = [
     ),
     _on_top("torch.profiler:profile.__init__", wrap_unless_native(profiler.profile_init)),
     Hook("torch", _refresh_imported_names, only_if=_has_plugin),
+    Hook("torch", _supply_is_available, only_if=_has_plugin),
     Hook("torch", _keep_runtime_idle, only_if=_has_plugin),
     Hook("torch", _report_fallback, only_if=lambda backend: bool(backend.fallback_variable)),
 ]
