@@ -18,7 +18,9 @@ ADVICE = (
     "If you trust the file, run again with TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1. Any file that the "
     "program loads can then run code of its own as you."
 )
-_SIGNS = ("Weights only load failed", "Cannot use ``weights_only=True``")
+# torch-npu has a `load` of its own, which passes on the unpickler's error without torch's words.
+_UNPICKLER = "_weights_only_unpickler.py"
+_SIGNS = ("Weights only load failed", "Cannot use ``weights_only=True``", _UNPICKLER)
 
 
 def advise_at_exit() -> None:
@@ -32,6 +34,12 @@ def _died_of_it() -> bool:
     while isinstance(error, Exception) and id(error) not in seen:
         if any(sign in text for text in error.args if isinstance(text, str) for sign in _SIGNS):
             return True
+        step = error.__traceback__
+        while step and step.tb_next:
+            step = step.tb_next
+        if step and step.tb_frame.f_code.co_filename.endswith(_UNPICKLER):
+            if type(error).__name__ == "UnpicklingError":
+                return True
         seen.add(id(error))
         error = error.__cause__ or error.__context__
     return False
