@@ -1,4 +1,4 @@
-from ..suite import Judge, Suite
+from ..suite import Cause, Judge, Suite
 
 SUITE = Suite(
     "PyTorch's tutorial extension",
@@ -9,5 +9,13 @@ SUITE = Suite(
     needs=["expecttest"],
     paths=["."],
     notes="Build it first, in the checkout: `cudashim run --provide nvcc setup.py build_ext -i`.",
-    judge=Judge(),
+    judge=Judge(
+        [
+            Cause(
+                "A fault of cudashim's in reading a fake tensor's device, and not of the kernels",
+                "test_opcheck",
+                error="patches.tensors.reads",
+            )
+        ]
+    ),
 )

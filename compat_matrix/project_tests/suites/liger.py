@@ -1,6 +1,6 @@
 import math
 
-from ..suite import Judge, Suite
+from ..suite import Cause, Judge, Suite
 
 _NAMES = """cross_entropy fused_linear_cross_entropy geglu group_norm jsd kl_div layer_norm rms_norm
     rope softmax swiglu"""
@@ -27,5 +27,22 @@ SUITE = Suite(
     admits=_is_small,
     notes="These are 11 of the files that test one of Liger's kernels against PyTorch. No "
     "combination of parameters is drawn whose sizes multiply to more than 2²¹.",
-    judge=Judge(),
+    judge=Judge(
+        [
+            Cause(
+                "The test passes `device` to LlamaRotaryEmbedding, which transformers 5.27 refuses",
+                ".",
+                error="LlamaRotaryEmbedding",
+            ),
+            Cause(
+                "It starts several ranks, and did not end within this run's `--timeout 15`",
+                "test_dtensor_",
+                error="did not end",
+            ),
+            Cause(
+                "The reference is torch's CPU layer norm, whose bfloat16 bias gradient is inexact",
+                "test_liger_layer_norm",
+            ),
+        ]
+    ),
 )
