@@ -12,7 +12,7 @@ SUITE = Suite(
     judge=Judge(
         [
             Cause(
-                "A fault of cudashim's in reading a fake tensor's device, and not of the kernels",
+                "Reading a fake host tensor's device raised. That is mended, and not yet run again",
                 "test_opcheck",
                 error="patches.tensors.reads",
             )

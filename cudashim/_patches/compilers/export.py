@@ -18,13 +18,7 @@ def _fake_device(original: Any, patch: Patch) -> property:
 
     def get(self: torch.Tensor) -> torch.device:
         real: torch.device = read(self)
-        reader = views.caller()
-        if not reads.reader_is_legacy(reader):
-            return real
-        shown = devices.show(real)
-        if shown.type != "cuda":
-            reads.on_legacy_read(self, "device", reader)
-        return shown
+        return devices.show(real) if reads.reader_is_legacy(views.caller()) else real
 
     return property(get, original.fset, doc=original.__doc__)
 
