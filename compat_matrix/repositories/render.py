@@ -93,6 +93,8 @@ def page(rows: list[Row], results: list[dict]) -> str:
     host, npu = on("cpu"), on("npu")
     counted = [(row, result) for row, result in host if needs_shim(result)]
     finished = sum(not result["stopped"] for _, result in counted)
+    waiting = [row for row in rows if row not in dict(host)]
+    not_run = f" {len(waiting)} have not been run yet, and count as unfinished." * bool(waiting)
     dates = sorted({result["date"] for result in results})
     steps = ("Install", "Train", "Resume", "Infer")
     stops = [
@@ -107,9 +109,10 @@ def page(rows: list[Row], results: list[dict]) -> str:
     ]
     parts = [
         f"{HEADER}\n# Popular repositories\n",
-        f"**{finished} of {len(counted)} CUDA-only repositories finish their whole job** on the"
-        " host device, with no edit: install, train, resume and infer.\nNone of them does without"
-        f" the shim. Scan's verdict is right for {sum(agrees(each) for _, each in counted)}."
+        f"**{finished} of {len(counted) + len(waiting)} CUDA-only repositories finish their whole"
+        f" job** on the host device, with no edit: install, train, resume and infer.{not_run}\n"
+        "None of them finishes without the shim. Scan's verdict is right for"
+        f" {sum(agrees(each) for _, each in counted)} of the {len(counted)} that were run."
         " On the torch-npu wheel over a mock runtime,"
         f" {sum(not each['stopped'] for _, each in npu)}"
         f" of the {len(npu)} tried finish.\nNone was run on an accelerator."
@@ -122,6 +125,7 @@ def page(rows: list[Row], results: list[dict]) -> str:
             ("Repository", "Last changed", *steps, "Kernels on the device", "Scan says"),
             [_host_line(*each) for each in counted],
         ),
+        *[f"Not run yet: {', '.join(map(_link, waiting))}.\n"] * bool(waiting),
         "## On the torch-npu wheel\n",
         table(("Repository", *steps), [(_link(row), *_outcome(row, each)) for row, each in npu]),
         "## What stopped them\n",
