@@ -144,8 +144,9 @@ def page(rows: list[Row], results: list[dict]) -> str:
 
 def current() -> str:
     rows = {row.name: row for row, _ in load().values()}
-    ordered = [rows[name] for name in (*CHOSEN, *RESERVES) if name in rows]
-    return page(ordered, [read(path) for path in sorted(RESULTS.glob("*.json"))])
+    results = [read(path) for path in sorted(RESULTS.glob("*.json"))]
+    replaced = sum(not needs_shim(result) for result in results)
+    return page([rows[name] for name in (*CHOSEN, *RESERVES[:replaced]) if name in rows], results)
 
 
 def table_of_imports(path: Path) -> str:
