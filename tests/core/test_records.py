@@ -92,7 +92,7 @@ def test_the_fast_path_still_narrows_float64():
     assert [tensor.dtype for tensor in made] == [torch.float32] * 6
 
 
-@program("sim", "cpu")
+@program()
 def test_a_wrapper_taken_earlier_follows_a_change_of_settings():
     from torch import zeros
 

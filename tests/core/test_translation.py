@@ -42,7 +42,7 @@ def test_any_spelling_maps_or_fails_as_torchs_does():
     check()
 
 
-@program("sim", "cpu")
+@program()
 def test_no_other_argument_changes():
     @settings(max_examples=100, derandomize=True, database=None, deadline=None)
     @given(
@@ -71,7 +71,7 @@ def test_no_other_argument_changes():
     check()
 
 
-@program("sim", "cpu")
+@program()
 def test_random_programs_agree_with_a_model_of_cudas_copies():
     for seed in range(40):
         rng = random.Random(seed)
@@ -104,7 +104,7 @@ def test_random_programs_agree_with_a_model_of_cudas_copies():
             assert tensor.tolist() == array.tolist() and str(tensor.device) == side, seed
 
 
-@program("sim", "cpu")
+@program()
 def test_real_models_get_the_gradients_of_native_code():
     nn = torch.nn
     models = [

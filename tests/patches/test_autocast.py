@@ -9,7 +9,7 @@ needs_torchscript = pytest.mark.skipif(
 )
 
 
-@program("sim", "cpu")
+@program()
 def test_attention_layers_leave_their_fast_path_when_compiled_too():
     layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     encoder = torch.nn.TransformerEncoder(layer, 1).cuda().eval()
@@ -22,7 +22,7 @@ def test_attention_layers_leave_their_fast_path_when_compiled_too():
     assert eager[:, 3].any() and eager.dtype is compiled.dtype is torch.float32
 
 
-@program("sim", "cpu")
+@program()
 def test_a_compiled_function_that_enables_it_again_keeps_the_outer_dtype():
     def again(x):
         with torch.autocast("cuda", enabled=False):
@@ -46,7 +46,7 @@ def test_a_compiled_function_that_enables_it_again_keeps_the_outer_dtype():
     assert not torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda") is torch.float16
 
 
-@program("sim", "cpu")
+@program()
 def test_checkpointing_enters_it_again_around_host_inputs():
     weight, seen = torch.ones(2, 2, device="cuda", requires_grad=True), []
 
@@ -61,7 +61,7 @@ def test_checkpointing_enters_it_again_around_host_inputs():
 
 
 @needs_torchscript
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_scripted_code_follows_its_own_regions_and_its_callers():
     @torch.jit.script
     def own(x):
@@ -90,7 +90,7 @@ def test_scripted_code_follows_its_own_regions_and_its_callers():
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torchvision"), reason="needs torchvision")
-@program("sim", "cpu")
+@program()
 def test_torchvisions_operators_run_in_float32():
     from torchvision import ops
 

@@ -15,7 +15,7 @@ def test_two_ranks_talk_as_they_would_over_nccl(tmp_path):
     assert results(done) == ["the dead peer was noticed"] and not warnings_in(done)
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_nccl_within_one_process():
     from torch.cuda import nccl
 
@@ -41,7 +41,7 @@ def test_nccl_within_one_process():
         nccl.all_reduce([pair[0], narrow[1]])
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_data_parallel_sums_sparse_gradients():
     table = torch.nn.Embedding(4, 1, sparse=True).cuda()
     torch.nn.DataParallel(table)(torch.tensor([0, 2, 2, 3]).cuda()).sum().backward()
@@ -52,7 +52,7 @@ def test_data_parallel_sums_sparse_gradients():
             torch.nn.DataParallel(table.cuda(1))(torch.tensor([0, 1]))
 
 
-@program("sim", "cpu")
+@program()
 def test_a_wait_takes_a_timeout_and_fsdp_offloads():
     from torch.distributed.fsdp import CPUOffload, FullyShardedDataParallel
 

@@ -11,7 +11,7 @@ from harness import program, run
 import cudashim
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_compiled_code_takes_the_branch_that_eager_code_does():
     questions = [
         "x.is_cuda",
@@ -46,7 +46,7 @@ def test_compiled_code_takes_the_branch_that_eager_code_does():
         assert compiled(x)[1] == function(x)[1], question
 
 
-@program("sim", "cpu")
+@program()
 def test_placement_compiles_whole_and_once():
     from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -142,7 +142,7 @@ def test_the_default_compiler_trains_degrades_with_a_reason_and_hits_its_cache()
     assert counters["inductor"]["fxgraph_cache_hit"] > 0 and torch.sim.kernel_count() > 0
 
 
-@program("sim", "cpu")
+@program()
 def test_export_and_fx_do_not_refer_to_the_shim():
     class Net(torch.nn.Module):
         def forward(self, x):
@@ -170,7 +170,7 @@ needs_torchscript = pytest.mark.skipif(
 
 
 @needs_torchscript
-@program("sim", "cpu")
+@program()
 def test_scripted_code_agrees_with_eager_code():
     def legacy(x, where: str, scale: float = 2.0):
         y = x.cuda()

@@ -52,7 +52,7 @@ def test_replacements_accept_every_parameter_of_cudas():
             assert takes_anything or list(ours)[: len(theirs)] == list(theirs), name
 
 
-@program("sim", "cpu", *VENDORS)
+@program("sim", *VENDORS)
 def test_every_function_without_arguments_answers_or_says_unsupported():
     import warnings
 
@@ -77,7 +77,7 @@ def test_every_function_without_arguments_answers_or_says_unsupported():
         torch.cuda.temperature()
 
 
-@program("sim", "cpu", "npu", "mps")
+@program("sim", "npu", "mps")
 def test_autocast_is_really_on_and_nests():
     x = torch.ones(2, 2, device="cuda")
     with torch.autocast("cuda", torch.bfloat16):
@@ -117,7 +117,7 @@ def test_autocast_is_really_on_and_nests():
     assert set(seen) == {torch.float32} and y.dtype is torch.float16 and leaf.grad.isfinite().all()
 
 
-@program("sim", "cpu")
+@program()
 def test_recurrent_layers_train_under_autocast():
     x = torch.randn(3, 2, 4).cuda()
     for kind in (torch.nn.LSTM, torch.nn.GRU):
@@ -134,7 +134,7 @@ def test_recurrent_layers_train_under_autocast():
         assert layer.weight_ih_l0.grad.dtype is torch.float32 and layer.weight_ih_l0.grad.any()
 
 
-@program("sim", "cpu")
+@program()
 def test_private_helpers_that_programs_import_know_the_devices():
     from torch._utils import _get_all_device_indices
     from torch.cuda._utils import _get_device_index
@@ -172,7 +172,7 @@ def test_empty_cache_releases_and_counters_are_per_device():
     assert torch.cuda.max_memory_allocated() == 0
 
 
-@program("sim", "cpu", flags=["--device-memory", "1MiB"])
+@program("sim", flags=["--device-memory", "1MiB"])
 def test_a_full_device_fails_like_cuda_and_still_answers_dtype_questions():
     block = torch.empty(1 << 20, dtype=torch.uint8, device="cuda")
     assert torch.cuda.mem_get_info() == (0, 1 << 20) and torch.cuda.mem_get_info(1)[0] == 1 << 20
@@ -247,7 +247,7 @@ def test_settings_markers_and_switches_reach_the_vendor():
     )
 
 
-@program("sim", "cpu")
+@program()
 def test_attention_runs_when_a_program_insists_on_one_kernel():
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -282,7 +282,7 @@ def test_profiler_sorts_by_cuda_time():
         )
 
 
-@program("sim", "cpu")
+@program()
 def test_python_operators_registered_for_cuda_are_found():
     @torch.library.custom_op("mine::twice", mutates_args=(), device_types="cuda")
     def twice(x: torch.Tensor) -> torch.Tensor:

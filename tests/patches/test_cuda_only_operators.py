@@ -8,7 +8,7 @@ from harness import program
 from torch.nn import functional
 
 
-@program("sim", "cpu")
+@program()
 def test_fused_attention_operators_match_the_plain_formula():
     aten = torch.ops.aten
     torch.manual_seed(0)
@@ -41,7 +41,7 @@ def test_fused_attention_operators_match_the_plain_formula():
         torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-4)
 
 
-@program("sim", "cpu")
+@program()
 def test_fused_attention_drops_the_same_weights_in_both_passes():
     q, k = torch.randn(2, 1, 1, 200, 8, device="cuda")
     v = torch.eye(200, device="cuda")[None, None].requires_grad_()
@@ -51,7 +51,7 @@ def test_fused_attention_drops_the_same_weights_in_both_passes():
     torch.testing.assert_close(v.grad[..., 0], weights.sum(-2))
 
 
-@program("sim", "cpu")
+@program()
 def test_efficient_attention_gives_zeros_for_a_query_that_sees_no_key():
     aten, q = torch.ops.aten, torch.randn(1, 1, 3, 8, device="cuda", requires_grad=True)
     bias = torch.zeros(1, 1, 3, 3, device="cuda")
@@ -67,7 +67,7 @@ def test_efficient_attention_gives_zeros_for_a_query_that_sees_no_key():
     assert out.device == lse.device == q.device
 
 
-@program("sim", "cpu")
+@program()
 def test_flash_attention_refuses_to_return_its_weights():
     aten, q = torch.ops.aten, torch.randn(1, 4, 4, 8, device="cuda")
     with pytest.raises(NotImplementedError, match="return_debug_mask"):
@@ -76,7 +76,7 @@ def test_flash_attention_refuses_to_return_its_weights():
         aten._flash_attention_forward(q, q, q, None, None, 4, 4, 0.1, False, True)
 
 
-@program("sim", "cpu")
+@program()
 def test_the_lower_attention_operators_take_packed_sequences_and_windows():
     aten = torch.ops.aten
     torch.manual_seed(0)
@@ -120,7 +120,7 @@ def test_the_lower_attention_operators_take_packed_sequences_and_windows():
     torch.testing.assert_close(out[0], plain(q, k, v, 5, 0)[0])
 
 
-@program("sim", "cpu")
+@program()
 def test_causal_attention_over_jagged_tensors_trains():
     rows = torch.randn(7, 2, 8, device="cuda", requires_grad=True)
     jagged = torch.nested.nested_tensor_from_jagged(rows, torch.tensor([0, 3, 7]).cuda())
@@ -131,7 +131,7 @@ def test_causal_attention_over_jagged_tensors_trains():
     torch.testing.assert_close(*((y, *torch.autograd.grad(y.sum(), rows)) for y in (got, expected)))
 
 
-@program("sim", "cpu")
+@program()
 def test_the_fft_plan_cache_keeps_its_settings():
     cache = torch.backends.cuda.cufft_plan_cache
     cache.clear()
@@ -140,7 +140,7 @@ def test_the_fft_plan_cache_keeps_its_settings():
 
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="its arguments are newer")
-@program("sim", "cpu")
+@program()
 def test_varlen_attn_trains_and_reads_a_paged_cache():
     from torch.nn.attention.varlen import varlen_attn
 
@@ -158,7 +158,7 @@ def test_varlen_attn_trains_and_reads_a_paged_cache():
 
 
 @pytest.mark.skipif(torch.__version__ < "2.8", reason="out_dtype is newer")
-@program("sim", "cpu")
+@program()
 def test_products_with_out_dtype_ignore_autocast():
     a = torch.full((1, 8, 8), 128.0, device="cuda", dtype=torch.float16)
     out = torch.empty(8, 8, device="cuda")
@@ -170,7 +170,7 @@ def test_products_with_out_dtype_ignore_autocast():
         torch.bmm(a, a, out_dtype=torch.bfloat16)
 
 
-@program("sim", "cpu")
+@program()
 def test_cudnn_convolutions_and_fused_dropout():
     x, w = torch.randn(1, 2, 5, 5).cuda(), torch.randn(2, 2, 3, 3).cuda().requires_grad_()
     one, two, off = [1, 1], [2, 2], [False] * 3
@@ -198,7 +198,7 @@ def test_cudnn_convolutions_and_fused_dropout():
     )
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_integer_histograms_and_half_precision_ffts():
     large = torch.tensor([2**40, 2**40 + 1, 2**40 + 3, 2**40 + 4]).cuda()
     assert large.histc(2).tolist() == [2, 2]
@@ -225,7 +225,7 @@ def test_integer_histograms_and_half_precision_ffts_compile():
     torch.testing.assert_close(back, x, atol=0.01, rtol=0)
 
 
-@program("sim", "cpu")
+@program()
 def test_flex_attention_trains():
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 

@@ -91,7 +91,7 @@ def test_storages_generators_and_properties_say_cuda():
     assert torch.cuda._get_rng_state_offset(1) == generator.get_offset() > 0
 
 
-@program("sim", "npu", "cpu")
+@program("sim", "npu")
 def test_set_device_states_rewinds_the_gpu():
     x = torch.ones(8, device="cuda:1")
     saved = checkpoint.get_device_states(x)
@@ -123,7 +123,7 @@ def test_a_sleeping_stream_holds_up_only_those_that_wait_for_it():
     assert torch.ones(1, device="cuda").item() == 1 and time.perf_counter() - began > 0.02
 
 
-@program("sim", "cpu")
+@program()
 def test_registering_host_memory():
     runtime, host = torch.cuda.cudart(), torch.ones(8)
     torch.cuda.check_error(runtime.cudaHostRegister(host.data_ptr(), 16, 0))

@@ -90,7 +90,7 @@ def test_nccl_settings_are_carried_over_or_reported():
         dist.all_reduce(torch.ones(1))
 
 
-@program("sim", "cpu")
+@program()
 def test_data_parallel_subclasses_and_helpers():
     sizes = []
 

@@ -5,7 +5,7 @@ import torch
 from harness import program
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_an_optimizer_must_be_capturable():
     weight = torch.ones(2, device="cuda", requires_grad=True)
     weight.grad = torch.ones_like(weight)
@@ -18,7 +18,7 @@ def test_an_optimizer_must_be_capturable():
         optimizer.step()
 
 
-@program("sim", "cpu")
+@program()
 def test_a_host_scalar_is_frozen_and_a_pinned_source_is_not():
     x, graph = torch.ones(2, device="cuda"), torch.cuda.CUDAGraph()
     host, device, pinned = torch.tensor(2.0), torch.tensor(2.0).cuda(), torch.ones(()).pin_memory()
@@ -32,7 +32,7 @@ def test_a_host_scalar_is_frozen_and_a_pinned_source_is_not():
     assert (frozen.tolist(), live.tolist(), uploaded.item()) == ([2, 2], [5, 5], 5)
 
 
-@program("sim", "cpu")
+@program()
 def test_a_capture_uses_up_no_random_numbers():
     x, graph = torch.ones(64, device="cuda"), torch.cuda.CUDAGraph()
 
@@ -47,7 +47,7 @@ def test_a_capture_uses_up_no_random_numbers():
     assert [graph.replay() or drawn.tolist() for _ in range(2)] == expected
 
 
-@program("sim", "cpu")
+@program()
 def test_a_transformer_layer_replays_under_inference_mode():
     layer = torch.nn.TransformerDecoderLayer(8, 2, 16, batch_first=True).cuda().eval()
     with torch.inference_mode(), torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
@@ -70,7 +70,7 @@ def test_a_blocking_download_is_refused():
                 download()
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_graphed_callables_train_as_eager_ones_do():
     eager = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4)).cuda()
     sample, target = torch.randn(8, 3).cuda(), torch.randn(8, 4).cuda()
@@ -87,7 +87,7 @@ def test_graphed_callables_train_as_eager_ones_do():
         torch.cuda.make_graphed_callables(eager, (sample,))
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_a_capture_begun_by_hand_needs_a_side_stream():
     x, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph(keep_graph=True)
     with pytest.raises(RuntimeError, match="non-default stream"):

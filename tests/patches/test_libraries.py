@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@program("sim", "npu", "cpu")
+@program("sim", "npu")
 def test_transformers():
     import tokenizers
     import transformers
@@ -88,7 +88,7 @@ def test_transformers():
     assert took_its_own_path == (cudashim.active_backend().name == "npu")
 
 
-@program("sim", "npu", "cpu")
+@program("sim", "npu")
 def test_accelerate():
     import accelerate
 
@@ -125,7 +125,7 @@ def test_accelerate():
     )
 
 
-@program("sim", "npu", "cpu")
+@program("sim", "npu")
 def test_diffusers():
     import diffusers
 

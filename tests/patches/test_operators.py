@@ -5,7 +5,7 @@ from harness import program
 import cudashim
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_kernels_for_cudas_autograd_and_autocast_keys_run():
     class Reversed(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x.clone())
@@ -45,7 +45,7 @@ def test_on_cpu_such_an_override_is_reported_and_the_host_is_left_alone():
     assert torch.zeros(1).cos().item() == 1
 
 
-@program("sim", "cpu", "musa")
+@program("sim", "musa")
 def test_modes_and_subclasses_see_cuda_by_its_name():
     calls = []
 

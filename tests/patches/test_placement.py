@@ -84,7 +84,7 @@ def test_operators_take_legacy_devices():
     assert "Wrapper" not in type(aten.add.Tensor._op).__name__ and "add" not in vars(torch.Tensor)
 
 
-@program("sim", "cpu")
+@program()
 def test_modules_keep_their_parameters_and_an_earlier_optimizer():
     model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.LazyLinear(1))
     weight = model[0].weight
@@ -97,7 +97,7 @@ def test_modules_keep_their_parameters_and_an_earlier_optimizer():
     assert cudashim.real_device(model[1].weight) == cudashim.real_device("cuda:0")
 
 
-@program("sim", "cpu")
+@program()
 def test_transfers_copy():
     model = torch.nn.Linear(2, 2).cuda()
     snapshots = [
@@ -129,7 +129,7 @@ def test_transfers_copy():
     assert array.tolist() == host.tolist() == gpu.tolist() == computed.tolist() == [0, 0]
 
 
-@program("sim", "cpu")
+@program()
 def test_a_transfer_to_the_same_side_returns_its_input():
     gpu = torch.zeros(2, device="cuda")
     back = gpu.cpu()
@@ -147,7 +147,7 @@ def test_a_transfer_to_the_same_side_returns_its_input():
     assert inside.cuda() is inside and gpu[:1].cuda().data_ptr() == gpu.data_ptr()
 
 
-@program("sim", "cpu")
+@program()
 def test_bad_devices_fail_as_they_do_on_cuda():
     x = torch.ones(1)
     for call, error, text in [

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 import cudashim
 
 
-@program("sim", "cpu", "mps", "hpu")
+@program("sim", "mps", "hpu")
 def test_seeds_and_forks():
     def draw():
         return torch.rand(4, device="cuda").tolist()
@@ -37,7 +37,7 @@ def test_seeds_and_forks():
     assert pickle.loads(pickle.dumps(torch.Generator().manual_seed(3))).initial_seed() == 3
 
 
-@program("sim", "cpu")
+@program()
 def test_checkpointing_replays_cuda_factories():
     for reentrant in (False, True):
         x = torch.ones(32, device="cuda", requires_grad=True)
@@ -58,7 +58,7 @@ def test_a_state_from_nvidia_passes_through():
     assert torch.cuda.initial_seed() == 7 and torch.equal(torch.cuda.get_rng_state(), state)
 
 
-@program("sim", "cpu")
+@program()
 def test_a_refused_state_becomes_a_seed_with_a_warning():
     foreign = torch.arange(24, dtype=torch.uint8)
     draws = []

@@ -14,7 +14,7 @@ from harness import program
 import cudashim
 
 
-@program("sim", "cpu", "npu", "musa")
+@program("sim", "npu", "musa")
 def test_files_from_nvidia_load_in_every_way():
     def as_nvidia_would(save):
         tags = iter(["cuda:1", "cpu"])
@@ -86,7 +86,7 @@ def test_weights_only_still_protects():
     assert not os.path.exists("sprung")
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_our_files_open_with_plain_torch():
     model = torch.nn.DataParallel(torch.nn.Linear(2, 2).cuda())
     optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler()
@@ -123,7 +123,7 @@ def test_our_files_open_with_plain_torch():
         assert f"{backend}:0".encode() in buffer.getvalue()
 
 
-@program("sim", "cpu")
+@program()
 def test_a_resumed_run_continues_with_the_same_loss():
     def start():
         model = torch.nn.Sequential(

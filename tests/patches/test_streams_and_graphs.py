@@ -47,7 +47,7 @@ def test_an_asynchronous_download_arrives_only_after_a_wait():
     assert host.tolist() == [1, 1]
 
 
-@program("sim", "cpu", "mps", "xpu")
+@program("sim", "mps", "xpu")
 def test_streams_nest_and_events_measure_time():
     default, side = torch.cuda.default_stream(), torch.cuda.Stream(priority=-1)
     with side, torch.cuda.stream(None):
@@ -75,7 +75,7 @@ def test_a_stream_brings_its_device_along():
     assert torch.cuda.current_device() == 0 == torch.sim.current_stream(1).stream_id
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_a_captured_training_step_matches_eager_training():
     torch.manual_seed(0)
     graphed = torch.nn.Sequential(
@@ -108,7 +108,7 @@ def test_a_captured_training_step_matches_eager_training():
         assert sys.modules["torch_npu"].calls.count("replay") == 3
 
 
-@program("sim", "cpu")
+@program()
 def test_replay_draws_new_numbers_and_capture_refuses_to_read():
     graph = torch.cuda.CUDAGraph()
     with pytest.raises(RuntimeError, match="without a preceding"):

@@ -95,7 +95,7 @@ def test_onnx_export_takes_the_gpu_branch():
         assert [node.op_type for node in onnx.load("net.onnx").graph.node] == ["Sin"]
 
 
-@program("sim", "cpu")
+@program()
 def test_exported_programs_move_and_their_files_are_portable():
     from torch.export.passes import move_to_device_pass
 
@@ -145,7 +145,7 @@ def test_isinstance_compiles_with_several_types():
         assert torch.compile(ask, backend="eager", fullgraph=True)(x, 3)[1] == ask(x, 3)[1]
 
 
-@program("sim", "cpu")
+@program()
 def test_a_compiled_checkpoint_replays_its_dropout_mask():
     from torch.utils.checkpoint import checkpoint
 
@@ -171,7 +171,7 @@ def test_checking_a_trace_needs_no_float64():
 
 
 @needs_torchscript
-@program("sim", "cpu")
+@program()
 def test_a_script_runs_inside_a_trace():
     @torch.jit.script
     def pad(x):
@@ -200,7 +200,7 @@ def test_a_script_runs_inside_a_trace():
     assert len(torch.jit.trace(lambda x: pad(x) + 1, torch.ones(2))(longer)) == 10
 
 
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_packages_hold_cuda_models():
     from torch.package import PackageExporter, PackageImporter
 
@@ -222,7 +222,7 @@ def test_packages_hold_cuda_models():
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
-@program("sim", "cpu", "npu")
+@program("sim", "npu")
 def test_a_traced_network_follows_its_input():
     layers = torch.nn
     net = layers.Sequential(

@@ -13,7 +13,7 @@ from torch import nn
 from tests.provided import reference as ref
 
 
-@program("sim", "cpu", flags=ref.PROVIDE)
+@program("sim", flags=ref.PROVIDE)
 def test_optimizers_that_torch_has_too():
     from apex import optimizers as apex
     from torch import optim
@@ -123,7 +123,7 @@ def test_multi_tensor_functions():
     assert flag.item() == 1
 
 
-@program("sim", "cpu", flags=ref.PROVIDE)
+@program("sim", flags=ref.PROVIDE)
 def test_norms():
     from apex import normalization as apex
     from apex.contrib.layer_norm import FastLayerNorm

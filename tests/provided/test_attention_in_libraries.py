@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@program("sim", "cpu", "npu", flags=ref.PROVIDE)
+@program("sim", "npu", flags=ref.PROVIDE)
 def test_transformers():
     import transformers
 
@@ -54,7 +54,7 @@ def test_transformers():
             ref.close(got, want.detach().cpu().double(), 1e-2, config.model_type)
 
 
-@program("sim", "cpu", "npu", flags=ref.PROVIDE)
+@program("sim", "npu", flags=ref.PROVIDE)
 def test_diffusers():
     import diffusers
     from diffusers.models import activations, attention_dispatch

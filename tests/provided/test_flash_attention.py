@@ -10,7 +10,7 @@ from harness import program, run
 from tests.provided import reference as ref
 
 
-@program("sim", "cpu", "npu", flags=ref.PROVIDE)
+@program("sim", "npu", flags=ref.PROVIDE)
 def test_batches():
     import flash_attn
 
@@ -43,7 +43,7 @@ def test_batches():
         ref.close(lse.nan_to_num(posinf=0), want.nan_to_num(neginf=0), 1e-5, what)
 
 
-@program("sim", "cpu", "npu", flags=ref.PROVIDE)
+@program("sim", "npu", flags=ref.PROVIDE)
 def test_packed_sequences():
     import flash_attn
 
@@ -123,7 +123,7 @@ def test_memory_is_linear_in_length():
         assert long < 2.3 * short and long < 3072**2, (options, short, long)
 
 
-@program("sim", "cpu", flags=ref.PROVIDE)
+@program("sim", flags=ref.PROVIDE)
 def test_dropout():
     from flash_attn import flash_attn_func
     from torch.utils.checkpoint import checkpoint
@@ -155,7 +155,7 @@ def test_dropout():
         assert torch.equal(*grads)
 
 
-@program("sim", "cpu", "npu", flags=ref.PROVIDE)
+@program("sim", "npu", flags=ref.PROVIDE)
 def test_caches():
     from flash_attn import flash_attn_with_kvcache
 

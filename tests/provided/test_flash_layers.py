@@ -95,7 +95,7 @@ def test_rotary():
         ref.agree(lambda q, kv, f=layer: f(q * 1, kv * 1, seqlen_offset=2), turned, inputs)
 
 
-@program("sim", "cpu", flags=ref.PROVIDE)
+@program("sim", flags=ref.PROVIDE)
 def test_norms():
     from flash_attn.ops import layer_norm, rms_norm
     from flash_attn.ops.triton import layer_norm as triton

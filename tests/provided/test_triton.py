@@ -18,7 +18,7 @@ from triton.language.extra.cuda.libdevice import tanh
 PROVIDED = {"flags": ("--provide", "all"), "PYTHONWARNINGS": "ignore:cudashim"}
 
 
-@program("sim", "cpu", **PROVIDED)
+@program("sim", **PROVIDED)
 def test_narrow_floats_agree_with_torch():
     @triton.jit
     def compute(x, y, out, wide, N: tl.constexpr):
@@ -115,7 +115,7 @@ def test_python_syntax_has_the_compilers_meaning():
     assert "np" not in globals()  # the interpreter's own names stay out of the program
 
 
-@program("sim", "cpu", **PROVIDED)
+@program("sim", **PROVIDED)
 def test_autotuning_picks_a_valid_configuration_and_runs_it_once():
     seen = []
     configs = [triton.Config({"BLOCK": b}, pre_hook=seen.append) for b in (2, 4, 8, 16)]

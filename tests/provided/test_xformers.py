@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from tests.provided import reference as ref
 
 
-@program("sim", "cpu", "npu", flags=ref.PROVIDE)
+@program("sim", "npu", flags=ref.PROVIDE)
 def test_masks():
     from xformers.ops import memory_efficient_attention
     from xformers.ops.fmha import attn_bias as masks
@@ -96,7 +96,7 @@ def test_masks():
     ref.close(memory_efficient_attention(q.cuda(), *kv.cuda(), paged)[0], want, 3e-3)
 
 
-@program("sim", "cpu", flags=ref.PROVIDE)
+@program("sim", flags=ref.PROVIDE)
 def test_layouts_and_tensor_biases():
     from xformers.ops import LowerTriangularMask, memory_efficient_attention
 
