@@ -63,11 +63,6 @@ every mask here, so some combinations run that an NVIDIA machine would leave out
 SwiGLU, `unbind` and merging import internals that are not provided, and are not run.""",
     judge=Judge(
         [
-            Cause(
-                "A gradient was one unit in the last place off",
-                "scaled_index_add",
-                error="src.grad",
-            ),
             Cause("Compiling outlasted the time limit", "compile", error="did not end"),
             Cause("It asks which CUDA kernel is chosen", "test_dispatch_decoding", internal=True),
             Cause(
