@@ -67,9 +67,11 @@ def built_for() -> str | None:
 
 def gpu_present() -> bool:
     """Whether the machine has a GPU that this torch is built for, even hidden or driverless."""
-    kind = built_for()
-    if kind is None:
-        return False
+    present = list(filter(_has_gpu_of, _SIGNS))  # first, since asking torch's files takes longer
+    return bool(present) and built_for() in present
+
+
+def _has_gpu_of(kind: str) -> bool:
     vendor, files, library = _SIGNS[kind]
     if os.name == "nt":
         return bool(

@@ -19,7 +19,7 @@ from .._core.errors import BackendError, SettingError
 from .._core.settings import Settings, as_variables, unknown_variables
 from .._patches import retired
 from .._patches.retired import refused_checkpoints
-from . import children
+from . import children, installers
 
 # Why the backend could not be loaded; raised at every CUDA use.
 _failure: BackendError | None = None
@@ -59,8 +59,10 @@ def _install(settings: Settings) -> None:
         if settings.backend != "cuda":
             selection.follow(discovery.possible(settings.backend))
             helpers.wrap(settings.helpers)
+            installers.redirect_pip()
         _provided.switch_on()
-        retired.switch_on()
+        if settings.backend or not discovery.gpu_present():
+            retired.switch_on()
         if job.is_root():
             for message in unknown_variables():
                 usage.warn_once(message)

@@ -6,7 +6,6 @@ import os
 import sys
 
 from .._core import ledger
-from . import installers
 
 _FALLBACK = os.path.join(os.path.dirname(__file__), "startup", "fallback")
 
@@ -20,7 +19,6 @@ def has_pth_file() -> bool:
 
 
 def reach() -> None:
-    installers.redirect_pip()
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     if not has_pth_file() and _FALLBACK not in paths:
         ledger.set_variable("PYTHONPATH", os.pathsep.join([_FALLBACK, *filter(None, paths)]))
