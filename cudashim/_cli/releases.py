@@ -39,7 +39,7 @@ class Release(NamedTuple):
     sources: frozenset[str]
     obstacle: str | None  # why it cannot be installed here, worded to follow the version
     has_file: bool  # pip has something to try, if only a source that would need compiling
-    withdrawn: bool  # yanked, or a pre-release: fit only for those who ask for it by number
+    withdrawn: bool  # yanked, a pre-release or 0.0.0: fit only for those who ask for it by number
 
 
 def parse_version(text: object) -> Version | None:
@@ -96,7 +96,9 @@ def listed(project: str, files: Iterable[File]) -> list[Release]:
             obstacle = "has no wheel for this Python on this platform"
         uploaded = min((file.uploaded for file, _ in entries if file.uploaded), default=None)
         sources = frozenset(file.source for file, _ in entries)
-        withdrawn = version.is_prerelease or all(file.yanked for file, _ in entries)
+        is_placeholder = not any(version.release)  # 0.0.0, uploaded only to hold the name
+        is_yanked = all(file.yanked for file, _ in entries)
+        withdrawn = version.is_prerelease or is_yanked or is_placeholder
         releases.append(Release(version, uploaded, sources, obstacle, bool(usable), withdrawn))
     return releases[::-1]
 

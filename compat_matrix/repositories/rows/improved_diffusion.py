@@ -29,6 +29,7 @@ ROW = Row(
             writes="out/samples_*.npz",
         ),
     ),
+    note="Not counted: with its packages installed, it falls back to the CPU by itself.",
 )
 
 
