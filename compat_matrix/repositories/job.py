@@ -37,6 +37,8 @@ def _under_shim(step: Step, row: Row, backend: str, provide: list[str]) -> str:
     flags += f" --devices {row.devices}" if row.devices > 1 and backend in ("cpu", "sim") else ""
     flags += f" --provide {','.join(provide)}" if provide else ""
     variables, python, rest = _COMMAND.fullmatch(step.command).groups()
+    if backend not in ("cpu", "sim"):  # a vendor's machine may have more cards than the row wants
+        variables += f"CUDA_VISIBLE_DEVICES={','.join(map(str, range(row.devices)))} "
     return f"{variables}cudashim {'run' if python else 'exec'} {flags} {rest}"
 
 
