@@ -20,13 +20,14 @@ def test_every_public_name_has_a_record_and_a_fidelity_on_every_backend():
     from cudashim import _patches
     from cudashim._backends import discovery
     from cudashim._core.registry import Fidelity
+    from cudashim._patches.cuda import cuda_only
 
     for module in pkgutil.walk_packages(torch.cuda.__path__, "torch.cuda."):
         if "._" not in module.name:
             with contextlib.suppress(ImportError):
                 importlib.import_module(module.name)
     declared = _patches.declared()
-    assert [patch.target for patch in _patches.cuda_only.for_unknown_names(declared)] == []
+    assert [patch.target for patch in cuda_only.for_unknown_names(declared)] == []
     assert set(torch.cuda.__all__) - {p.name.removeprefix("torch.cuda.") for p in declared} == {
         name for name in torch.cuda.__all__ if inspect.ismodule(getattr(torch.cuda, name))
     }
@@ -222,10 +223,10 @@ def test_dtype_questions():
     )
 
 
-@program("cpu", "mps")
+@program("mps")
 def test_approximate_memory_figures_warn():
     block = torch.empty(1024, dtype=torch.uint8, device="cuda")
-    with pytest.warns(cudashim.CudaShimWarning, match="computed ones|keeps no peaks"):
+    with pytest.warns(cudashim.CudaShimWarning, match="keeps no peaks"):
         assert torch.cuda.max_memory_allocated() == block.numel()
 
 

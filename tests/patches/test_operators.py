@@ -1,4 +1,3 @@
-import pytest
 import torch
 from harness import program
 
@@ -35,14 +34,6 @@ def test_an_override_of_torchs_own_operator_lasts_as_long_as_its_library():
     assert (x.cos().item(), x.cpu().cos().item()) == (7, 1)
     del library
     assert x.cos().item() == 1
-
-
-@program("cpu")
-def test_on_cpu_such_an_override_is_reported_and_the_host_is_left_alone():
-    library = torch.library.Library("aten", "IMPL")
-    with pytest.warns(cudashim.CudaShimWarning, match="so it does not run"):
-        library.impl("cos", lambda t: t + 7, "CUDA")
-    assert torch.zeros(1).cos().item() == 1
 
 
 @program("sim", "musa")

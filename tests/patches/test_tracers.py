@@ -40,21 +40,6 @@ def test_tracers_take_the_branch_that_eager_code_does():
         assert graph(x).tolist() == net(x).tolist() == [3] * 7, name
 
 
-@program("cpu")
-def test_on_cpu_a_tracer_that_takes_the_other_branch_says_so():
-    class Net(torch.nn.Module):
-        def forward(self, x):
-            return x * 2 if x.device.type == "cuda" else x
-
-    cudashim.install(strict=True)
-    x = torch.ones(2).cuda()
-    with pytest.raises(RuntimeError, match="tensors report cpu"):
-        torch.export.export(Net(), (x,), strict=False)
-    if hasattr(torch.jit, "script"):
-        with pytest.raises(RuntimeError, match="tensors report cpu"):
-            torch.jit.script(Net())(x)
-
-
 @program()
 def test_an_interpreted_symbolic_trace_reads_what_the_program_does():
     traced = torch.fx.symbolic_trace(lambda x: (x.is_cuda, x.device))

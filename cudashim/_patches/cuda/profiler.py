@@ -18,6 +18,7 @@ from ..._core.registry import (
     Record,
     Support,
     degraded,
+    emulated,
     ignored,
 )
 from ..._core.wrappers import (
@@ -47,6 +48,8 @@ def _is_traced(backend: Backend) -> bool:
 
 
 def _profiling(backend: Backend) -> Support:
+    if backend.uses_host_memory:
+        return emulated("the device's work is done within each call, so its time is the host's")
     if not backend.profiler_activity or (backend.loaded and not _is_traced(backend)):
         return degraded("torch's profiler cannot trace this device, so only host time is recorded")
     if not backend.profiler_times_operators:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._backends import discovery, installed
-from ..._core import ledger, state, usage, views
+from ..._core import ledger, patcher, state, usage, views
 from ..._core.registry import Hook, Patch, Record, emulated
 from ..._core.wrappers import Args, Kwargs, Replace, is_wrapper, wrap_always, wrap_unless_native
 from ..cuda import profiler
@@ -84,18 +84,29 @@ def _report_fallback(module: ModuleType) -> None:
         usage.note(variable, emulated("an operator that the device lacks runs on the CPU"))
 
 
-def _load_if_named(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    """`torch.musa` is there for whoever asks, though its plugin was kept out of torch's import."""
-    if state.backend is None and args[0] in discovery.known:
-        vendor = discovery.known[args[0]]
-        is_late = vendor.visibility is not None and vendor.visibility.read_at_import
-        if is_late and installed.is_installed(vendor.plugin) and vendor.plugin not in sys.modules:
+def _load_when_named(module: ModuleType) -> None:
+    """`torch.musa` is there for whoever asks, though its plugin was kept out of torch's import.
+
+    Other machines get no wrapper, since its frame would take the blame for torch's warnings.
+    """
+    late = {
+        name
+        for name, vendor in discovery.known.items()
+        if vendor.visibility and vendor.visibility.read_at_import
+        if vendor.plugin not in sys.modules and installed.is_installed(vendor.plugin)
+    }
+
+    def load_if_named(wrapped: Any, instance: None, args: Args, kwargs: Kwargs) -> Any:
+        if state.backend is None and args[0] in late:
             state.bound()
-    return vars(torch)[args[0]] if args[0] in vars(torch) else wrapped(*args, **kwargs)
+        return vars(torch)[args[0]] if args[0] in vars(torch) else wrapped(*args, **kwargs)
+
+    if late:
+        patcher.apply([Patch("torch:__getattr__", wrap_always(load_if_named))])
 
 
 PATCHES: list[Record] = [
-    Patch("torch:__getattr__", wrap_always(_load_if_named)),
+    Hook("torch", _load_when_named),
     _on_top(
         "torch.serialization:_legacy_load", wrap_unless_native(serialization.refilling_afterwards)
     ),
