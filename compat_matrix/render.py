@@ -134,7 +134,7 @@ def names_page():
     ]
     return (
         f"{HEADER}# Every `torch.cuda` name, by backend\n\n"
-        "The words are explained in [How it works](../docs/how-it-works.md#fidelity). A vendor's "
+        "The words are explained in [How it works](../docs/reference/how-it-works.md#fidelity). A vendor's "
         "column comes from\n"
         "its source and is exercised on the simulator under that vendor's profile, not on "
         "hardware. At run time the\n"

@@ -22,7 +22,7 @@ def page(header, table):
     rows = [[release, ", ".join(names), spelling] for (release, spelling), names in served.items()]
     return (
         f"{header}# Retired interfaces\n\n"
-        "[Old programs](../docs/old-programs.md) explains the rule. The release is the first in "
+        "[Old programs](../docs/reference/old-programs.md) explains the rule. The release is the first in "
         "which the old spelling raises, to within the gaps between the releases that were "
         "compared.\n\n## Served\n\n"
         + table(["removed in", "names", "only"], rows)
