@@ -82,6 +82,9 @@ class CUDAGraph:
                 "CUDA graphs must be captured on a non-default stream. (However, after capture, "
                 "it's ok to replay them on the default stream.)"
             )
+        self._begin(pool)
+
+    def _begin(self, pool: Any) -> None:
         self._real.capture_begin(pool=pool)
         # A recording sees only operators, so compiled functions run uncompiled meanwhile.
         if isinstance(self._real, Recording) and "torch._dynamo" in sys.modules:
@@ -147,7 +150,7 @@ class graph:
             self._context.__enter__()
         else:
             state.bound().synchronize(state.bound().current_device())
-            self.cuda_graph._real.capture_begin(pool=self.pool)
+            self.cuda_graph._begin(self.pool)
 
     def __exit__(self, *exc_info: object) -> None:
         if self._context is not None:
