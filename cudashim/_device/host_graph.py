@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, fx
@@ -159,8 +159,9 @@ class _Converter:
         self.token: fx.Node | None = None
 
     def add(self, node: fx.Node) -> None:
-        if node.target is operator.getitem and isinstance(self.copies[node.args[0]], list):
-            self.copies[node] = self.copies[node.args[0]][node.args[1]]
+        whole = self.copies[node.all_input_nodes[0]] if node.target is operator.getitem else None
+        if isinstance(whole, list):
+            self.copies[node] = operator.getitem(whole, cast(int, node.args[1]))
         elif _stays_on_device(node):
             self.copies[node] = self._call_device(node)
         else:
@@ -183,7 +184,8 @@ class _Converter:
             return _Slot(len(kind) - 1, getattr(value, "device", None))
 
         layouts = [_layout(value) for value in _values(node) if value is not None]
-        call = _Call(node.target, *fx.node.map_arg((node.args, node.kwargs), slot), layouts)
+        arguments, keywords = fx.node.map_arg((node.args, node.kwargs), slot)
+        call = _Call(cast(OpOverload, node.target), arguments, keywords, layouts)
         _calls[repr(call)] = call
         after = self.token if _is_random(call.target) else None
         results = self.graph.call_function(

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
@@ -34,7 +34,7 @@ def compile_graph(
     from ..._device import runtime
 
     if runtime.checks_sync:  # which has to see each operator
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, list(inputs))
     compiler = functools.partial(_compile_operators, options=dict(options), explain=explain)
     backend = aot_autograd(
         fw_compiler=compiler,
@@ -62,7 +62,8 @@ def _compile_operators(
     if on_host := host_graph.convert(graph):
         # Results get the strides that they would have unfused, so either can feed the other pass.
         output = on_host.module.graph.output_node()
-        output.meta["user_visible_output_idxs"] = list(range(len(output.args[0])))
+        count = len(cast(Sequence[object], output.args[0]))
+        output.meta["user_visible_output_idxs"] = list(range(count))
         try:
             with private.guards.detect_fake_mode(examples) or contextlib.nullcontext():
                 host_examples = [_on_host(example) for example in examples]
