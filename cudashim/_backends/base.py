@@ -9,7 +9,7 @@ import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from .._catalog import packages
@@ -422,7 +422,7 @@ def _forget_module(name: str) -> None:
 
 
 @functools.cache
-def _positional_count(function: Any) -> int:
+def _positional_count(function: Callable[..., Any]) -> int:
     import inspect
 
     try:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from . import state, usage, views
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 # Where each device argument seen so far leads; None for one that is not CUDA. By exact type, since
 # 1, 1.0 and True are equal keys.
@@ -27,7 +30,7 @@ def _forget() -> None:
 _forget()
 
 
-def as_cuda(device: Any) -> torch.device | None:
+def as_cuda(device: Device) -> torch.device | None:
     """The CUDA device that a device argument names, if it is valid and names one."""
     if isinstance(device, numbers.Integral) and not isinstance(device, bool):
         return torch.device("cuda", int(device)) if 0 <= int(device) < 128 else None
@@ -39,7 +42,7 @@ def as_cuda(device: Any) -> torch.device | None:
     return device if isinstance(device, torch.device) and device.type == "cuda" else None
 
 
-def means_cuda(device: Any) -> bool:
+def means_cuda(device: Device) -> bool:
     """Whether a device argument asks for a GPU."""
     return as_cuda(device) is not None
 
@@ -49,7 +52,7 @@ def is_on_backend(real: torch.device) -> bool:
     return show(real) is not real
 
 
-def rename(device: Any) -> Any:
+def rename(device: Device) -> Any:
     """The backend's device for a CUDA one, without starting its runtime.
 
     Anything else is returned as it is.
@@ -58,13 +61,13 @@ def rename(device: Any) -> Any:
     return state.bound().device(cuda.index) if cuda is not None and views.redirecting() else device
 
 
-def rename_type(device_type: Any) -> Any:
+def rename_type(device_type: str) -> Any:
     if isinstance(device_type, str) and device_type == "cuda":
         return state.bound().device_type
     return device_type
 
 
-def translate(device: Any) -> Any:
+def translate(device: Device) -> Any:
     """As `rename`, for a device that is about to be used: it must exist."""
     try:
         target = routes[type(device)][device]
@@ -73,7 +76,7 @@ def translate(device: Any) -> Any:
     return device if target is None or (views.open_blocks and views.in_native_block()) else target
 
 
-def _find_route(device: Any) -> Any:
+def _find_route(device: Device) -> Any:
     if device is None or not views.redirecting():
         return device
     cuda = as_cuda(device)
@@ -91,7 +94,7 @@ def _find_route(device: Any) -> Any:
     return device if target is None else target
 
 
-def _names_backend(device: Any) -> bool:
+def _names_backend(device: Device) -> bool:
     """Whether a person wrote the backend's name.
 
     Devices with an index are also what tensors report.
@@ -157,7 +160,7 @@ def index_of(device: Any, optional: bool = True) -> int:
     return backend.current_device()
 
 
-def existing_index(device: Any = None) -> int:
+def existing_index(device: Device = None) -> int:
     index = index_of(device)
     state.bound().check_index(index)
     return index

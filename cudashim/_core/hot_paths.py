@@ -33,7 +33,9 @@ def wrap(original: Any, patch: Patch, choose_path: Callable[[], Path]) -> Wrappe
     class HotWrapper(Wrapper):
         """A type of its own, since Python looks `__call__` and `__get__` up on the type."""
 
-    def through_wrapt(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def through_wrapt(
+        wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+    ) -> Any:
         if is_method and instance is not None:
             return path(instance, *args, **kwargs)
         return path(*args, **kwargs)

@@ -17,7 +17,7 @@ def on_undo(step: Callable[[], None]) -> None:
     _undo.append(step)
 
 
-def set_attribute(owner: Any, name: str, value: Any) -> None:
+def set_attribute(owner: object, name: str, value: object) -> None:
     original = vars(owner).get(name, MISSING)
     setattr(owner, name, value)
     if callable(original):
@@ -25,7 +25,7 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     on_undo(lambda: _restore(owner, name, value, original))
 
 
-def _restore(owner: Any, name: str, ours: Any, original: Any) -> None:
+def _restore(owner: object, name: str, ours: Any, original: Any) -> None:
     replaced.pop(id(original), None)
     current = vars(owner).get(name, MISSING)
     if current is ours or (isinstance(current, staticmethod) and current.__func__ is ours):

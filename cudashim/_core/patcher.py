@@ -99,7 +99,7 @@ def _register(kernel: Kernel) -> None:
     dispatch.set_kernel(_libraries[namespace, key], op.name(), key, function)
 
 
-def _lookup(owner: Any, name: str) -> Any:
+def _lookup(owner: object, name: str) -> Any:
     if isinstance(owner, type):
         return inspect.getattr_static(owner, name, ledger.MISSING)
     return vars(owner).get(name, ledger.MISSING)

@@ -31,7 +31,7 @@ def storage_of(tensor: torch.Tensor) -> Any:
         return None
 
 
-def attach(storage: Any, name: str, value: Any) -> None:
+def attach(storage: torch.UntypedStorage, name: str, value: object) -> None:
     """Set an attribute that lasts as long as the storage does."""
     setattr(storage, name, value)
     if _COLLECTOR_CLEARS_STORAGES:

@@ -22,7 +22,7 @@ KEYWORD_ONLY = sys.maxsize  # a position that no call reaches
 
 
 class _BoundWrapper(wrapt.BoundFunctionWrapper):
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         target = self._self_parent._self_patch.target
         if self._self_instance is None:
             return pkgutil.resolve_name, (target,)
@@ -54,7 +54,7 @@ class Wrapper(wrapt.FunctionWrapper):
         self._self_patch = patch
         self._self_legacy = legacy  # what legacy callers get, for compilers to consult
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         name = getattr(self, "__name__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
@@ -67,7 +67,7 @@ class Wrapper(wrapt.FunctionWrapper):
         return self
 
 
-def is_wrapper(value: Any) -> bool:
+def is_wrapper(value: object) -> bool:
     return issubclass(type(value), Wrapper)
 
 
@@ -95,7 +95,9 @@ def replace_for_legacy(function: Callable[..., Any]) -> Replace:
     """Legacy callers get `function`, which has CUDA's signature; others get the original."""
 
     def replace(original: Any, patch: Patch) -> Wrapper:
-        def around(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        def around(
+            wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+        ) -> Any:
             return legacy(*args, **kwargs)
 
         def legacy(*args: Any, **kwargs: Any) -> Any:
@@ -116,14 +118,14 @@ def argument(
 
 
 def with_argument(
-    args: Args, kwargs: Kwargs, position: int | None, name: str, value: Any
+    args: Args, kwargs: Kwargs, position: int | None, name: str, value: object
 ) -> tuple[Args, Kwargs]:
     if position is not None and position < len(args):
         return (*args[:position], value, *args[position + 1 :]), kwargs
     return args, {**kwargs, name: value}
 
 
-def parameter_of(function: Any, name: str) -> tuple[int | None, Any]:
+def parameter_of(function: Callable[..., Any], name: str) -> tuple[int | None, Any]:
     """A parameter's position (None if it is keyword-only or absent) and its default."""
     parameters = inspect.signature(function).parameters
     parameter = parameters.get(name)
@@ -142,7 +144,9 @@ def converting(name: str, convert: Callable[[Any], Any], position: int | None = 
     def replace(original: Any, patch: Patch) -> Any:
         found: list[tuple[int | None, Any]] = [] if position is None else [(position, None)]
 
-        def around(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        def around(
+            wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+        ) -> Any:
             if not found:
                 found.append(parameter_of(wrapped, name))
             place, default = found[0]
@@ -171,7 +175,7 @@ def shown_property(show: Callable[[Any], Any]) -> Replace:
                 raise AttributeError(name)
             return show(value) if views.frame_is_legacy(views.caller()) else value
 
-        def set(self: Any, value: Any) -> None:
+        def set(self: Any, value: object) -> None:
             vars(self).__setitem__(name, value) if stored else original.__set__(self, value)
 
         def delete(self: Any) -> None:
@@ -194,7 +198,7 @@ class StandInType(type):
             raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
         return getattr(cls._original(), name)
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return super().__instancecheck__(instance) or isinstance(instance, cls._original() or ())
 
     def __subclasscheck__(cls, subclass: Any) -> bool:
@@ -271,7 +275,7 @@ class ModuleValue:
             return self.legacy_value()
         return vars(module)[self.name]
 
-    def __set__(self, module: ModuleType, value: Any) -> None:
+    def __set__(self, module: ModuleType, value: object) -> None:
         if views.frame_is_legacy(views.caller()):
             # unittest.mock restores what it found in the module's own entry.
             restoring = self.assigned is not ledger.MISSING and value is vars(module)[self.name]

@@ -40,7 +40,7 @@ class _Call(NamedTuple):
     def run(
         self, tensors: list[Tensor], sizes: Sequence[int], move: Callable[..., Tensor]
     ) -> list[Tensor]:
-        def fill(value: Any) -> Any:
+        def fill(value: object) -> Any:
             if isinstance(value, _Slot):
                 where, at = value.device, value.position
                 return sizes[at] if where is None else move(tensors[at], where)
@@ -168,7 +168,7 @@ class _Converter:
             arguments, keywords = fx.node.map_aggregate((node.args, node.kwargs), self._on_host)
             self.copies[node] = self.graph.create_node(node.op, node.target, arguments, keywords)
 
-    def _on_host(self, value: Any) -> Any:
+    def _on_host(self, value: object) -> Any:
         if isinstance(value, fx.Node):
             return self.copies[value]
         return _HOST if isinstance(value, torch.device) else value

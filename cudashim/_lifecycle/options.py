@@ -15,13 +15,13 @@ MAX_DEVICES = 64
 _VERSION = r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[\w.]+)?"
 
 
-def _backend(value: Any) -> str:
+def _backend(value: object) -> str:
     if not isinstance(value, str) or not value.strip().isidentifier():
         raise ValueError("a backend's name, such as cpu, sim, xpu or npu")
     return value.strip().lower()
 
 
-def _switch(value: Any) -> bool:
+def _switch(value: object) -> bool:
     text = str(value).strip().lower()
     if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
         raise ValueError("1 or 0")
@@ -37,7 +37,7 @@ def _output_file(value: Any) -> str:
 
 
 def _names(pattern: str, expected: str) -> Callable[[Any], tuple[str, ...]]:
-    def parse(value: Any) -> tuple[str, ...]:
+    def parse(value: object) -> tuple[str, ...]:
         items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
         parts = [
             part.strip()
@@ -52,7 +52,7 @@ def _names(pattern: str, expected: str) -> Callable[[Any], tuple[str, ...]]:
     return parse
 
 
-def _capability(value: Any) -> tuple[int, int]:
+def _capability(value: object) -> tuple[int, int]:
     text = ".".join(map(str, value)) if isinstance(value, (tuple, list)) else str(value)
     if not (match := re.fullmatch(r"\s*(\d+)[.,](\d+)\s*", text)):
         raise ValueError("major.minor, such as 8.0")
@@ -65,7 +65,7 @@ def _devices(value: Any) -> int:
     return int(value)
 
 
-def _size(value: Any) -> int:
+def _size(value: object) -> int:
     match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?(b?)\s*", str(value).lower())
     if match:
         base = 1000 if match[4] and not match[3] else 1024
@@ -75,14 +75,14 @@ def _size(value: Any) -> int:
     raise ValueError("a positive size, such as 4GiB, 512MB or a number of bytes")
 
 
-def _float64(value: Any) -> str:
+def _float64(value: object) -> str:
     text = str(value).strip().lower()
     if text not in ("exact", "narrow"):
         raise ValueError("exact or narrow")
     return text
 
 
-def _stand_ins(value: Any) -> tuple[str, ...]:
+def _stand_ins(value: object) -> tuple[str, ...]:
     expected = f"all, or any of {', '.join(packages.STAND_INS)}, each as NAME or NAME==VERSION"
     chosen: dict[str, str] = {}
     for item in _names(rf"[\w.-]+(\s*==\s*{_VERSION})?", expected)(value):

@@ -15,6 +15,8 @@ from .._core.wrappers import Args, Kwargs, argument
 from .graph_memory import Block, Blocks, Part
 
 if TYPE_CHECKING:
+    from torch._ops import OpOverload
+
     from .._backends.base import Backend
 
 _aten = torch.ops.aten
@@ -36,7 +38,7 @@ def _tensors(values: Any) -> list[torch.Tensor]:
     return [value for value in private.tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
-def _frozen(op: Any, values: Any, blocks: Blocks) -> Any:
+def _frozen(op: OpOverload, values: Any, blocks: Blocks) -> Any:
     """What a step keeps of its arguments."""
 
     def freeze(tensor: torch.Tensor) -> torch.Tensor | Part:
@@ -55,7 +57,7 @@ def _settled(step: _Step) -> _Step:
     return step._replace(args=held[0], kwargs=held[1], outputs=held[2], blocks=blocks)
 
 
-def _written(op: Any, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
+def _written(op: OpOverload, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
     if op.namespace == "c10d":  # their schemas declare no writes
         return _tensors(args[0])
     given = {
@@ -67,7 +69,7 @@ def _written(op: Any, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
     return _tensors([given.get(name) for name in (*names, "running_mean", "running_var")])
 
 
-def _waits_for_a_value(op: Any, args: Args, kwargs: Kwargs) -> bool:
+def _waits_for_a_value(op: OpOverload, args: Args, kwargs: Kwargs) -> bool:
     if op is _aten.index.Tensor:
         return any(index is not None and index.dtype is torch.bool for index in args[1])
     if op is _aten._to_copy.default:
@@ -81,7 +83,7 @@ def _waits_for_a_value(op: Any, args: Args, kwargs: Kwargs) -> bool:
     return torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
 
 
-def _is_composite(op: Any) -> bool:
+def _is_composite(op: OpOverload) -> bool:
     """Autograd takes these apart before a mode sees them, but inference_mode skips it."""
     has_kernel = functools.partial(dispatch.has_kernel, op.name())
     return has_kernel("CompositeImplicitAutograd") and not has_kernel(dispatch.own_key())
@@ -92,7 +94,7 @@ def _given_generator(args: Args, kwargs: Kwargs) -> Any:
     return next((value for value in given if isinstance(value, torch.Generator)), None)
 
 
-def _rewinders(op: Any, args: Args, kwargs: Kwargs) -> list[Callable[[], Any]]:
+def _rewinders(op: OpOverload, args: Args, kwargs: Kwargs) -> list[Callable[[], Any]]:
     """What takes back the random numbers that an operator is about to draw."""
     if torch.Tag.nondeterministic_seeded not in op.tags:
         return []
@@ -101,7 +103,7 @@ def _rewinders(op: Any, args: Args, kwargs: Kwargs) -> list[Callable[[], Any]]:
     return default_rewinders()
 
 
-def _random_state(op: Any, args: Args, kwargs: Kwargs) -> tuple[Any, Any] | None:
+def _random_state(op: OpOverload, args: Args, kwargs: Kwargs) -> tuple[Any, Any] | None:
     """`graphsafe_set_state` may point the generator at another state before the replay."""
     if torch.Tag.nondeterministic_seeded not in op.tags:
         return None
@@ -136,7 +138,7 @@ def default_rewinders() -> list[Callable[[], Any]]:
     return [functools.partial(backend.set_rng_state, backend.get_rng_state(index), index)]
 
 
-def _run(op: Any, args: Args, kwargs: Kwargs) -> Any:
+def _run(op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
     result = op(*args, **kwargs)
     # The wait that followed a collective was no operator, and is not recorded.
     if getattr(op, "namespace", None) == "c10d":
@@ -162,7 +164,9 @@ class _Recorder(private.TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # which would import Dynamo
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         if _is_composite(op):  # `to` and `reshape` call themselves views, but may copy
             with self:

@@ -104,7 +104,7 @@ def tensors_in(*values: Any) -> Iterator[Tensor]:
             yield from tensors_in(*value)
 
 
-def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+def map_tensors(function: Callable[[Tensor], Any], value: object) -> Any:
     if isinstance(value, Tensor):
         return function(value)
     if isinstance(value, (list, tuple)):
@@ -219,7 +219,7 @@ def compute(
             copies[id(tensor)] = carrier.download(tensor)
         return copies[id(tensor)]
 
-    def for_host(name: str, value: Any) -> Any:
+    def for_host(name: str, value: object) -> Any:
         if name == "generator" or (name == "device" and device.type == "meta"):
             return value if name == "device" else None
         if name == "device":

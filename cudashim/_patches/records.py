@@ -10,6 +10,8 @@ from .._core.registry import DIRECT, Patch, Record, Support, SupportRule, if_off
 from .._core.wrappers import Replace, replace_for_legacy
 
 if TYPE_CHECKING:
+    from torch.types import Device
+
     from .._backends.base import Backend
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -60,7 +62,7 @@ class PublicNames:
 
 
 def _forwarder(name: str, per_device: bool, default: Any) -> Callable[..., Any]:
-    def for_device(device: Any = None) -> Any:
+    def for_device(device: Device = None) -> Any:
         backend = state.bound()
         if backend.offers(name):
             return backend.call(name, devices.existing_index(device))

@@ -18,7 +18,7 @@ def pip(path: str) -> Any:
     return getattr(found, name) if name else found
 
 
-def wrap(owner: Any, name: str, hook: Callable[..., Any]) -> None:
+def wrap(owner: object, name: str, hook: Callable[..., Any]) -> None:
     """Call `hook` in a function's place, with that function as its first argument."""
     original = getattr(owner, name)
     setattr(owner, name, lambda *args, **kwargs: hook(original, *args, **kwargs))

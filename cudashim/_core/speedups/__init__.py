@@ -10,9 +10,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sized
 from types import GetSetDescriptorType, MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import views
+
+if TYPE_CHECKING:
+    import torch
 
 compiled: Any
 try:
@@ -57,7 +60,7 @@ def binder(function: Callable[..., Any], from_class: Callable[..., Any]) -> Call
     if compiled is not None:
         return compiled.binder((function, from_class))  # type: ignore[no-any-return]
 
-    def get(descriptor: Any, instance: Any, owner: Any = None) -> Any:
+    def get(descriptor: Any, instance: object, owner: object = None) -> Any:
         if instance is None:
             return from_class(descriptor, instance, owner)
         return MethodType(function, instance)
@@ -90,7 +93,7 @@ def reader(
         state = (read, carefully, overridden, get_index, is_legacy, answers, reading, open_blocks)
         return compiled.reader((views.verdicts, *state, is_cpu))  # type: ignore[no-any-return]
 
-    def get(tensor: Any) -> Any:
+    def get(tensor: torch.Tensor) -> Any:
         try:
             if overridden(tensor):
                 pass

@@ -5,13 +5,16 @@ from __future__ import annotations
 import collections
 import functools
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 
 from ..._core import dispatch, private
 from .background_work import BackgroundWork
+
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
 
 _c10d: Any = private.distributed_c10d
 _libraries: dict[str, torch.library.Library] = {}
@@ -29,7 +32,7 @@ _BY_SIZE = (
 )
 
 
-def as_gloo_wants(tensor: Any) -> Any:
+def as_gloo_wants(tensor: torch.Tensor) -> Any:
     """NCCL asks only that sizes agree. gloo wants the parts stacked on the first dimension."""
     is_dense = isinstance(tensor, torch.Tensor) and not tensor.is_sparse
     return tensor.view(-1) if is_dense and tensor.is_contiguous() else tensor
@@ -67,7 +70,7 @@ def _host_twin(boxed_group: Any, device_type: str) -> Any:
     return twin.boxed()
 
 
-def _carry(name: str, op: Any, device_type: str, *args: Any) -> Any:
+def _carry(name: str, op: OpOverload, device_type: str, *args: Any) -> Any:
     def stage(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.device.type != device_type:
             raise RuntimeError(

@@ -28,7 +28,7 @@ class Held(Tensor):
     concrete: type[Held]  # the subclass that is made
 
 
-def is_held(value: Any) -> TypeGuard[Held]:
+def is_held(value: object) -> TypeGuard[Held]:
     return isinstance(value, Held)
 
 

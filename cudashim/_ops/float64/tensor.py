@@ -6,7 +6,7 @@ import copy
 import functools
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -19,6 +19,9 @@ from ..host_route import HOST, map_tensors, move, tensors_in
 from . import operators
 from .held import ON_HOST, Held, hold, is_held, take_over, values_of
 from .operators import exactly
+
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
 
 # torch takes these apart in a way that depends on the device, into parts that the host lacks.
 _SPLIT_BY_DEVICE = """scaled_dot_product_attention lstm gru rnn_tanh rnn_relu lstm_cell gru_cell
@@ -106,7 +109,7 @@ class Float64Tensor(Held):
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
-        cls, op: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
+        cls, op: OpOverload, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         return operators.run(op, args, kwargs or {})
 
@@ -197,7 +200,7 @@ class Float64Tensor(Held):
         vars(twin).update({k: v for k, v in vars(self).items() if k != "_host_values"})
         return twin
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         """A file holds the plain host tensor, under the device's name."""
         plain = values_of(self).detach().resolve_conj().resolve_neg()
         parts = [plain] if plain.layout is torch.strided else _parts_of_sparse(plain)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,7 +32,9 @@ def _indexed(location: Any) -> str:
     return str(real)
 
 
-def _move_to_device(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _move_to_device(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     location = argument(args, kwargs, 1, "location")
     if isinstance(location, dict):
         real: Any = {str(devices.rename(old)): _indexed(new) for old, new in location.items()}
@@ -41,18 +44,20 @@ def _move_to_device(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> 
     return wrapped(*args, **kwargs)
 
 
-def _saved_device(wrapped: Any, saved: Any, args: Args, kwargs: Kwargs) -> None:
+def _saved_device(wrapped: Callable[..., Any], saved: Any, args: Args, kwargs: Kwargs) -> None:
     """Files say `cuda`. This record is what they are written from."""
     wrapped(*args, **kwargs)
     if state.backend is not None and saved.type == state.backend.device_type:
         saved.type = devices.show_type(saved.type)
 
 
-def _loaded_device(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _loaded_device(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     return devices.translate(wrapped(*args, **kwargs))
 
 
-def _record_region(wrapped: Any, mode: Any, args: Args, kwargs: Kwargs) -> Any:
+def _record_region(wrapped: Callable[..., Any], mode: Any, args: Args, kwargs: Kwargs) -> Any:
     """An autocast region is written into the graph by its device type."""
     if state.backend is not None and args[0] is private.enter_autocast:
         device_type, *rest = args[2]
@@ -60,7 +65,9 @@ def _record_region(wrapped: Any, mode: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
-def _interpret_call(wrapped: Any, interpreter: Any, args: Args, kwargs: Kwargs) -> Any:
+def _interpret_call(
+    wrapped: Callable[..., Any], interpreter: Any, args: Args, kwargs: Kwargs
+) -> Any:
     """A symbolic trace keeps a program's reads, which torch's interpreter then makes for it."""
     result = wrapped(*args, **kwargs)
     if argument(args, kwargs, 0, "target") is not getattr:

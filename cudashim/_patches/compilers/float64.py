@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ def _names_float64(block: Any) -> bool:
     return False
 
 
-def _script_call(wrapped: Any, callee: Any, args: Args, kwargs: Kwargs) -> Any:
+def _script_call(wrapped: Callable[..., Any], callee: Any, args: Args, kwargs: Kwargs) -> Any:
     if "_names_float64" not in vars(callee):
         graph = script.graph_of(callee)
         vars(callee)["_names_float64"] = graph is not None and _names_float64(graph)
@@ -42,7 +43,7 @@ def _script_call(wrapped: Any, callee: Any, args: Args, kwargs: Kwargs) -> Any:
         return wrapped(*args, **kwargs)
 
 
-def _compile_graph(wrapped: Any, output: Any, args: Args, kwargs: Kwargs) -> Any:
+def _compile_graph(wrapped: Callable[..., Any], output: Any, args: Args, kwargs: Kwargs) -> Any:
     """A compiler would hand float64 to the device. The captured graph still calls our patches."""
     module = args[0]
     graphs = (part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule))

@@ -6,8 +6,9 @@ end the program.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
@@ -16,6 +17,9 @@ from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, wrap_always
 from ..retired.from_torch import indexing
 from ..retired.serving import audience, calls, names
+
+if TYPE_CHECKING:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
 
 # Fake tensors raise their subclasses for what they cannot know, and Dynamo handles those itself.
 _REFUSALS = (AssertionError, IndexError, RuntimeError, TypeError, ValueError)
@@ -30,7 +34,9 @@ def _break_graph(what: str, error: BaseException | None = None) -> NoReturn:
     raise Unsupported(f"cudashim runs `{what}` outside the graph, since {why}.") from None
 
 
-def _load_attribute(wrapped: Any, tx: Any, args: Args, kwargs: Kwargs) -> Any:
+def _load_attribute(
+    wrapped: Callable[..., Any], tx: InstructionTranslator, args: Args, kwargs: Kwargs
+) -> Any:
     name = str(getattr(args[0], "argval", args[0]))
     if names.is_retired_somewhere(name) and audience.is_module_served(
         views.module_of(tx.f_globals)
@@ -60,7 +66,7 @@ def _passes_only_when_fake(name: str, values: list[Any]) -> bool:
     return any(isinstance(mask, torch.Tensor) and mask.dtype is torch.uint8 for mask in masks)
 
 
-def _run_node(wrapped: Any, instance: object, args: Args, kwargs: Kwargs) -> Any:
+def _run_node(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """Where Dynamo tries an operator out on fake tensors."""
     _, node, values, options, *_ = args
     name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")

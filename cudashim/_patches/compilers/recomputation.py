@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ def _unlisted_index(operator: Any, args: Args, kwargs: Kwargs) -> int | None:
     return backend.current_device() if index is None else index
 
 
-def _run_and_save(wrapped: Any, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _run_and_save(wrapped: Callable[..., Any], operator: Any, args: Args, kwargs: Kwargs) -> Any:
     draw, *values = args
     index = _unlisted_index(operator, args[1:], kwargs)
     if index is None:
@@ -33,7 +34,7 @@ def _run_and_save(wrapped: Any, operator: Any, args: Args, kwargs: Kwargs) -> An
     return state.bound().get_rng_state(index), draw(*values, **kwargs)
 
 
-def _run_with(wrapped: Any, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _run_with(wrapped: Callable[..., Any], operator: Any, args: Args, kwargs: Kwargs) -> Any:
     saved, draw, *values = args
     index = _unlisted_index(operator, args[2:], kwargs)
     if index is None:

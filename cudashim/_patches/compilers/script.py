@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -56,7 +57,7 @@ def _lowered(callee: Any) -> Any:
     return function
 
 
-def _call(wrapped: Any, callee: Any, args: Args, kwargs: Kwargs) -> Any:
+def _call(wrapped: Callable[..., Any], callee: Any, args: Args, kwargs: Kwargs) -> Any:
     function = None if _is_lowered(callee) else _lowered(callee)
     if function is None:
         return wrapped(*args, **kwargs)
@@ -96,13 +97,13 @@ def _is_lowered(callee: Any) -> bool:
     return vars(callee).get("_lowered_for", True) is None
 
 
-def _find_builtin(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _find_builtin(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """TorchScript knows its builtins by identity."""
     function = args[0]
     return wrapped(function) or (wrapped(function.__wrapped__) if is_wrapper(function) else None)
 
 
-def _check_trace(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _check_trace(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """Traces are compared with their source lines, and a wrapper's first call takes other ones."""
     graph_class: Any = private.Graph
     printing = graph_class.global_print_source_ranges
@@ -113,7 +114,7 @@ def _check_trace(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any
         graph_class.set_global_print_source_ranges(printing)
 
 
-def _asks_about_constants(graph: Any) -> bool:
+def _asks_about_constants(graph: torch._C.Graph) -> bool:
     """Whether it asks where a tensor is that does not come from the method's arguments."""
     varying = {value.unique() for value in list(graph.inputs())[1:]}
     for node in script_lowering.nodes_in(graph):
@@ -125,7 +126,7 @@ def _asks_about_constants(graph: Any) -> bool:
     return False
 
 
-def _freeze(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _freeze(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     module = argument(args, kwargs, 0, "mod")
     if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "forward"):
         if not _tags_are_right() and _asks_about_constants(module.inlined_graph):
@@ -159,7 +160,9 @@ def _tags_are_right() -> bool:
     return devices.show_type(kind) == kind
 
 
-def _save_to_buffer(wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> bytes:
+def _save_to_buffer(
+    wrapped: Callable[..., Any], owner: object, args: Args, kwargs: Kwargs
+) -> bytes:
     archive: bytes = wrapped(*args, **kwargs)
     if _tags_are_right():
         return archive
@@ -178,7 +181,7 @@ def _save(wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> None:
         file.write(archive)
 
 
-def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _load(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     source, map_location = argument(args, kwargs, 0, "f"), argument(args, kwargs, 1, "map_location")
     if map_location is not None:
         target = devices.translate(map_location)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -24,6 +24,8 @@ from ..records import PublicNames
 from . import device, memory, randomness, streams
 
 if TYPE_CHECKING:
+    from torch.types import Device
+
     from ..._backends.base import Backend
 
 PATCHES: list[Record] = []
@@ -44,7 +46,7 @@ def _set_device_index(index: Any, /) -> None:
     device.set_device(index)
 
 
-def _by_index(function: Any) -> Any:
+def _by_index(function: Callable[..., Any]) -> Any:
     return replace_for_legacy(lambda device_index=None: function(device_index))
 
 
@@ -82,23 +84,25 @@ for _name in (
     accelerator_random.add(_name, replace_for_legacy(getattr(randomness, _name)))
 
 
-def _index_enter(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+def _index_enter(wrapped: Callable[..., Any], context: Any, args: Args, kwargs: Kwargs) -> None:
     if context.idx is not None:
         context.prev_idx = device.current_device()
         device.set_device(context.idx)
 
 
-def _index_exit(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+def _index_exit(wrapped: Callable[..., Any], context: Any, args: Args, kwargs: Kwargs) -> None:
     if context.idx is not None:
         device.set_device(context.prev_idx)
 
 
-def _get_device_module(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _get_device_module(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     asked = argument(args, kwargs, 0, "device")
     return torch.cuda if asked is None else wrapped(*args, **kwargs)
 
 
-def _rename_spelled(device: Any) -> Any:
+def _rename_spelled(device: Device) -> Any:
     """Integers are indices here, and stay as they are."""
     return devices.rename(device) if isinstance(device, (str, torch.device)) else device
 
@@ -118,7 +122,7 @@ PATCHES += [
 def _renaming(original: Any, patch: Patch) -> Any:
     sets_device = patch.target.endswith(":set_device")
 
-    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
         if sets_device and views.frame_is_legacy(views.caller()):
             devices.warn_about_naming()
         if not kwargs and len(args) == 1 and type(args[0]) is int:  # as in each optimizer step

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -70,7 +71,7 @@ def resolve(dtype: torch.dtype | None, enabled: bool) -> tuple[str, torch.dtype,
     return device_type, dtype, enabled
 
 
-def _autocast_init(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> None:
+def _autocast_init(wrapped: Callable[..., Any], region: Any, args: Args, kwargs: Kwargs) -> None:
     device_type, dtype = (
         argument(args, kwargs, 0, "device_type"),
         argument(args, kwargs, 1, "dtype"),
@@ -95,7 +96,7 @@ def _autocast_init(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Non
         _refuse(dtype)
 
 
-def _is_the_backends(device_type: Any) -> bool:
+def _is_the_backends(device_type: str) -> bool:
     return state.backend is not None and device_type == _device_type() != "cuda"
 
 
@@ -105,7 +106,7 @@ def _torch_found_no_device() -> bool:
     return frame is not None and frame.f_globals.get("__name__") == "torch.utils.checkpoint"
 
 
-def _autocast_enter(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Any:
+def _autocast_enter(wrapped: Callable[..., Any], region: Any, args: Args, kwargs: Kwargs) -> Any:
     """CUDA's switches follow the backend's, since attention layers and TorchScript read them."""
     result = wrapped(*args, **kwargs)
     if _is_the_backends(region.device):
@@ -117,7 +118,7 @@ def _autocast_enter(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> An
     return result
 
 
-def _autocast_exit(wrapped: Any, region: Any, args: Args, kwargs: Kwargs) -> Any:
+def _autocast_exit(wrapped: Callable[..., Any], region: Any, args: Args, kwargs: Kwargs) -> Any:
     if getattr(region, "_outer_cuda_states", None):
         enabled, dtype = region._outer_cuda_states.pop()
         _set_enabled("cuda", enabled)
@@ -153,7 +154,7 @@ def _set_autocast_dtype(device_type: str, dtype: torch.dtype) -> None:
         _set_dtype(_device_type(), dtype)
 
 
-def _autocast_type(device_type: Any) -> Any:
+def _autocast_type(device_type: str) -> Any:
     return _device_type() if device_type == "cuda" else device_type
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ..._core import dispatch, patcher, private, state, views
 from ..._core.registry import Hook, Kernel, Record
 from ..records import once_bound
+
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
 
 Rule = Callable[..., Any]  # called with the operator, then its arguments
 _FLOAT32 = """acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan
@@ -25,13 +28,13 @@ _FLOAT32_UNLESS_TOLD = """softmax.int log_softmax.int cumprod cumsum linalg_vect
     softmax.Dimname log_softmax.Dimname cumprod.dimname cumsum.dimname sum.dim_DimnameList"""
 
 
-def is_eligible(value: Any) -> bool:
+def is_eligible(value: object) -> bool:
     if not isinstance(value, torch.Tensor) or not value.is_floating_point():
         return False
     return value.dtype is not torch.float64 and value.device.type == state.bound().device_type
 
 
-def run_in(dtype: torch.dtype | None, op: Any, args: Any, kwargs: Any) -> Any:
+def run_in(dtype: torch.dtype | None, op: OpOverload, args: Any, kwargs: Any) -> Any:
     def cast(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(dtype) if is_eligible(tensor) else tensor
 
@@ -41,11 +44,11 @@ def run_in(dtype: torch.dtype | None, op: Any, args: Any, kwargs: Any) -> Any:
         return op(*args, **kwargs)
 
 
-def float32(op: Any, *args: Any, **kwargs: Any) -> Any:
+def float32(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     return run_in(torch.float32, op, args, kwargs)
 
 
-def _float32_unless_told(op: Any, *args: Any, **kwargs: Any) -> Any:
+def _float32_unless_told(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     told = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
     return run_in(None if told else torch.float32, op, args, kwargs)
 
@@ -55,7 +58,7 @@ def has_rule(name: str, key: str) -> bool:
 
 
 def add_where_missing(names: str, rule: Rule) -> None:
-    def unless_native(op: Any, *args: Any, **kwargs: Any) -> Any:
+    def unless_native(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
         return rule(op, *args, **kwargs) if views.redirecting() else run_in(None, op, args, kwargs)
 
     key = dispatch.own_key("Autocast")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -47,7 +48,9 @@ def _overlaps_registered(start: int, end: int) -> bool:
     return any(start < last and first < end for first, last in list(_registered.items()))
 
 
-def _is_pinned(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> bool:
+def _is_pinned(
+    wrapped: Callable[..., Any], tensor: torch.Tensor, args: Args, kwargs: Kwargs
+) -> bool:
     if wrapped(*args, **kwargs):
         return True
     is_plain = tensor.is_cpu and tensor.layout is torch.strided and private.has_storage(tensor)

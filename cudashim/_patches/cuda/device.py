@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -18,6 +19,9 @@ from ..._core.wrappers import (
 )
 from ..records import PublicNames
 from ..tensors import legacy_types
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda")
@@ -39,7 +43,7 @@ def current_device() -> int:
 
 
 @cuda.function()
-def set_device(device: Any) -> None:
+def set_device(device: Device) -> None:
     index = devices.index_of(device, optional=False)
     if index >= 0:
         state.bound().check_index(index)
@@ -59,12 +63,12 @@ def is_initialized() -> bool:
 
 
 @cuda.function()
-def synchronize(device: Any = None) -> None:
+def synchronize(device: Device = None) -> None:
     state.bound().synchronize(devices.existing_index(device))
 
 
 @cuda.function(if_offered("can_device_access_peer", nominal("answered False")), constant=True)
-def can_device_access_peer(device: Any, peer_device: Any) -> bool:
+def can_device_access_peer(device: Device, peer_device: Any) -> bool:
     backend, indices = (
         state.bound(),
         (devices.existing_index(device), devices.existing_index(peer_device)),
@@ -74,13 +78,13 @@ def can_device_access_peer(device: Any, peer_device: Any) -> bool:
     )
 
 
-def _context_init(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+def _context_init(wrapped: Callable[..., Any], context: Any, args: Args, kwargs: Kwargs) -> None:
     device = argument(args, kwargs, 0, "device")
     wrapped(device if isinstance(device, int) else devices.index_of(device))
     context._on_backend = True
 
 
-def _device_of_init(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+def _device_of_init(wrapped: Callable[..., Any], context: Any, args: Args, kwargs: Kwargs) -> None:
     held = argument(args, kwargs, 0, "obj")
     if isinstance(held, torch.Tensor):
         on_gpu, device = legacy_types.is_on_gpu(held), legacy_types.device_of(held)
@@ -89,7 +93,7 @@ def _device_of_init(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> N
     torch.cuda.device.__init__(context, device if on_gpu else -1)
 
 
-def _context_enter(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> Any:
+def _context_enter(wrapped: Callable[..., Any], context: Any, args: Args, kwargs: Kwargs) -> Any:
     if not getattr(context, "_on_backend", False):
         return wrapped(*args, **kwargs)
     if context.idx >= 0:
@@ -99,7 +103,7 @@ def _context_enter(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> An
     return None
 
 
-def _context_exit(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> Any:
+def _context_exit(wrapped: Callable[..., Any], context: Any, args: Args, kwargs: Kwargs) -> Any:
     if not getattr(context, "_on_backend", False):
         return wrapped(*args, **kwargs)
     if context.idx >= 0 and state.patched:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..._core import state, usage
@@ -36,7 +37,7 @@ def _refuse_build(name: str) -> None:
         raise BuildError(str(error)) from None
 
 
-def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _load(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     sources = argument(args, kwargs, 1, "sources", ())
     paths = [sources] if isinstance(sources, str) else sources
     if kwargs.get("with_cuda") or any(str(path).endswith((".cu", ".cuh")) for path in paths):
@@ -44,18 +45,22 @@ def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
-def _load_inline(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _load_inline(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     if kwargs.get("with_cuda") or argument(args, kwargs, 2, "cuda_sources"):
         _refuse_build("load_inline")
     return wrapped(*args, **kwargs)
 
 
-def _cuda_extension(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _cuda_extension(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     _refuse_build("CUDAExtension")
     return wrapped(*args, **kwargs)
 
 
-def _triton_driver(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _triton_driver(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     try:
         return wrapped(*args, **kwargs)
     except RuntimeError as error:

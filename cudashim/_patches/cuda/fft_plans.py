@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._core import devices, state
 from ..._core.registry import Patch, Record, ignored
 from ..._core.wrappers import value_for_legacy
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 
 class _Cache:
@@ -23,13 +26,13 @@ state.on_uninstall(_caches.clear)
 class _Caches:
     """Indexed by device. Used as it is, it stands for the current device's."""
 
-    def __getitem__(self, device: Any) -> _Cache:
+    def __getitem__(self, device: Device) -> _Cache:
         return _caches.setdefault(devices.existing_index(device), _Cache())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self[None], name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         setattr(self[None], name, value)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -40,7 +41,9 @@ def _capture_support(backend: Backend) -> Support:
     )
 
 
-def _health_check(wrapped: Any, optimizer: Any, args: Args, kwargs: Kwargs) -> Any:
+def _health_check(
+    wrapped: Callable[..., Any], optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs
+) -> Any:
     """Without `capturable`, the step count stays on the host, and every replay would reuse it."""
     if torch.compiler.is_compiling() or not is_capturing():
         return wrapped(*args, **kwargs)
@@ -108,7 +111,7 @@ class CUDAGraph:
                 "keep_graph=true"
             )
 
-    def register_generator_state(self, generator: Any) -> None:
+    def register_generator_state(self, generator: torch.Generator) -> None:
         """A recording needs no notice: it draws from the generator that each operator was given."""
         if not isinstance(self._real, Recording):
             self.__getattr__("register_generator_state")(randomness.as_torchs_own(generator))
@@ -195,7 +198,9 @@ def make_graphed_callables(
     return callables
 
 
-def _capturable_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> list[str]:
+def _capturable_devices(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> list[str]:
     return [*wrapped(*args, **kwargs), state.bound().device_type]
 
 

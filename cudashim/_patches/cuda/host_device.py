@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,9 @@ def _equip(module: ModuleType) -> None:
     host_device.equip(backend.device_type, backend.collectives)
 
 
-def _backward_in_this_thread(wrapped: Any, instance: None, args: Args, kwargs: Kwargs) -> Any:
+def _backward_in_this_thread(
+    wrapped: Callable[..., Any], instance: None, args: Args, kwargs: Kwargs
+) -> Any:
     """Run a backward pass on the calling thread, as torch does for host tensors.
 
     A thread of the device's own would start a second team of OpenMP threads, to compete for the

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from ..._core import state
@@ -12,7 +13,9 @@ from ..._core.wrappers import Args, Kwargs, wrap_unless_native
 _JAGGED = "torch.nested._internal.sdpa"
 
 
-def _can_use_efficient(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _can_use_efficient(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     """Off CUDA, jagged tensors have only a plain route, which refuses a causal mask and views."""
     params, backend = args[0], state.backend
     is_served = params.attn_mask is None and params.query.size(1) == params.key.size(1)

@@ -25,6 +25,8 @@ from ..._core.wrappers import class_for_legacy, refuse, replace_for_legacy
 from ..records import PublicNames
 
 if TYPE_CHECKING:
+    from torch.types import Device
+
     from ..._backends.base import Backend
 
 PATCHES: list[Record] = []
@@ -72,7 +74,7 @@ _NEARLY = {
 }
 
 
-def _kept_figures(device: Any) -> dict[str, int]:
+def _kept_figures(device: Device) -> dict[str, int]:
     backend = state.bound()
     if not backend.started:  # as on CUDA, asking starts nothing
         return {}
@@ -87,7 +89,7 @@ def _kept_figures(device: Any) -> dict[str, int]:
 
 
 @cuda.function(counters)
-def memory_stats(device: Any = None) -> dict[str, Any]:
+def memory_stats(device: Device = None) -> dict[str, Any]:
     """Every key that CUDA documents. Its own other allocator also gives 0 for what it lacks."""
     stats = _kept_figures(device)
     missing = [key for key in _EVERY_KEY if stats and key not in stats]
@@ -100,7 +102,7 @@ def memory_stats(device: Any = None) -> dict[str, Any]:
 
 
 @cuda.function(counters)
-def memory_stats_as_nested_dict(device: Any = None) -> dict[str, Any]:
+def memory_stats_as_nested_dict(device: Device = None) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in memory_stats(device).items():
         *path, last = key.split(".")
@@ -111,7 +113,7 @@ def memory_stats_as_nested_dict(device: Any = None) -> dict[str, Any]:
     return nested
 
 
-def _figure(key: str, device: Any) -> int:
+def _figure(key: str, device: Device) -> int:
     stats = _kept_figures(device)
     if key not in stats and any(stats.values()):
         usage.note(f"torch.cuda.memory_stats()[{key!r}]", _NOT_KEPT)
@@ -119,27 +121,27 @@ def _figure(key: str, device: Any) -> int:
 
 
 @cuda.function(counters)
-def memory_allocated(device: Any = None) -> int:
+def memory_allocated(device: Device = None) -> int:
     return _figure("allocated_bytes.all.current", device)
 
 
 @cuda.function(peaks)
-def max_memory_allocated(device: Any = None) -> int:
+def max_memory_allocated(device: Device = None) -> int:
     return _figure("allocated_bytes.all.peak", device)
 
 
 @cuda.function(counters)
-def memory_reserved(device: Any = None) -> int:
+def memory_reserved(device: Device = None) -> int:
     return _figure("reserved_bytes.all.current", device)
 
 
 @cuda.function(peaks)
-def max_memory_reserved(device: Any = None) -> int:
+def max_memory_reserved(device: Device = None) -> int:
     return _figure("reserved_bytes.all.peak", device)
 
 
 @cuda.function()
-def reset_peak_memory_stats(device: Any = None) -> None:
+def reset_peak_memory_stats(device: Device = None) -> None:
     index = devices.existing_index(device)
     state.bound().reset_peaks(index)
     for kind in ("allocated_bytes", "reserved_bytes"):
@@ -147,7 +149,7 @@ def reset_peak_memory_stats(device: Any = None) -> None:
 
 
 @cuda.function(counters)
-def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
+def memory_summary(device: Device = None, abbreviated: bool = False) -> str:
     backend, index = state.bound(), devices.existing_index(device)
     if backend.offers("memory_summary"):
         return str(backend.call("memory_summary", index))
@@ -168,7 +170,7 @@ def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
 
 
 @cuda.function(INFO)
-def mem_get_info(device: Any = None) -> tuple[int, int]:
+def mem_get_info(device: Device = None) -> tuple[int, int]:
     return state.bound().mem_get_info(devices.existing_index(device))
 
 
@@ -188,7 +190,7 @@ state.on_uninstall(_fractions.clear)
         "set_per_process_memory_fraction", ignored("the backend cannot cap a process's memory")
     )
 )
-def set_per_process_memory_fraction(fraction: float, device: Any = None) -> None:
+def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
     if not isinstance(fraction, float):
         raise TypeError("Invalid type for fraction argument, must be `float`")
     if not 0 <= fraction <= 1:
@@ -200,7 +202,7 @@ def set_per_process_memory_fraction(fraction: float, device: Any = None) -> None
 
 
 @cuda.function(emulated("the last value set"))
-def get_per_process_memory_fraction(device: Any = None) -> float:
+def get_per_process_memory_fraction(device: Device = None) -> float:
     return _fractions.get(devices.existing_index(device), 1.0)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -52,7 +53,7 @@ def _count_integers(
     return _into(out, counts.to(input.dtype))
 
 
-def _histc(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _histc(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     given = args if instance is None else (instance, *args)
     if not _is_on_device(argument(given, kwargs, 0, "input"), _INTEGERS):
         return wrapped(*args, **kwargs)
@@ -60,7 +61,7 @@ def _histc(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return _count_integers(*given, **kwargs)
 
 
-def _transform(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _transform(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     input = argument(args, kwargs, 0, "input")
     if not _is_on_device(input, _WIDER):
         return wrapped(*args, **kwargs)

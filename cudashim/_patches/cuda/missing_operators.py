@@ -15,6 +15,8 @@ from ..._ops.attention import strips
 from . import packed_attention
 
 if TYPE_CHECKING:
+    from torch._ops import OpOverload
+
     from ..._backends.base import Backend
 
 _BY_OTHERS = emulated("the device has no kernel for it, so it is built from other operators")
@@ -96,13 +98,13 @@ def _lacks(name: str, backend: Backend) -> bool:
     return private.dispatch_has_kernel(name) and not is_served
 
 
-def _run(function: Callable[..., Any], op: Any, *args: Any, **kwargs: Any) -> Any:
+def _run(function: Callable[..., Any], op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     usage.note(f"torch.ops.{op}", _BY_OTHERS)
     with private.DisableAutocast():
         return function(*args, **kwargs)
 
 
-def _casts_down(op: Any, input: Tensor, weight: Tensor, *how: Any) -> Any:
+def _casts_down(op: OpOverload, input: Tensor, weight: Tensor, *how: Any) -> Any:
     dtype = torch.get_autocast_dtype(input.device.type)
     operands = [t if t.dtype is torch.float64 else t.to(dtype) for t in (input, weight)]
     with private.DisableAutocast():

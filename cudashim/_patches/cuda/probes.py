@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -20,6 +20,9 @@ from ..._core.registry import Record, nominal, unsupported
 from ..._core.wrappers import refuse, replace_for_legacy, value_for_legacy
 from ..records import PublicNames
 from ..tensors import legacy_types
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 # An A100's, for the fields that the backend does not report.
 _NOMINAL_FIELDS = {
@@ -74,7 +77,7 @@ def _has_bfloat16(index: int) -> bool:
 
 
 @cuda.function(_CAPABILITY, constant=True)
-def get_device_capability(device: Any = None) -> tuple[int, int]:
+def get_device_capability(device: Device = None) -> tuple[int, int]:
     return capability(devices.existing_index(device))
 
 
@@ -82,7 +85,7 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
     nominal("name and memory are the device's; fields that it does not report are an A100's"),
     constant=True,
 )
-def get_device_properties(device: Any = None) -> DeviceProperties:
+def get_device_properties(device: Device = None) -> DeviceProperties:
     backend, index = state.bound(), devices.existing_index(device)
     major, minor = get_device_capability(index)
     fields = {**_NOMINAL_FIELDS, "name": backend.name, **backend.properties(index)}
@@ -92,7 +95,7 @@ def get_device_properties(device: Any = None) -> DeviceProperties:
 
 
 @cuda.function(constant=True)
-def get_device_name(device: Any = None) -> str:
+def get_device_name(device: Device = None) -> str:
     return str(
         state.bound().properties(devices.existing_index(device)).get("name", state.bound().name)
     )
@@ -122,7 +125,7 @@ def get_gencode_flags() -> str:
     return " ".join(f"-gencode compute=compute_{arch[3:]},code={arch}" for arch in get_arch_list())
 
 
-def _answer(value: Any) -> Any:
+def _answer(value: object) -> Any:
     return replace_for_legacy(lambda *args, **kwargs: value)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -57,7 +57,7 @@ def _profiling(backend: Backend) -> Support:
     return DIRECT
 
 
-def profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwargs) -> None:
+def profile_init(wrapped: Callable[..., Any], profile: Any, args: Args, kwargs: Kwargs) -> None:
     """Activities go by name, since a plugin may replace the whole enumeration."""
     asked = kwargs.get("activities")
     activities = asked if asked is None else list(asked)
@@ -77,7 +77,9 @@ def _times_operators(backend: Backend) -> bool:
     return backend.profiler_times_operators and _is_traced(backend)
 
 
-def _autograd_profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwargs) -> None:
+def _autograd_profile_init(
+    wrapped: Callable[..., Any], profile: Any, args: Args, kwargs: Kwargs
+) -> None:
     if kwargs.get("use_cuda") or kwargs.get("use_device") == "cuda":
         usage.account(_PROFILE)
         backend = state.bound()
@@ -86,7 +88,7 @@ def _autograd_profile_init(wrapped: Any, profile: Any, args: Args, kwargs: Kwarg
     wrapped(*args, **kwargs)
 
 
-def _table(wrapped: Any, events: Any, args: Args, kwargs: Kwargs) -> Any:
+def _table(wrapped: Callable[..., Any], events: Any, args: Args, kwargs: Kwargs) -> Any:
     """With no device times, sorting by them would put the rows in no order."""
     key = argument(args, kwargs, 0, "sort_by")
     if isinstance(key, str) and "cuda" in key:
@@ -97,7 +99,9 @@ def _table(wrapped: Any, events: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
-def _supported_activities(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> set[Any]:
+def _supported_activities(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> set[Any]:
     return {*wrapped(), torch.profiler.ProfilerActivity.CUDA} - {_activity(state.bound())}
 
 
@@ -160,7 +164,7 @@ def _range(msg: str, *args: Any, **kwargs: Any) -> Iterator[None]:
         range_pop()
 
 
-def _emit_nvtx_init(wrapped: Any, emitter: Any, args: Args, kwargs: Kwargs) -> None:
+def _emit_nvtx_init(wrapped: Callable[..., Any], emitter: Any, args: Args, kwargs: Kwargs) -> None:
     args, kwargs = with_argument(args, kwargs, 0, "enabled", False)
     wrapped(*args, **kwargs)
 

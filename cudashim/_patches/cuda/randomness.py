@@ -8,7 +8,7 @@ import os
 import types
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -34,6 +34,9 @@ from ..._core.wrappers import (
 )
 from ..records import PublicNames, once_bound
 from ..tensors import reads
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda.random", "torch.cuda")
@@ -90,7 +93,7 @@ def _follow_torch(seed: int) -> None:
 
 
 def _manual_seed_all(original: Any, patch: Patch) -> Wrapper:
-    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
         if views.frame_is_legacy(views.caller()):
             return for_program(*args, **kwargs)
         if state.patched:
@@ -138,7 +141,7 @@ def initial_seed() -> int:
 
 
 @cuda.function(_STATES)
-def get_rng_state(device: Any = "cuda") -> torch.Tensor:
+def get_rng_state(device: Device = "cuda") -> torch.Tensor:
     return state.bound().get_rng_state(devices.existing_index(device))
 
 
@@ -148,7 +151,7 @@ def get_rng_state_all() -> list[torch.Tensor]:
 
 
 @cuda.function(_STATES)
-def set_rng_state(new_state: torch.Tensor, device: Any = "cuda") -> None:
+def set_rng_state(new_state: torch.Tensor, device: Device = "cuda") -> None:
     backend, index = state.bound(), devices.existing_index(device)
     with backend.on_device(index):
         restore_or_reseed(lambda: backend.set_rng_state(new_state, index), new_state, manual_seed)
@@ -162,23 +165,27 @@ def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
 
 
 @top_level.function(_STATES)
-def _get_rng_state_offset(device: Any = "cuda") -> int:
+def _get_rng_state_offset(device: Device = "cuda") -> int:
     return int(_default_generators()[devices.existing_index(device)].get_offset())
 
 
 @top_level.function(_STATES)
-def _set_rng_state_offset(offset: int, device: Any = "cuda") -> None:
+def _set_rng_state_offset(offset: int, device: Device = "cuda") -> None:
     _default_generators()[devices.existing_index(device)].set_offset(offset)
 
 
-def _get_device_states(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _get_device_states(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     tensors = [leaf for leaf in private.tree_leaves(args) if isinstance(leaf, torch.Tensor)]
     places = [reads.real_device(tensor) for tensor in tensors]
     indices = [state.bound().index_of(place) for place in places if devices.is_on_backend(place)]
     return indices, [get_rng_state(index) for index in indices]
 
 
-def _set_device_states(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
+def _set_device_states(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> None:
     """torch would hand the states to its own `torch.cuda`, which puts them aside for ever."""
     if kwargs.get("device_type") not in (None, "cuda"):
         return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
@@ -219,7 +226,7 @@ _twins: dict[Any, Any] = {}
 state.on_uninstall(_twins.clear)
 
 
-def as_torchs_own(generator: Any) -> Any:
+def as_torchs_own(generator: torch.Generator) -> Any:
     """A generator with the same state, for the calls of torch's that refuse a subclass."""
     is_subclass = type(generator) is not _TorchGenerator and isinstance(generator, _TorchGenerator)
     return _TorchGenerator.graphsafe_get_state(generator) if is_subclass else generator
@@ -252,7 +259,7 @@ def _default_generators() -> tuple[Any, ...]:
     return tuple(_DefaultGenerator(index) for index in range(count))
 
 
-def reduce_generator(generator: Any) -> tuple[Any, ...]:
+def reduce_generator(generator: torch.Generator) -> tuple[Any, ...]:
     """The original class cannot be pickled by name while the stand-in has that name."""
     _, (real,), saved = _TorchGenerator.__reduce__(generator)
     return torch.Generator, (devices.show(real) if views.redirecting() else real,), saved
@@ -264,7 +271,7 @@ def pickle_as_generator(kind: type) -> None:
 
 
 def _generator_class(original: Any, patch: Patch) -> type:
-    def __new__(cls: type, device: Any = "cpu") -> Any:
+    def __new__(cls: type, device: Device = "cpu") -> Any:
         target = devices.translate(device)
         if cls is replacement and (not views.redirecting() or torch.device(target).type == "cpu"):
             return original(target)
@@ -313,7 +320,7 @@ def forked(indices: Iterable[Any], states: Iterable[torch.Tensor] = ()) -> Itera
             set_rng_state(rng_state, index)
 
 
-def _fork_rng(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _fork_rng(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     if argument(args, kwargs, 4, "device_type") not in (None, "cuda") or not argument(
         args, kwargs, 1, "enabled", True
     ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -20,24 +21,32 @@ from ..._core.wrappers import (
 from ..records import PublicNames, once_bound
 
 if TYPE_CHECKING:
+    import torch
+
     from ..._backends.base import Backend
 
 _UNSCALES_ITSELF = "_step_supports_amp_scaling"
 
 
-def _scaler_init(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> None:
+def _scaler_init(
+    wrapped: Callable[..., Any], scaler: torch.amp.GradScaler, args: Args, kwargs: Kwargs
+) -> None:
     if devices.as_cuda(argument(args, kwargs, 0, "device", "cuda")) is not None:
         usage.account(_SCALER)
         args, kwargs = with_argument(args, kwargs, 0, "device", state.bound().device_type)
     wrapped(*args, **kwargs)
 
 
-def _scaler_setstate(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> None:
+def _scaler_setstate(
+    wrapped: Callable[..., Any], scaler: torch.amp.GradScaler, args: Args, kwargs: Kwargs
+) -> None:
     wrapped(*args, **kwargs)
     scaler._device = devices.rename_type(scaler._device)
 
 
-def _scaler_getstate(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
+def _scaler_getstate(
+    wrapped: Callable[..., Any], scaler: torch.amp.GradScaler, args: Args, kwargs: Kwargs
+) -> Any:
     """A pickled scaler names the device that its tensors are saved for."""
     saved = wrapped(*args, **kwargs)
     if state.backend is not None and saved.get("_device") == state.backend.device_type:
@@ -45,11 +54,15 @@ def _scaler_getstate(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> A
     return saved
 
 
-def _by_shown_device(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
+def _by_shown_device(
+    wrapped: Callable[..., Any], scaler: torch.amp.GradScaler, args: Args, kwargs: Kwargs
+) -> Any:
     return {devices.show(device): found for device, found in wrapped(*args, **kwargs).items()}
 
 
-def _step(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
+def _step(
+    wrapped: Callable[..., Any], scaler: torch.amp.GradScaler, args: Args, kwargs: Kwargs
+) -> Any:
     """The scaler unscales and skips, as for any optimizer, and leaves neither to a fused one.
 
     One that takes the scaler itself, as apex's does, leaves nothing to the vendor's kernel either.
@@ -65,7 +78,9 @@ def _step(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> Any:
         setattr(optimizer, _UNSCALES_ITSELF, True)
 
 
-def _load_state_dict(wrapped: Any, scaler: Any, args: Args, kwargs: Kwargs) -> None:
+def _load_state_dict(
+    wrapped: Callable[..., Any], scaler: torch.amp.GradScaler, args: Args, kwargs: Kwargs
+) -> None:
     """A plugin's scaler may insist on entries of its own, which CUDA's checkpoints lack."""
     saved = argument(args, kwargs, 0, "state_dict")
     wrapped(saved and {**scaler.state_dict(), **saved})

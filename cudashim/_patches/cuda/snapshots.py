@@ -12,6 +12,8 @@ from ..records import PublicNames
 from . import memory
 
 if TYPE_CHECKING:
+    from torch.types import Device
+
     from ..._backends.base import Backend
 
 PATCHES: list[Record] = []
@@ -72,7 +74,7 @@ def memory_snapshot(mempool_id: Any = None, include_traces: bool = True) -> Any:
 
 
 @cuda.function(_snapshots)
-def _snapshot(device: Any = None, augment_with_fx_traces: bool = False) -> Any:
+def _snapshot(device: Device = None, augment_with_fx_traces: bool = False) -> Any:
     backend = state.bound()
     if own := _vendors(backend, "_snapshot"):
         return own()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -15,6 +15,9 @@ from ..._core.registry import Hook, Kernel, Record, emulated
 from ..._ops import host_route
 from ..records import once_bound
 
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
+
 _BY_ROWS = emulated("the device has no kernel for it, so rows are gathered and added")
 _ELEMENTS_AT_ONCE = 2**24  # of the gathered rows, which would else take entries x columns
 
@@ -23,7 +26,7 @@ def _result(value: Tensor, out: Tensor | None) -> Tensor:
     return value if out is None else out.resize_(value.shape).copy_(value)
 
 
-def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
+def _on_host(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     return host_route.compute(op, args, kwargs, host_route.NO_KERNEL)
 
 
@@ -59,7 +62,7 @@ def _multiply(first: Tensor, second: Tensor) -> Tensor:
     return total.T.contiguous() if is_mirrored else total
 
 
-def _addmm(op: Any, added: Tensor, first: Tensor, second: Tensor, **options: Any) -> Any:
+def _addmm(op: OpOverload, added: Tensor, first: Tensor, second: Tensor, **options: Any) -> Any:
     dense = [tensor.layout is torch.strided and tensor.dim() == 2 for tensor in (first, second)]
     is_simple = any(dense) and _is_sparse_matrix(second if dense[0] else first)
     fits = is_simple and first.shape[1] == second.shape[0] and first.dtype == second.dtype
@@ -73,11 +76,11 @@ def _addmm(op: Any, added: Tensor, first: Tensor, second: Tensor, **options: Any
     return _result(total.to(first.dtype), options.get("out"))
 
 
-def _addmm_(op: Any, added: Tensor, *matrices: Tensor, **options: Any) -> Any:
+def _addmm_(op: OpOverload, added: Tensor, *matrices: Tensor, **options: Any) -> Any:
     return _addmm(torch.ops.aten.addmm.out, added, *matrices, **options, out=added)
 
 
-def _mm(op: Any, first: Tensor, second: Tensor, **options: Any) -> Any:
+def _mm(op: OpOverload, first: Tensor, second: Tensor, **options: Any) -> Any:
     if torch.strided not in (first.layout, second.layout):
         return _on_host(op, first, second, **options)
     nothing = torch.zeros((), dtype=first.dtype, device=first.device)

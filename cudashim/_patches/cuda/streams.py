@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -24,6 +25,9 @@ from ..._core.wrappers import (
 from ..._ops.graph_recording import is_capturing
 from ..records import PublicNames
 from . import probes
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 PATCHES: list[Record] = []
 cuda = PublicNames(PATCHES, "torch.cuda")
@@ -70,14 +74,14 @@ def _wrap(real: Any, index: int, cls: type | None = None) -> Stream:
     return _make(cls or torch.cuda.Stream, index, stream_id, real)
 
 
-def real_stream(stream: Any) -> Any:
+def real_stream(stream: torch.Stream) -> Any:
     return getattr(stream, "_real", stream)
 
 
 class Stream(_TorchStream):
     _real: Any  # the backend's stream, or None
 
-    def __new__(cls, device: Any = None, priority: int = 0, **kwargs: Any) -> Stream:
+    def __new__(cls, device: Device = None, priority: int = 0, **kwargs: Any) -> Stream:
         backend, index = state.bound(), devices.existing_index(kwargs.get("device_index", device))
         if not _has_streams():
             stream = _make(
@@ -110,7 +114,7 @@ class Stream(_TorchStream):
     def wait_event(self, event: Any) -> None:
         event.wait(self)
 
-    def wait_stream(self, stream: Any) -> None:
+    def wait_stream(self, stream: torch.Stream) -> None:
         if self._real is not None:
             self._real.wait_stream(real_stream(stream))
 
@@ -187,10 +191,10 @@ class Event(_TorchEvent):
 
     cuda_event = event_id
 
-    def _on_stream(self, method: Any, stream: Any) -> None:
+    def _on_stream(self, method: Any, stream: torch.Stream) -> None:
         method(real_stream(stream)) if _has_streams() else method()
 
-    def record(self, stream: Any = None) -> None:
+    def record(self, stream: torch.Stream | None = None) -> None:
         stream = current_stream() if stream is None else stream
         self._index = stream.device_index
         if self._real is not None:
@@ -199,7 +203,7 @@ class Event(_TorchEvent):
             self.synchronize()
             self._time = time.perf_counter()
 
-    def wait(self, stream: Any = None) -> None:
+    def wait(self, stream: torch.Stream | None = None) -> None:
         if not _has_streams() or self._index is None:
             return
         if self._real is None:
@@ -247,7 +251,7 @@ def new_event(**options: Any) -> Event:
 
 
 @cuda.function(STREAMS)
-def current_stream(device: Any = None) -> Stream:
+def current_stream(device: Device = None) -> Stream:
     index = devices.existing_index(device)
     if not _has_streams():
         return _make(torch.cuda.Stream, index, _current.ids.get(index, 0), None)
@@ -259,7 +263,7 @@ state.on_uninstall(_first_streams.clear)
 
 
 @cuda.function(STREAMS)
-def default_stream(device: Any = None) -> Stream:
+def default_stream(device: Device = None) -> Stream:
     backend, index = state.bound(), devices.existing_index(device)
     if not _has_streams():
         return _make(torch.cuda.Stream, index, 0, None)
@@ -270,7 +274,7 @@ def default_stream(device: Any = None) -> Stream:
 
 
 @cuda.function(STREAMS)
-def set_stream(stream: Any) -> None:
+def set_stream(stream: torch.Stream) -> None:
     if stream is None:
         return
     backend = state.bound()
@@ -283,7 +287,7 @@ def set_stream(stream: Any) -> None:
 
 
 class StreamContext:
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: torch.Stream) -> None:
         self.stream = stream
 
     def __enter__(self) -> None:
@@ -298,7 +302,7 @@ class StreamContext:
 
 
 @cuda.function(STREAMS)
-def stream(stream: Any) -> StreamContext:
+def stream(stream: torch.Stream) -> StreamContext:
     context: StreamContext = object.__new__(torch.cuda.StreamContext)  # type: ignore[assignment]
     context.stream = stream
     return context
@@ -314,7 +318,9 @@ def _sleep(cycles: int) -> None:
         time.sleep(max(cycles, 0) / (probes.CLOCK_KILOHERTZ * 1000))
 
 
-def _record_stream(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> None:
+def _record_stream(
+    wrapped: Callable[..., Any], tensor: torch.Tensor, args: Args, kwargs: Kwargs
+) -> None:
     real = real_stream(args[0] if args else next(iter(kwargs.values())))
     if real is not None:
         wrapped(real)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -13,19 +13,22 @@ from ..._core.registry import Patch, Record, emulated
 from ..._core.wrappers import Replace, wrap_unless_native
 from ..tensors import reads
 
+if TYPE_CHECKING:
+    from torch.types import Device
+
 Tensors = Sequence[torch.Tensor]
 BY_COPIES = emulated("built on ordinary copies between devices")
 # By id, the scattered chunks that are not contiguous, as they all were in an old torch.
 strided_chunks: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
 
-def device_for(device: Any) -> torch.device:
+def device_for(device: Device) -> torch.device:
     if device == -1 or str(device) == "cpu":
         return torch.device("cpu")
     return state.bound().device(devices.existing_index(device))
 
 
-def send(tensor: torch.Tensor, device: Any) -> torch.Tensor:
+def send(tensor: torch.Tensor, device: Device) -> torch.Tensor:
     return tensor.to(device_for(device))
 
 
@@ -130,7 +133,7 @@ def scatter(
 
 
 def gather(
-    tensors: Tensors, dim: int = 0, destination: Any = None, *, out: Any = None
+    tensors: Tensors, dim: int = 0, destination: Device = None, *, out: Any = None
 ) -> torch.Tensor:
     _check(tensors, "Expected at least one tensor to gather from")
     _check_on_gpus(tensors, "input")
@@ -149,7 +152,7 @@ def gather(
     return torch.cat([tensor.to(out.device) for tensor in tensors], dim, out=out)
 
 
-def reduce_add(inputs: Tensors, destination: Any = None) -> torch.Tensor:
+def reduce_add(inputs: Tensors, destination: Device = None) -> torch.Tensor:
     if len({tensor.shape for tensor in inputs}) > 1:
         raise ValueError(
             f"input has invalid size: got {[tuple(tensor.shape) for tensor in inputs]}"
@@ -166,7 +169,7 @@ def _alike(tensors: Tensors) -> Tensors:
 
 
 def reduce_add_coalesced(
-    inputs: Any, destination: Any = None, buffer_size: int = 0
+    inputs: Any, destination: Device = None, buffer_size: int = 0
 ) -> tuple[torch.Tensor, ...]:
     return tuple(reduce_add(_alike(tensors), destination) for tensors in zip(*inputs, strict=True))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
@@ -36,7 +37,9 @@ class _Completed:
         return getattr(vars(self).get("_module"), name)
 
 
-def _get_device_handle(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _get_device_handle(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     module, backend = wrapped(*args, **kwargs), state.backend
     if backend is None or module is not backend.module:
         return module

@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -34,6 +34,8 @@ from ..._core.wrappers import (
 )
 
 if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
     from ..._backends.base import Backend
 
 _C10D = "torch.distributed.distributed_c10d"
@@ -110,7 +112,7 @@ def _carry_settings() -> None:
 
 def group_maker(is_default: bool) -> Any:
     def replace(original: Any, patch: Patch) -> Any:
-        def make(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        def make(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
             position, _ = parameter_of(wrapped, "backend")
             asked = argument(args, kwargs, position, "backend")
             wanted = asked
@@ -140,19 +142,19 @@ def group_maker(is_default: bool) -> Any:
     return replace
 
 
-def _own_parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+def _own_parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     """Gaudi's versions borrow the signatures of torch's, and take fewer arguments."""
     return inspect.signature(function, follow_wrapped=False).parameters
 
 
-def _accepted(function: Any, kwargs: Kwargs) -> Kwargs:
+def _accepted(function: Callable[..., Any], kwargs: Kwargs) -> Kwargs:
     parameters = _own_parameters(function)
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return kwargs
     return {key: value for key, value in kwargs.items() if key in parameters or key not in _HINTS}
 
 
-def _needs_a_choice(function: Any) -> bool:
+def _needs_a_choice(function: Callable[..., Any]) -> bool:
     """With no backend named, torch goes by its accelerator, which may have no library."""
     parameter = _own_parameters(function).get("backend")
     if parameter is not None and parameter.default is parameter.empty:
@@ -160,7 +162,9 @@ def _needs_a_choice(function: Any) -> bool:
     return _gloo_serves_both(state.bound()) or not _own_library(state.bound())
 
 
-def _with_device_id(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+def _with_device_id(
+    function: Callable[..., Any], args: Args, kwargs: Kwargs
+) -> tuple[Args, Kwargs]:
     position, _ = parameter_of(function, "device_id")
     device = argument(args, kwargs, position, "device_id")
     if device is None:
@@ -178,7 +182,7 @@ def _binds(device: torch.device) -> bool:
     )
 
 
-def _averaging(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _averaging(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """Older gloo has no ReduceOp.AVG."""
     position, _ = parameter_of(wrapped, "op")
     over_gloo = (
@@ -200,7 +204,7 @@ def _averaging(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     return work
 
 
-def _get_backend(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _get_backend(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     real = wrapped(*args, **kwargs)
     group = argument(args, kwargs, 0, "group") or dist.group.WORLD
     if group in _asked_for:
@@ -217,18 +221,22 @@ def _shown_libraries(text: str) -> str:
     return text.replace(f"{backend.device_type}:", "cuda:").replace(_library(), "nccl")
 
 
-def _is_backend_available(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> bool:
+def _is_backend_available(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> bool:
     return bool(
         wrapped(_translate_library(argument(args, kwargs, 0, "backend"), for_program=False))
     )
 
 
-def _backend_for_device(wrapped: Any, group: Any, args: Args, kwargs: Kwargs) -> Any:
+def _backend_for_device(
+    wrapped: Callable[..., Any], group: ProcessGroup, args: Args, kwargs: Kwargs
+) -> Any:
     device = devices.rename(argument(args, kwargs, 0, "device"))
     return wrapped(device)
 
 
-def _barrier(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _barrier(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     if argument(args, kwargs, 2, "device_ids") is not None:
         args, kwargs = with_argument(args, kwargs, 2, "device_ids", None)
     return wrapped(*args, **kwargs)

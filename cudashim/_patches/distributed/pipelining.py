@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..._core import devices
@@ -9,7 +10,7 @@ from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, converting, shown_property, wrap_unless_native
 
 
-def _handshake(wrapped: Any, stage: Any, args: Args, kwargs: Kwargs) -> Any:
+def _handshake(wrapped: Callable[..., Any], stage: Any, args: Args, kwargs: Kwargs) -> Any:
     """torch 2.9 sends a dummy int64 into a float32, and gloo aborts on the difference in size."""
     operations = wrapped(*args, **kwargs)
     for operation in operations:

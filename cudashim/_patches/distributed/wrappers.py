@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
 
@@ -22,8 +22,13 @@ from ..._core.wrappers import (
 )
 from .groups import hides_indices
 
+if TYPE_CHECKING:
+    import torch
 
-def _ddp_init(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
+
+def _ddp_init(
+    wrapped: Callable[..., Any], model: torch.nn.Module, args: Args, kwargs: Kwargs
+) -> None:
     """For backends whose real devices do not carry CUDA's indices."""
     named = argument(args, kwargs, 1, "device_ids")
     real = [devices.translate(device) for device in named] if named else None
@@ -32,7 +37,9 @@ def _ddp_init(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
     wrapped(*args, **kwargs)
 
 
-def _check_comm_hook(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> None:
+def _check_comm_hook(
+    wrapped: Callable[..., Any], model: torch.nn.Module, args: Args, kwargs: Kwargs
+) -> None:
     """torch knows its bfloat16 hooks by name, and allows them only with NCCL or XCCL."""
     hook = argument(args, kwargs, 0, "hook")
     if getattr(hook, "__name__", "").startswith("bf16_compress"):
@@ -41,7 +48,7 @@ def _check_comm_hook(wrapped: Any, model: Any, args: Args, kwargs: Kwargs) -> No
     wrapped(hook)
 
 
-def _wait(wrapped: Any, work: Any, args: Args, kwargs: Kwargs) -> Any:
+def _wait(wrapped: Callable[..., Any], work: Any, args: Args, kwargs: Kwargs) -> Any:
     """A collective that went through the host has finished, and its handle refuses a timeout."""
     over_gloo = "cudashim._ops.collectives.staged" in sys.modules
     if over_gloo and (args or kwargs) and work.is_completed():

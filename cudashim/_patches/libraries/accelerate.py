@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..._core import state
@@ -19,7 +20,7 @@ def _own_key() -> str:
     return f"torch_{state.bound().device_type}_manual_seed"
 
 
-def _save_state(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _save_state(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     def rename(saved: dict[Any, Any]) -> dict[Any, Any]:
         return {_CUDA_KEY if key == _own_key() else key: value for key, value in saved.items()}
 
@@ -27,7 +28,7 @@ def _save_state(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         return wrapped(*args, **kwargs)
 
 
-def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _load(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     saved = wrapped(*args, **kwargs)
     if isinstance(saved, dict) and _CUDA_KEY in saved:
         saved.setdefault(_own_key(), saved[_CUDA_KEY])

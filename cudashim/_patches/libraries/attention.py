@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def _answering(answer: bool) -> Replace:
     return replace
 
 
-def _seeing_cuda(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _seeing_cuda(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """diffusers asks for CUDA, and then tries the operator on it."""
     module = wrapped.__module__
     with state.lock:

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -16,6 +17,9 @@ from ..._core import devices, ledger, state, views
 from ..._core.registry import Hook, Patch, Record
 from ..._core.wrappers import Args, Kwargs, shown_property, wrap_unless_native
 from ..._ops import adam
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 _VARIABLE = "DS_ACCELERATOR"
 
@@ -28,7 +32,7 @@ def _choose_accelerator(module: ModuleType) -> None:
         ledger.set_variable(_VARIABLE, "cuda" if is_legacy else backend.device_type)
 
 
-def _load_operator(wrapped: Any, builder: Any, args: Args, kwargs: Kwargs) -> Any:
+def _load_operator(wrapped: Callable[..., Any], builder: Any, args: Args, kwargs: Kwargs) -> Any:
     """The default optimizer is the one CUDA operator that ZeRO cannot do without."""
     if builder.name != "fused_adam":
         return wrapped(*args, **kwargs)
@@ -36,7 +40,7 @@ def _load_operator(wrapped: Any, builder: Any, args: Args, kwargs: Kwargs) -> An
     return SimpleNamespace(multi_tensor_adam=kernel)
 
 
-def _shown(device: Any) -> Any:
+def _shown(device: Device) -> Any:
     return devices.show(device) if isinstance(device, torch.device) else device
 
 

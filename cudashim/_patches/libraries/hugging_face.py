@@ -29,6 +29,8 @@ from ..._core.wrappers import (
 )
 
 if TYPE_CHECKING:
+    from torch.types import Device
+
     from ..._backends.base import Backend
 
 # The versions that these records are written for. Outside them, a library gets none.
@@ -36,7 +38,7 @@ _VERSIONS = {package.module: package.versions for package in packages.TABLE if p
 _DEVICE_PARAMETERS = ("device", "device_map", "execution_device", "map_location", "onload_device")
 
 
-def _real(value: Any) -> Any:
+def _real(value: object) -> Any:
     if isinstance(value, dict):
         return {key: _real(item) for key, item in value.items()}
     if not isinstance(value, (str, torch.device)):
@@ -45,7 +47,7 @@ def _real(value: Any) -> Any:
     return str(real) if isinstance(value, str) else real
 
 
-def _take_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _take_devices(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     positions = {parameter_of(wrapped, name)[0] for name in _DEVICE_PARAMETERS} if args else set()
     if wrapped.__name__ == "to":
         positions.add(0)
@@ -59,7 +61,7 @@ def _take_devices(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> An
     )
 
 
-def _shown(device: Any) -> Any:
+def _shown(device: Device) -> Any:
     return devices.show(device) if isinstance(device, torch.device) else device
 
 

@@ -96,7 +96,9 @@ def _load_when_named(module: ModuleType) -> None:
         if vendor.plugin not in sys.modules and installed.is_installed(vendor.plugin)
     }
 
-    def load_if_named(wrapped: Any, instance: None, args: Args, kwargs: Kwargs) -> Any:
+    def load_if_named(
+        wrapped: Callable[..., Any], instance: None, args: Args, kwargs: Kwargs
+    ) -> Any:
         if state.backend is None and args[0] in late:
             state.bound()
         return vars(torch)[args[0]] if args[0] in vars(torch) else wrapped(*args, **kwargs)

@@ -7,6 +7,7 @@ it is saved as "cuda", and restored from there.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -29,7 +30,7 @@ def _random_state(trainer: Any) -> Any:
     return randomness.get_rng_state()
 
 
-def _save_rng_state(wrapped: Any, trainer: Any, args: Args, kwargs: Kwargs) -> Any:
+def _save_rng_state(wrapped: Callable[..., Any], trainer: Any, args: Args, kwargs: Kwargs) -> Any:
     def as_cuda(saved: dict[Any, Any]) -> dict[Any, Any]:
         kept = {key: value for key, value in saved.items() if key != state.bound().device_type}
         return {**kept, "cuda": _random_state(trainer)}
@@ -40,7 +41,7 @@ def _save_rng_state(wrapped: Any, trainer: Any, args: Args, kwargs: Kwargs) -> A
         return wrapped(*args, **kwargs)
 
 
-def _load_rng_state(wrapped: Any, trainer: Any, args: Args, kwargs: Kwargs) -> Any:
+def _load_rng_state(wrapped: Callable[..., Any], trainer: Any, args: Args, kwargs: Kwargs) -> Any:
     def restore(saved: dict[Any, Any]) -> dict[Any, Any]:
         if "cuda" not in saved:
             return saved

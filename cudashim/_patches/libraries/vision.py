@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -12,6 +12,9 @@ from ..._core.registry import Hook, Kernel, Record
 from ..records import once_bound
 from ..tensors import registrations
 
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
+
 _OPERATORS = "deform_conv2d nms ps_roi_align ps_roi_pool roi_align roi_pool"
 
 
@@ -19,7 +22,7 @@ def _widened(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
-def _in_float32(op: Any, *args: Any) -> Any:
+def _in_float32(op: OpOverload, *args: Any) -> Any:
     """The results are given the input's dtype again, apart from the indices that nms returns."""
     result = op(*private.tree_map_only(torch.Tensor, _widened, args))
     if op is torch.ops.torchvision.nms.default:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from . import legacy_types, placement
 _NEW = Patch("torch:Tensor.__new__")
 
 
-def _device_context(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> None:
+def _device_context(wrapped: Callable[..., Any], context: Any, args: Args, kwargs: Kwargs) -> None:
     """Both `with torch.device(...)` and set_default_device make one of these."""
     asked = args[0] if args else kwargs.get("device")
     device = devices.rename(asked)
@@ -27,11 +28,13 @@ def _device_context(wrapped: Any, context: Any, args: Args, kwargs: Kwargs) -> N
             placement.start_using_defaults()
 
 
-def _get_default_device(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> torch.device:
+def _get_default_device(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> torch.device:
     return devices.show(wrapped(*args, **kwargs))
 
 
-def _new_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _new_tensor(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """`torch.Tensor(2, 3)` follows the default tensor type, but not the default device."""
     tensor = wrapped(*args, **kwargs)
     from_data = not kwargs and not any(
@@ -52,7 +55,9 @@ def _wrap_tensor_constructor() -> None:
         )
 
 
-def _set_default_tensor_type(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
+def _set_default_tensor_type(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> None:
     dtype = legacy_types.cuda_dtype(args[0]) if args else None
     if dtype is None:
         wrapped(*args, **kwargs)

@@ -40,7 +40,7 @@ def _slot_of(kind: type) -> ctypes.c_void_p | None:
     return next((word for word in words if word.value == constructor), None)
 
 
-def _is_an_index(value: Any) -> bool:
+def _is_an_index(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 

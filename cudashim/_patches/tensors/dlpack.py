@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from ..._core.wrappers import KEYWORD_ONLY, Args, Kwargs, converting, wrap_unles
 from . import reads
 
 
-def _device(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
+def _device(wrapped: Callable[..., Any], tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
     try:
         return wrapped(*args, **kwargs)
     except ValueError:  # torch knows an out-of-tree device only before a plugin has renamed it

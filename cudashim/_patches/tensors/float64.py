@@ -7,6 +7,7 @@ here that look at a `dtype` argument; the rest go on when the first one is made.
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +36,9 @@ def may_lack_float64(backend: Backend) -> bool:
     return backend.float64 is not True
 
 
-def _widening(function: Any, patch: Patch, dtype: Any, args: Args, kwargs: Kwargs) -> Any:
+def _widening(
+    function: Callable[..., Any], patch: Patch, dtype: torch.dtype, args: Args, kwargs: Kwargs
+) -> Any:
     """Call a function that is asked for a wide dtype."""
     source = next(tensors_in(*args, *kwargs.values()), None)
     if source is None or not views.redirecting():
@@ -65,7 +68,7 @@ def _taking_a_dtype(original: Any, patch: Patch) -> Wrapper:
     return hot_paths.wrap(original, patch, lambda: call)
 
 
-def _float_power(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _float_power(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """It computes in float64 whatever it is given."""
     with operators.exactly() if placement.holds_float64() else contextlib.nullcontext():
         return wrapped(*args, **kwargs)
@@ -85,7 +88,9 @@ def _follow_default_dtype() -> None:
             private.push_on_torch_dispatch_stack(mode)
 
 
-def _after_a_default(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> None:
+def _after_a_default(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> None:
     wrapped(*args, **kwargs)
     _follow_default_dtype()
 
@@ -100,23 +105,25 @@ def _data_property(original: Any, patch: Patch) -> property:
     return property(original.__get__, assign, doc=original.__doc__)
 
 
-def _not_swapped(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> bool:
+def _not_swapped(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> bool:
     """`Module._apply` would swap whole objects, and lose a parameter's hooks and attributes."""
     return not held.is_held(args[0]) and bool(wrapped(*args, **kwargs))
 
 
-def _materialize(wrapped: Any, parameter: torch.Tensor, args: Args, kwargs: Kwargs) -> None:
+def _materialize(
+    wrapped: Callable[..., Any], parameter: torch.Tensor, args: Args, kwargs: Kwargs
+) -> None:
     """A lazy module's parameter sets its own class once it has a shape."""
     wrapped(*args, **kwargs)
     restore_class(parameter)
 
 
-def _backward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _backward(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     with gradients.exact_backward(args[0]):
         return wrapped(*args, **kwargs)
 
 
-def _making_buckets(wrapped: Any, parallel: Any, args: Args, kwargs: Kwargs) -> Any:
+def _making_buckets(wrapped: Callable[..., Any], parallel: Any, args: Args, kwargs: Kwargs) -> Any:
     """DistributedDataParallel's reducer makes its buckets in C++, and again after one step."""
     if "_has_float64" not in vars(parallel):
         vars(parallel)["_has_float64"] = any(map(held.is_held, parallel.module.parameters()))

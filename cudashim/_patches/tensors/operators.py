@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -11,6 +11,9 @@ from ..._core import devices, ledger, private, state
 from ..._core.registry import Patch, Record
 from ..._core.wrappers import Args, Kwargs, Wrapper, wrap_always
 from .factories import OPERATORS_WITH_DEVICE
+
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
 
 _KNOWN_NAMESPACES = ("aten::", "prims::", "quantized::")  # complete when torch has been imported
 _ABOUT_DEVICES = ("prim::device", "prim::index", "prim::type", "aten::eq", "aten::ne")
@@ -30,7 +33,7 @@ def _translating(
     names = {parameter.name for _, parameter in found}
     positions = {position for position, parameter in found if not parameter.kwarg_only}
 
-    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
         values = list(args)
         for position in positions.intersection(range(len(values))):
             # In another overload of the packet, this position may hold a number.
@@ -70,7 +73,7 @@ def _redirect_existing() -> None:
                         _redirect(op)
 
 
-def _after_init(wrapped: Any, op: Any, args: Args, kwargs: Kwargs) -> None:
+def _after_init(wrapped: Callable[..., Any], op: OpOverload, args: Args, kwargs: Kwargs) -> None:
     wrapped(*args, **kwargs)
     if state.patched:
         _redirect(op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -35,12 +36,14 @@ def _is_marked(tensor: torch.Tensor) -> bool:
     return getattr(storage_notes.storage_of(tensor), "_cudashim_pinned", False)
 
 
-def _without_cuda(wrapped: Any, args: Args, kwargs: Kwargs) -> Any:
+def _without_cuda(wrapped: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     device = argument(args, kwargs, 0, "device")
     return wrapped() if devices.as_cuda(device) is not None else wrapped(*args, **kwargs)
 
 
-def _pin_memory(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
+def _pin_memory(
+    wrapped: Callable[..., Any], tensor: torch.Tensor, args: Args, kwargs: Kwargs
+) -> Any:
     usage.account(_PIN)
     if not is_emulated():
         return _without_cuda(wrapped, args, kwargs)
@@ -49,13 +52,15 @@ def _pin_memory(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) 
     return tensor if _is_marked(tensor) else mark_pinned(tensor.clone())
 
 
-def _is_pinned(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> bool:
+def _is_pinned(
+    wrapped: Callable[..., Any], tensor: torch.Tensor, args: Args, kwargs: Kwargs
+) -> bool:
     if state.backend is not None and state.backend.pins_memory is False:
         return _is_marked(tensor)
     return bool(_without_cuda(wrapped, args, kwargs))
 
 
-def _iterator_init(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> None:
+def _iterator_init(wrapped: Callable[..., Any], iterator: Any, args: Args, kwargs: Kwargs) -> None:
     loader = argument(args, kwargs, 0, "loader")
     # Where torch would warn and not pin, or pin for CUDA, batches are pinned on delivery.
     if not (
@@ -71,7 +76,7 @@ def _iterator_init(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> N
     iterator._pins_on_delivery = True
 
 
-def _iterator_next(wrapped: Any, iterator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _iterator_next(wrapped: Callable[..., Any], iterator: Any, args: Args, kwargs: Kwargs) -> Any:
     batch = wrapped(*args, **kwargs)
     if state.patched and getattr(iterator, "_pins_on_delivery", False):
         return private.pin_memory(batch)

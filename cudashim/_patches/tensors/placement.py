@@ -12,6 +12,8 @@ from ..._core.registry import DIRECT, Support, degraded
 from ..._ops.float64.held import ON_HOST
 
 if TYPE_CHECKING:
+    from torch.types import Device
+
     from ..._backends.base import Backend
 
 NARROWER: dict[Any, torch.dtype] = {
@@ -59,14 +61,14 @@ def float64_support(backend: Backend) -> Support:
     return NARROWED if state.settings.float64 == "narrow" else ON_HOST
 
 
-def names_backend(device: Any) -> bool:
+def names_backend(device: Device) -> bool:
     backend = state.backend
     if backend is None or not isinstance(device, (str, torch.device)):
         return False
     return str(device).partition(":")[0] == backend.device_type
 
 
-def lacks(device: Any, dtype: Any) -> bool:
+def lacks(device: Device, dtype: torch.dtype) -> bool:
     """Whether `dtype` is float64 or complex128, and the (translated) device has neither."""
     is_wide = isinstance(dtype, (torch.dtype, type)) and dtype in NARROWER
     return is_wide and names_backend(device) and not state.bound().has_float64()
@@ -86,7 +88,7 @@ def keeps_exact() -> bool:
     return state.settings.float64 != "narrow" and not _widens_for_itself(views.outside_caller())
 
 
-def narrow(call: str, dtype: Any) -> torch.dtype:
+def narrow(call: str, dtype: torch.dtype) -> torch.dtype:
     """The dtype to use in place of one that the device lacks."""
     if not _widens_for_itself(views.outside_caller()):
         usage.note(call, NARROWED)

@@ -141,12 +141,12 @@ def shown_type_name(name: str) -> str:
     return name.replace(f"torch.{state.bound().device_type}.", "torch.cuda.", 1)
 
 
-def _typename(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _typename(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     name = wrapped(*args, **kwargs)
     return shown_type_name(name) if args and isinstance(args[0], torch.Tensor) else name
 
 
-def _repr(wrapped: Any, tensor: Any, args: Args, kwargs: Kwargs) -> str:
+def _repr(wrapped: Callable[..., Any], tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> str:
     """For every caller, since Parameter and containers print through torch's own frames."""
     text: str = wrapped(*args, **kwargs)
     return re.sub(
@@ -164,7 +164,7 @@ def _packed_is_cuda(original: Any, patch: Patch) -> property:
     return property(is_cuda, doc=original.__doc__)
 
 
-def _backward(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _backward(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """Autograd's threads do not inherit `native()`, so a pass begun inside it stays in this one."""
     if not (views.open_blocks and views.in_native_block()):
         return wrapped(*args, **kwargs)

@@ -44,7 +44,7 @@ def _registrant() -> FrameType | None:
     return frame
 
 
-def _impl(wrapped: Any, library: Any, args: Args, kwargs: Kwargs) -> Any:
+def _impl(wrapped: Callable[..., Any], library: Any, args: Args, kwargs: Kwargs) -> Any:
     key = argument(args, kwargs, 2, "dispatch_key") or library.dispatch_key
     if not (_borrowed or key.endswith("CUDA")):
         return wrapped(*args, **kwargs)
@@ -75,7 +75,7 @@ def _borrow(library: Any, name: str, cuda_key: str, kernel: Any, with_keyset: bo
     _borrowed.add((name, key))
 
 
-def _get_kernel(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _get_kernel(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """An override falls back on the kernel that it has replaced."""
     key = argument(args, kwargs, 1, "dispatch_key")
     name = getattr(key, "name", key)

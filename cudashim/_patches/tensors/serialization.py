@@ -55,11 +55,11 @@ def editing(edit: Edit) -> Iterator[None]:
         _editing.edit = outer
 
 
-def _edited(value: Any) -> Any:
+def _edited(value: object) -> Any:
     return _editing.edit(value) if _editing.edit and type(value) is dict else value
 
 
-def _tag(storage: Any) -> str | None:
+def _tag(storage: torch.UntypedStorage) -> str | None:
     real = getattr(storage, SAVED_AS, None) or storage.device
     shown = devices.show(real)
     if shown is real:
@@ -68,7 +68,7 @@ def _tag(storage: Any) -> str | None:
     return f"cuda:{shown.index or 0}"
 
 
-def _restore(storage: Any, location: str) -> Any:
+def _restore(storage: torch.UntypedStorage, location: str) -> Any:
     cuda = devices.as_cuda(location)
     if cuda is None:
         return None
@@ -112,7 +112,7 @@ def _reduce_device(device: torch.device) -> Any:
 
 
 def _save(original: Any, patch: Patch) -> Wrapper:
-    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
         if args:
             args = (_edited(args[0]), *args[1:])
         _saving.depth += 1
@@ -127,7 +127,9 @@ def _save(original: Any, patch: Patch) -> Wrapper:
     return Wrapper(original, call, patch)
 
 
-def _reduce_tensor(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
+def _reduce_tensor(
+    wrapped: Callable[..., Any], tensor: torch.Tensor, args: Args, kwargs: Kwargs
+) -> Any:
     rebuild, parts, *rest = wrapped(*args, **kwargs)
     if rebuild is private.rebuild_device_tensor_from_cpu_tensor:
         # Devices with no storage, such as XLA's, are saved as a host copy and a device string.
@@ -139,7 +141,9 @@ def _reduce_tensor(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwarg
     return (rebuild, parts, *rest)
 
 
-def _rebuild_tensor(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _rebuild_tensor(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     storage, *layout = args
     if destination := getattr(storage._untyped_storage, "_cudashim_destination", None):
         if hasattr(storage, "_cudashim_in_use"):
@@ -177,7 +181,9 @@ def _filled(convert: Callable[[], torch.Tensor]) -> torch.Tensor:
     return tensor
 
 
-def refilling_afterwards(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def refilling_afterwards(
+    wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs
+) -> Any:
     refills: list[Callable[[], Any]] = []
     outer, _loading.refills = _loading.refills, refills
     try:
@@ -194,7 +200,7 @@ def _is_zip_archive(file: Any) -> bool:
         return bool(private.is_zipfile(opened))
 
 
-def _load(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _load(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """torch's own load goes through the registry. torch_npu's reads `map_location` itself."""
     where = argument(args, kwargs, 1, "map_location")
     is_plugins = wrapped.__module__ != "torch.serialization"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.overrides import handle_torch_function, has_torch_function_unary
@@ -16,6 +17,9 @@ from ..._ops import host_route
 from ..._ops.float64 import operators
 from . import hints, placement, reads
 from .float64 import may_lack_float64
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 _PYTHON_DTYPES = (float, int, bool, complex)
 _CASTS = {
@@ -171,7 +175,7 @@ def _cuda_device(device: torch.device | str | int | None) -> torch.device | str 
 
 
 def _cuda_by_to(
-    tensor: torch.Tensor, /, device: Any = None, non_blocking: bool = False, **options: Any
+    tensor: torch.Tensor, /, device: Device = None, non_blocking: bool = False, **options: Any
 ) -> torch.Tensor:
     """Carry out any form of `.cuda()` with `to`."""
     target = devices.translate(_cuda_device(device))
@@ -216,11 +220,13 @@ def _wrap_cuda(original: Any, patch: Patch) -> Wrapper:
     )
 
 
-def _functional_cuda(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
+def _functional_cuda(
+    wrapped: Callable[..., Any], tensor: torch.Tensor, args: Args, kwargs: Kwargs
+) -> Any:
     return _cuda_by_to(tensor, *args, **kwargs)
 
 
-def _packed_cuda(wrapped: Any, sequence: Any, args: Args, kwargs: Kwargs) -> Any:
+def _packed_cuda(wrapped: Callable[..., Any], sequence: Any, args: Args, kwargs: Kwargs) -> Any:
     """torch asks whether the arguments lead to CUDA, hears no, and drops the index."""
     device = _parse(args, kwargs).device
     device = reads.real_device(sequence.data) if device is None else device
@@ -241,7 +247,7 @@ def plain_to(tensor: torch.Tensor) -> Any:
 
 
 def _widening(dtype: torch.dtype) -> Any:
-    def cast(wrapped: Any, tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
+    def cast(wrapped: Callable[..., Any], tensor: torch.Tensor, args: Args, kwargs: Kwargs) -> Any:
         if not placement.lacks(reads.real_device(tensor), dtype):
             return wrapped(*args, **kwargs)
         if placement.keeps_exact():
@@ -252,7 +258,7 @@ def _widening(dtype: torch.dtype) -> Any:
     return wrap_unless_native(cast)
 
 
-def _parse_to(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _parse_to(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """Module.to's parser. Vendors' own versions of Module.to call it too, and need their device."""
     asked, dtype, flags, options = _parse(args, kwargs)
     if asked is None:

@@ -12,6 +12,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -53,13 +54,13 @@ def _has_cuda(sources: list[Any]) -> bool:
     return any(os.fspath(source).endswith(CUDA_SUFFIXES) for source in sources)
 
 
-def _load_inline(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _load_inline(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     """Every rank writes the same files, and none may read them half written."""
     with cache.workspace("inline-" + cache.digest(argument(args, kwargs, 0, "name"))):
         return wrapped(*args, **kwargs)
 
 
-def _jit_compile(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _jit_compile(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
     given = inspect.signature(wrapped).bind(*args, **kwargs).arguments
     name, sources = given["name"], [os.fspath(source) for source in given["sources"]]
     if views.in_native_block() or not (given["with_cuda"] or _has_cuda(sources)):

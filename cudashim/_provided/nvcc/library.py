@@ -86,6 +86,6 @@ def _wrap_members(owner: Any, module: str) -> None:
             setattr(owner, name, property(wrap(member.fget), wrap(member.fset), doc=member.__doc__))
 
 
-def _as_function(function: Any) -> Any:
+def _as_function(function: Callable[..., Any]) -> Any:
     """As a built-in function does, it takes no `self` when a program keeps it in a class."""
     return functools.update_wrapper(functools.partial(function), function)

@@ -49,7 +49,7 @@ class _Pass:
     largest_block = 1
 
 
-def is_batched(value: Any) -> bool:
+def is_batched(value: object) -> bool:
     if isinstance(value, (list, tuple)):
         return any(map(is_batched, value))
     return getattr(getattr(value, "handle", value), "is_batched", False)

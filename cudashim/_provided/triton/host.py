@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import os
 import time
+from collections.abc import Callable
 from types import MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -104,14 +105,16 @@ def _redirect(kernel_class: type, as_jit: Any) -> None:
     def run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _launcher().run(as_jit(kernel), args, kwargs)
 
-    def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return _launcher().call(as_jit(function), args, kwargs)
 
     ledger.set_attribute(kernel_class, "run", account.never_traced(run))
     ledger.set_attribute(kernel_class, "__call__", call)
 
 
-def _bind_to_tensor(function: Any, instance: Any, owner: type | None = None) -> Any:
+def _bind_to_tensor(
+    function: Callable[..., Any], instance: object, owner: type | None = None
+) -> Any:
     """For `x.sum()`, which the compiler would have bound."""
     is_value = isinstance(instance, getattr(tl.core, "base_value", tl.tensor))
     return MethodType(function, instance) if is_value else function

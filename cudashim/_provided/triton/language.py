@@ -75,7 +75,7 @@ def rebuilt(original: Any, items: list[Any]) -> tuple[Any, ...]:
     return type(original)(*items) if hasattr(type(original), "_fields") else tuple(items)
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: object) -> Any:
     """What an assignment makes of a value: a number becomes a tensor, in a tuple too."""
     if isinstance(value, _TUPLES):
         return rebuilt(value, [_typed(item) for item in value])
@@ -207,7 +207,7 @@ def _names_in(source: str) -> frozenset[str]:
     return frozenset(node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
 
 
-def _usable(value: Any) -> Any:
+def _usable(value: object) -> Any:
     """The interpreter patches modules, and so misses `from triton.language import exp`."""
     if not inspect.isfunction(value) and not isinstance(value, type):
         return value

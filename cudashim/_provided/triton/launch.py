@@ -121,7 +121,7 @@ def passes_trial(launch: Callable[[], object]) -> bool:
     return True
 
 
-def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
+def call(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     """One `@triton.jit` function calls another."""
     functions = _running.functions
     if functions is None:
@@ -189,7 +189,7 @@ def _with_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
     return value
 
 
-def _as_value(value: Any, parameter: Any) -> Any:
+def _as_value(value: object, parameter: Any) -> Any:
     """Scalars get the compiler's types. The interpreter would leave floats as Python's."""
     if parameter.is_constexpr or isinstance(value, tl.constexpr):
         return value.value if isinstance(value, tl.constexpr) else value

@@ -48,7 +48,9 @@ def _to_tensor(original: Callable[..., tl.tensor]) -> Callable[..., tl.tensor]:
     return to_tensor
 
 
-def _combined(function: Any, dtypes: list[tl.dtype], left: _Arrays, right: _Arrays) -> _Arrays:
+def _combined(
+    function: Callable[..., Any], dtypes: list[tl.dtype], left: _Arrays, right: _Arrays
+) -> _Arrays:
     pairs = zip((*left, *right), 2 * dtypes, strict=True)
     results = function(*(tl.tensor(batched(a.reshape(-1, 1), kind), kind) for a, kind in pairs))
     results = [results] if isinstance(results, tl.tensor) else results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,7 +26,11 @@ def show_cuda(driver: type) -> None:
     for name, answer in (("get_current_target", target), ("get_active_torch_device", device)):
 
         def around(
-            wrapped: Any, instance: Any, args: Any, kwargs: Any, answer: Any = answer
+            wrapped: Callable[..., Any],
+            instance: object,
+            args: Any,
+            kwargs: Any,
+            answer: Any = answer,
         ) -> Any:
             is_legacy = views.frame_is_legacy(views.outside_caller())
             return answer() if is_legacy else wrapped(*args, **kwargs)

@@ -30,7 +30,7 @@ def _byte_mask_at(position: int) -> Callable[..., Tensor]:
     return old
 
 
-def _fill_by_bytes(today: Callable[..., None], tensor: Tensor, key: Any, value: Any) -> None:
+def _fill_by_bytes(today: Callable[..., None], tensor: Tensor, key: Any, value: object) -> None:
     parts = key if isinstance(key, tuple) else (key,)
     if not any(_is_of(torch.uint8, part) for part in parts):
         return NotImplemented

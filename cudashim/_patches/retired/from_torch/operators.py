@@ -35,7 +35,7 @@ def _serve_bare_operation(module: ModuleType, record: Change) -> None:
                 args = (*args, [True, True])  # the `output_mask` of torch 1.11
             return self[0](*args, **kwargs)
 
-    def get(wrapped: Any, instance: object, args: Args, kwargs: Kwargs) -> Any:
+    def get(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
         found = wrapped(*args, **kwargs)
         return Operation(found) if audience.is_served(sys._getframe(1), record) else found
 

@@ -43,7 +43,9 @@ class _CopiesOnRequest:
         return found
 
 
-def _parameters(wrapped: Any, module: torch.nn.Module, args: Args, kwargs: Kwargs) -> Any:
+def _parameters(
+    wrapped: Callable[..., Any], module: torch.nn.Module, args: Args, kwargs: Kwargs
+) -> Any:
     today = wrapped(*args, **kwargs)
     if torch.compiler.is_compiling() or "_former_parameters" not in vars(module):
         return today
@@ -57,7 +59,9 @@ def _serve(nn: ModuleType, record: Change) -> None:
     """Wrap `parameters` only once there is a replica, so that other programs pay nothing."""
     waiting = [Wrapper(nn.Module.parameters, _parameters, Patch(record.target))]
 
-    def replicate(wrapped: Any, module: torch.nn.Module, args: Args, kwargs: Kwargs) -> Any:
+    def replicate(
+        wrapped: Callable[..., Any], module: torch.nn.Module, args: Args, kwargs: Kwargs
+    ) -> Any:
         if waiting:
             ledger.set_attribute(nn.Module, "parameters", waiting.pop())
         return wrapped(*args, **kwargs)

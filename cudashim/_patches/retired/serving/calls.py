@@ -10,6 +10,7 @@ import functools
 import inspect
 import sys
 import traceback
+from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -83,7 +84,7 @@ def _is_too_hot_to_wrap(name: str) -> bool:
     return name.endswith("_") and not name.startswith("masked_")
 
 
-def _wrap(owner: Any, name: str, records: list[Call]) -> None:
+def _wrap(owner: object, name: str, records: list[Call]) -> None:
     target = records[0].target
     if owner is private.TensorBase:  # which cannot be changed
         if _is_too_hot_to_wrap(name):
@@ -91,7 +92,7 @@ def _wrap(owner: Any, name: str, records: list[Call]) -> None:
         owner, target = torch.Tensor, f"torch:Tensor.{name}"
     today = getattr(owner, name)
 
-    def call(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call(wrapped: Callable[..., Any], instance: object, args: Args, kwargs: Kwargs) -> Any:
         try:
             return wrapped(*args, **kwargs)
         except Exception as error:

@@ -150,7 +150,7 @@ def _prepare(model: nn.Module, chosen: Any, output_dtype: torch.dtype | None) ->
 def _converted(values: Any, dtype: torch.dtype) -> Any:
     """Tensors in any container, and whatever has a `to`, such as a program's own batch class."""
 
-    def convert(value: Any) -> Any:
+    def convert(value: object) -> Any:
         if isinstance(value, torch.Tensor):
             return value.to(dtype) if value.is_floating_point() else value
         if hasattr(value, "to"):

@@ -9,7 +9,11 @@ import torch
 
 class LARC:
     def __init__(
-        self, optimizer: Any, trust_coefficient: float = 0.02, clip: bool = True, eps: float = 1e-8
+        self,
+        optimizer: torch.optim.Optimizer,
+        trust_coefficient: float = 0.02,
+        clip: bool = True,
+        eps: float = 1e-8,
     ) -> None:
         self.optim, self.trust_coefficient = optimizer, trust_coefficient
         self.clip, self.eps = clip, eps

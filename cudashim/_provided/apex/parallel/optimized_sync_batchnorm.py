@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
 from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 
 class SyncBatchNorm(nn.SyncBatchNorm):
@@ -16,14 +19,14 @@ class SyncBatchNorm(nn.SyncBatchNorm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        process_group: Any = None,
+        process_group: ProcessGroup | None = None,
         channel_last: bool = False,
         fuse_relu: bool = False,
     ) -> None:
         super().__init__(num_features, eps, momentum, affine, track_running_stats, process_group)
         self.channel_last, self.fuse_relu = channel_last, fuse_relu
 
-    def _specify_process_group(self, process_group: Any) -> None:
+    def _specify_process_group(self, process_group: ProcessGroup) -> None:
         self.process_group = process_group
 
     def _specify_channel_last(self, channel_last: bool) -> None:
@@ -39,7 +42,7 @@ class SyncBatchNorm(nn.SyncBatchNorm):
 
 
 def convert_syncbn_model(
-    module: nn.Module, process_group: Any = None, channel_last: bool = False
+    module: nn.Module, process_group: ProcessGroup | None = None, channel_last: bool = False
 ) -> nn.Module:
     converted = module
     if isinstance(module, nn.modules.batchnorm._BatchNorm):

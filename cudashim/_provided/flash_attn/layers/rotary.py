@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -11,6 +11,9 @@ from torch import Tensor
 from .._releases import is_before
 from ..ops.triton.rotary import apply_rotary as apply_rotary
 from ..ops.triton.rotary import overwrite, rotated, with_gradient
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 _Turn = Callable[[Tensor, int], Tensor]  # forwards with 1, and back with -1
 
@@ -136,7 +139,7 @@ class RotaryEmbedding(torch.nn.Module):
         base: float = 10000.0,
         interleaved: bool = False,
         scale_base: float | None = None,
-        device: Any = None,
+        device: Device = None,
     ) -> None:
         super().__init__()
         self.dim, self.base = dim, float(base)
@@ -151,13 +154,15 @@ class RotaryEmbedding(torch.nn.Module):
         self._cos_k_cached: Any = None
         self._sin_k_cached: Any = None
 
-    def _pairs(self, device: Any) -> Tensor:
+    def _pairs(self, device: Device) -> Tensor:
         return torch.arange(0, self.dim, 2, device=device, dtype=torch.float32) / self.dim
 
-    def _compute_inv_freq(self, device: Any = None) -> Tensor:
+    def _compute_inv_freq(self, device: Device = None) -> Tensor:
         return 1.0 / self.base ** self._pairs(device)
 
-    def _update_cos_sin_cache(self, seqlen: int, device: Any = None, dtype: Any = None) -> None:
+    def _update_cos_sin_cache(
+        self, seqlen: int, device: Device = None, dtype: torch.dtype | None = None
+    ) -> None:
         cached = self._cos_cached
         if cached is not None and seqlen <= self._seq_len_cached and cached.dtype == dtype:
             if cached.device == device and not (self.training and _is_inference(cached)):
@@ -217,7 +222,7 @@ if is_before("2.8"):
         interleaved: bool = False,
         scale_base: float | None = None,
         pos_idx_in_fp32: bool = True,
-        device: Any = None,
+        device: Device = None,
     ) -> None:
         _initialize(self, dim, base, interleaved, scale_base, device)
         self.pos_idx_in_fp32 = pos_idx_in_fp32

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
 from cudashim._ops.common import is_off_device
 
 from ..ops.triton.cross_entropy import cross_entropy_loss as cross_entropy_loss
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 
 class CrossEntropyLoss(nn.Module):
@@ -20,7 +23,7 @@ class CrossEntropyLoss(nn.Module):
         logit_scale: float = 1.0,
         lse_square_scale: float = 0.0,
         inplace_backward: bool = False,
-        process_group: Any = None,
+        process_group: ProcessGroup | None = None,
         return_z_loss: bool = False,
     ) -> None:
         if reduction not in ("mean", "none", "sum"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -40,7 +41,7 @@ class _Flash(_Inner):
         self.window_size, self.deterministic = window_size, deterministic
         self.register_buffer("alibi_slopes", alibi_slopes, persistent=False)
 
-    def _call(self, function: Any, causal: bool | None, *inputs: Any) -> Tensor:
+    def _call(self, function: Callable[..., Any], causal: bool | None, *inputs: Any) -> Tensor:
         assert inputs[0].dtype in (torch.float16, torch.bfloat16), "it takes only fp16 and bf16"
         if self.alibi_slopes is not None:
             self.alibi_slopes = self.alibi_slopes.float()  # Module.half() converts buffers

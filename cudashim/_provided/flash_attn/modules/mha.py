@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,9 @@ from cudashim._ops.common import refuse
 from ..flash_attn_interface import flash_attn_with_kvcache
 from ..layers.rotary import RotaryEmbedding
 from ._inner import CrossAttention, FlashCrossAttention, FlashSelfAttention, SelfAttention
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 
 def get_alibi_slopes(nheads: int) -> list[float]:
@@ -46,8 +49,8 @@ class MHA(nn.Module):
         use_flash_attn: bool = False,
         return_residual: bool = False,
         checkpointing: bool = False,
-        device: Any = None,
-        dtype: Any = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         if dwconv:
@@ -87,7 +90,7 @@ class MHA(nn.Module):
         self.out_proj = nn.Linear(embed_dim, embed_dim, out_proj_bias, device, dtype)
 
     def allocate_inference_cache(
-        self, batch_size: int, max_seqlen: int, dtype: Any = None
+        self, batch_size: int, max_seqlen: int, dtype: torch.dtype | None = None
     ) -> Tensor:
         shape = (batch_size, max_seqlen, 2, self.num_heads_kv, self.head_dim)
         return self.out_proj.weight.new_empty(shape, dtype=dtype)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..ops.activations import swiglu
 from ..ops.fused_dense import FusedMLP as FusedMLP
+
+if TYPE_CHECKING:
+    import torch
+    from torch.types import Device
 
 
 class Mlp(nn.Module):
@@ -21,8 +25,8 @@ class Mlp(nn.Module):
         bias1: bool = True,
         bias2: bool = True,
         return_residual: bool = False,
-        device: Any = None,
-        dtype: Any = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         hidden = hidden_features or 4 * in_features
@@ -48,8 +52,8 @@ class GatedMlp(nn.Module):
         bias2: bool = True,
         multiple_of: int = 128,
         return_residual: bool = False,
-        device: Any = None,
-        dtype: Any = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         hidden = hidden_features or 8 * in_features // 3

@@ -6,18 +6,21 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from cudashim._core import state
 
+if TYPE_CHECKING:
+    from torch.types import Device
+
 _Holder = TypeVar("_Holder", bound="Movable")
 
 
 class Movable:
-    def to(self: _Holder, device: Any) -> _Holder:
+    def to(self: _Holder, device: Device) -> _Holder:
         moved = object.__new__(type(self))
         copies: dict[int, Any] = {}  # queries and keys that share their lengths still do
         for name, value in vars(self).items():
@@ -27,7 +30,7 @@ class Movable:
         return moved
 
 
-def _tensor(values: Sequence[int], device: Any) -> Tensor:
+def _tensor(values: Sequence[int], device: Device) -> Tensor:
     if device is None and state.patched and state.bound().device_count():
         device = "cuda"
     return torch.tensor(values, dtype=torch.int32, device=device)
@@ -47,7 +50,7 @@ class _SeqLenInfo(Movable):
         return [end - start for start, end in self.intervals()]
 
     @classmethod
-    def from_seqlens(cls, seqlens: Iterable[int], *, device: Any = None) -> _SeqLenInfo:
+    def from_seqlens(cls, seqlens: Iterable[int], *, device: Device = None) -> _SeqLenInfo:
         assert not isinstance(seqlens, Tensor), "the lengths must be a list, not a tensor"
         lengths = [int(length) for length in seqlens]
         starts = [0, *itertools.accumulate(lengths)]
@@ -84,7 +87,7 @@ class _GappySeqInfo(_SeqLenInfo):
         )
 
     @staticmethod
-    def at(starts: Sequence[int], seqlens: Sequence[int], device: Any) -> _GappySeqInfo:
+    def at(starts: Sequence[int], seqlens: Sequence[int], device: Device) -> _GappySeqInfo:
         assert not isinstance(seqlens, Tensor), "the lengths must be a list, not a tensor"
         if not seqlens or len(starts) != len(seqlens) + 1:
             raise ValueError("there must be one more start than there are lengths, and a length")
@@ -98,7 +101,7 @@ class _PaddedSeqLenInfo(_GappySeqInfo):
 
     @classmethod
     def from_seqlens_padded(
-        cls, seqlens: Sequence[int], padding: int, *, device: Any = None
+        cls, seqlens: Sequence[int], padding: int, *, device: Device = None
     ) -> _PaddedSeqLenInfo:
         assert all(n <= padding for n in seqlens), f"Seqlens {seqlens} Padding {padding}"
         gappy = cls.at([row * padding for row in range(len(seqlens) + 1)], seqlens, device)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -13,6 +13,9 @@ from torch import Tensor
 from cudashim._ops.attention import Rule
 
 from ._lengths import Movable, _GappySeqInfo, _PaddedSeqLenInfo, _SeqLenInfo
+
+if TYPE_CHECKING:
+    from torch.types import Device
 
 _Limits = tuple[int | None, int | None, bool]  # a Rule's left, right and top_left
 
@@ -32,7 +35,7 @@ class AttentionBias(Movable):
         return [((0, queries), (0, keys))]
 
     def materialize(
-        self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Any = "cpu"
+        self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Device = "cpu"
     ) -> Tensor:
         mask = torch.full(tuple(shape[-2:]), -math.inf, dtype=dtype, device=device)
         rule = Rule(1.0, *self._limits())
@@ -133,7 +136,11 @@ class BlockDiagonalMask(_Packed):
 
     @classmethod
     def from_seqlens(
-        cls, q_seqlen: Sequence[int], kv_seqlen: Sequence[int] | None = None, *, device: Any = None
+        cls,
+        q_seqlen: Sequence[int],
+        kv_seqlen: Sequence[int] | None = None,
+        *,
+        device: Device = None,
     ) -> Any:
         assert kv_seqlen is None or len(q_seqlen) == len(kv_seqlen), (q_seqlen, kv_seqlen)
         queries = keys = _SeqLenInfo.from_seqlens(q_seqlen, device=device)
@@ -226,7 +233,7 @@ class BlockDiagonalCausalLocalAttentionFromBottomRightMask(BlockDiagonalCausalFr
         return _window(self._window_size), 0, False
 
 
-def _padded(q_seqlen: Sequence[int], padding: int, kv_seqlen: Sequence[int], device: Any) -> Any:
+def _padded(q_seqlen: Sequence[int], padding: int, kv_seqlen: Sequence[int], device: Device) -> Any:
     assert len(q_seqlen) == len(kv_seqlen), (q_seqlen, kv_seqlen)
     keys = _PaddedSeqLenInfo.from_seqlens_padded(kv_seqlen, padding, device=device)
     return _SeqLenInfo.from_seqlens(q_seqlen, device=device), keys
@@ -241,7 +248,7 @@ class BlockDiagonalPaddedKeysMask(_Packed):
         kv_seqlen: Sequence[int],
         causal_diagonal: Any = None,
         *,
-        device: Any = None,
+        device: Device = None,
     ) -> Any:
         """xFormers itself no longer reads `causal_diagonal`."""
         return cls(*_padded(q_seqlen, kv_padding, kv_seqlen, device))
@@ -306,7 +313,7 @@ class BlockDiagonalGappyKeysMask(_Packed):
         kv_seqstarts: Sequence[int],
         kv_seqlen: Sequence[int],
         *,
-        device: Any = None,
+        device: Device = None,
     ) -> Any:
         assert len(q_seqlen) == len(kv_seqlen), (q_seqlen, kv_seqlen)
         keys = _GappySeqInfo.at(kv_seqstarts, kv_seqlen, device)
@@ -359,7 +366,7 @@ class _Paged(_Packed):
         return list(zip(self.q_seqinfo.intervals(), spans, strict=True))
 
     def materialize(
-        self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Any = "cpu"
+        self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Device = "cpu"
     ) -> Tensor:
         pages, size = self.block_tables.flatten().tolist(), self.page_size
         in_rows = super().materialize((shape[-2], len(pages) * size), dtype, device)
@@ -381,7 +388,7 @@ class PagedBlockDiagonalPaddedKeysMask(_Paged):
         block_tables: Tensor,
         page_size: int,
         *,
-        device: Any = None,
+        device: Device = None,
     ) -> Any:
         queries, keys = _padded(q_seqlen, block_tables.shape[1] * page_size, kv_seqlen, device)
         return cls(queries, keys, block_tables, page_size)
@@ -411,7 +418,7 @@ class PagedBlockDiagonalGappyKeysMask(_Paged):
         block_tables: Tensor,
         page_size: int,
         *,
-        device: Any = None,
+        device: Device = None,
     ) -> Any:
         device = block_tables.device if device is None else device
         ends = [start + length for start, length in zip(kv_seqstarts, kv_seqlen, strict=True)]
