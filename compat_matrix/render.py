@@ -134,8 +134,8 @@ def names_page():
     ]
     return (
         f"{HEADER}# Every `torch.cuda` name, by backend\n\n"
-        "The words are explained in [How it works](../docs/reference/how-it-works.md#fidelity). A vendor's "
-        "column comes from\n"
+        "The words are explained in [How it works](../docs/reference/how-it-works.md#fidelity). "
+        "A vendor's column comes from\n"
         "its source and is exercised on the simulator under that vendor's profile, not on "
         "hardware. At run time the\n"
         "answer follows what the installed plugin really has.\n\n"

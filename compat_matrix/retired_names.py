@@ -22,8 +22,8 @@ def page(header, table):
     rows = [[release, ", ".join(names), spelling] for (release, spelling), names in served.items()]
     return (
         f"{header}# Retired interfaces\n\n"
-        "[Old programs](../docs/reference/old-programs.md) explains the rule. The release is the first in "
-        "which the old spelling raises, to within the gaps between the releases that were "
+        "[Old programs](../docs/reference/old-programs.md) explains the rule. The release is the "
+        "first in which the old spelling raises, to within the gaps between the releases that were "
         "compared.\n\n## Served\n\n"
         + table(["removed in", "names", "only"], rows)
         + "\n## Not served\n\n"

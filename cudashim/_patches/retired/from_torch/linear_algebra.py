@@ -86,7 +86,10 @@ def matrix_rank(
 ) -> Tensor:
     if isinstance(tol, bool):  # matrix_rank(input, symmetric)
         tol, symmetric = None, tol
-    limits = {} if tol is None else {"atol": tol, "rtol": 0.0}
+    # As tensors, since torch would make float64 ones of numbers, which some devices lack.
+    limits = {"atol": input.real.new_tensor(tol or 0.0)}
+    if tol is not None:
+        limits["rtol"] = input.real.new_zeros(())
     matrix = input.mH if symmetric else input  # the old one read the upper triangle
     return into(out, linalg.matrix_rank(matrix, hermitian=symmetric, **limits))
 
