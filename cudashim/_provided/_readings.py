@@ -29,8 +29,6 @@ print_all()
 """
 _NOT_FOR_THE_READER = (cuda_variable.NAME, "CUDASHIM_REPORT", "CUDASHIM_REPORT_FILE")
 _last: tuple[float, list[Reading]] | None = None  # the other process's answer, and when it came
-_HOST_SAMPLE_SECONDS = 10
-_used_by_others: dict[int, tuple[float, int]] = {}  # by device: when it was sampled, and bytes
 
 
 class Reading(NamedTuple):
@@ -54,7 +52,6 @@ class Reading(NamedTuple):
 def _forget() -> None:
     global _last
     _last = None
-    _used_by_others.clear()
 
 
 def cuda_version() -> str:
@@ -68,25 +65,12 @@ def _sensor(backend: Backend, name: str, index: int) -> int | None:
     return None
 
 
-def _memory(backend: Backend, index: int) -> tuple[int, int]:
-    """Free and total bytes."""
-    free, total = backend.mem_get_info(index)
-    if backend.name != "cpu" or state.settings.device_memory:
-        return free, total
-    # The host's free memory jitters, which would hide the allocation that a program is measuring.
-    ours = backend.memory_stats(index)["allocated_bytes.all.current"]
-    now = time.monotonic()
-    if index not in _used_by_others or now - _used_by_others[index][0] > _HOST_SAMPLE_SECONDS:
-        _used_by_others[index] = now, max(0, total - free - ours)
-    return max(0, total - _used_by_others[index][1] - ours), total
-
-
 def _read(backend: Backend, index: int, device_id: str) -> Reading:
     with views.briefly_native():
         facts = backend.properties(index)
         free, total = None, facts.get("total_memory")
         if backend.offers("mem_get_info"):
-            free, total = _memory(backend, index)
+            free, total = backend.mem_get_info(index)
         sensors = ("utilization", "temperature", "power_draw", "clock_rate")
         figures = {name: _sensor(backend, name, index) for name in sensors}
     if backend.uses_host_memory and figures["utilization"] is None:

@@ -126,7 +126,7 @@ def test_a_built_wheel_works_outside_the_checkout(tmp_path):
     check_the_example_trains_in_a_child([command, "run"], environment(), tmp_path)
     options = {"cwd": tmp_path, "env": environment(), "text": True}
     assert "through cudashim.pth" in subprocess.check_output([command, "doctor"], **options)
-    assert "runs as is" in subprocess.check_output([command, "scan", "train.py"], **options)
+    assert "cpu: runs\n" in subprocess.check_output([command, "scan", "train.py"], **options)
     unused = subprocess.check_output(
         [interpreter, "-c", "import sys; print('cudashim' in sys.modules)"], **options
     )
