@@ -179,6 +179,13 @@ def test_installed_means_imports(env, index):
     assert "hopeless is installed, but does not import (OSError: no display)" in last_line(done)
 
 
+def test_an_extension_is_imported_after_torch(env, index):
+    code = "import sys\nif 'torch' not in sys.modules:\n    raise ImportError('libc10.so: not found')"
+    index.add("ops", "1.0", code=code)
+    assert "does not import" not in env.install("ops").stderr
+    assert env.installed() == {**TORCH, "ops": "1.0"}
+
+
 def test_a_release_too_new_for_a_pin_gets_the_pin_s_day(env, index):
     history(index, "arrays")
     index.add("arrow", "7.0", "2020-06-01", code="import arrays")

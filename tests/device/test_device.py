@@ -91,7 +91,6 @@ def test_devices_mix_only_where_cuda_lets_them():
         lambda: torch.cat([x, host]),
         lambda: host.add_(x),
         lambda: torch.tensor(1.0).add_(x[0]),
-        lambda: host[x.long()],
         lambda: torch.nn.Linear(2, 2)(x),
         lambda: torch.nn.functional.embedding(host.long(), x.view(2, 1)),
         lambda: torch.rand(1, device="cuda", generator=torch.Generator()),

@@ -17,7 +17,7 @@ ROW = Row(
         Step("prepare", "python prepare_data.py --out discs.lmdb --n_worker 1 --size 8 discs"),
         Step(
             "train",
-            f"{TRAIN} --iter 16 --lr 0.0005",
+            f"{TRAIN} --iter 24 --lr 0.0001",
             loss=r"\bd: (\S+);",
             writes="checkpoint/000000.pt",
         ),

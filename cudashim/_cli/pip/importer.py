@@ -9,11 +9,13 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import re
 import sys
 import traceback
 from collections import Counter
 from importlib import metadata, util
 from pathlib import PurePath
+from types import ModuleType
 
 TORCH_WITH_NUMPY = "torch with NumPy"
 _NOT_THE_PRODUCT = {"test", "tests", "doc", "docs", "example", "examples", "scripts", "setup"}
@@ -87,18 +89,33 @@ def _blame(error: BaseException) -> dict[str, str | None]:
     }
 
 
-def _use_torch_with_numpy() -> None:
+def _plain_torch() -> ModuleType:
     if "torch" not in sys.modules and "cudashim" in sys.modules:
         sys.modules["cudashim"].uninstall()  # no device is needed, and one may take long to start
-    numpy, torch = map(importlib.import_module, ("numpy", "torch"))
-    torch.from_numpy(numpy.zeros(1)).numpy()
+    return importlib.import_module("torch")
+
+
+def _use_torch_with_numpy() -> None:
+    numpy = importlib.import_module("numpy")
+    _plain_torch().from_numpy(numpy.zeros(1)).numpy()
+
+
+def _import(module: str) -> None:
+    """A torch extension finds torch's libraries only once they are loaded, as in any program."""
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        if "torch" in sys.modules or not re.search(r"\blib(c10|torch)", str(error)):
+            raise
+        _plain_torch()
+        importlib.import_module(module)
 
 
 def _use(name: str, telling_module: str | None) -> None:
     if name == TORCH_WITH_NUMPY:
         return _use_torch_with_numpy()
     if module := main_module(name):
-        importlib.import_module(module)
+        _import(module)
     if telling_module:  # not every release has it
         path = telling_module.replace(".", "/")
         files = {file.as_posix() for file in metadata.files(name) or ()}
