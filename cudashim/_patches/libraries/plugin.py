@@ -90,7 +90,7 @@ def _load_when_named(module: ModuleType) -> None:
     Other machines get no wrapper, since its frame would take the blame for torch's warnings.
     """
     late = {
-        name
+        name: vendor.plugin
         for name, vendor in discovery.known.items()
         if vendor.visibility and vendor.visibility.read_at_import
         if vendor.plugin not in sys.modules and installed.is_installed(vendor.plugin)
@@ -99,7 +99,8 @@ def _load_when_named(module: ModuleType) -> None:
     def load_if_named(
         wrapped: Callable[..., Any], instance: None, args: Args, kwargs: Kwargs
     ) -> Any:
-        if state.backend is None and args[0] in late:
+        # The plugin asks too, while it loads.
+        if state.backend is None and args[0] in late and late[args[0]] not in sys.modules:
             state.bound()
         return vars(torch)[args[0]] if args[0] in vars(torch) else wrapped(*args, **kwargs)
 
