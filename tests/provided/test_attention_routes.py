@@ -52,7 +52,7 @@ def test_ascend():
 def test_a_wrong_kernel_is_dropped_for_what_it_gets_wrong():
     from flash_attn import flash_attn_func
 
-    from cudashim._ops import trust
+    from cudashim._core import state
 
     faults = set()
     vendor_kernels.add_ascend_attention(faults)
@@ -65,7 +65,7 @@ def test_a_wrong_kernel_is_dropped_for_what_it_gets_wrong():
         ("never drops", "dropout is missing", {"dropout_p": 0.2}),
         ("draws again for the gradients", "under dropout, its dq is", {"dropout_p": 0.2}),
     ):
-        faults.clear(), faults.add(fault), trust.faults.clear()
+        faults.clear(), faults.add(fault), state.reset()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             taken = ref.routes(lambda o=options: [flash_attn_func(*on_gpu, **o) for _ in range(2)])
