@@ -100,6 +100,25 @@ def test_devices_mix_only_where_cuda_lets_them():
 
 
 @program()
+def test_long_sums_of_16_bit_numbers_are_kept_in_float32():
+    from torch.nn import functional as F
+
+    ids = torch.zeros(1, 8192, dtype=torch.int32, device="cuda")
+    for dtype in (torch.bfloat16, torch.float16):
+        rows = torch.rand(8192, 4, device="cuda", dtype=dtype)
+        for use in (
+            lambda w, x=rows: F.layer_norm(x, (4,), w.detach()[0], w[0]),
+            lambda w: F.embedding(ids, w),
+            lambda w: F.embedding_bag(ids, w, mode="sum"),
+        ):
+            weight = torch.ones(1, 4, device="cuda", dtype=dtype, requires_grad=True)
+            use(weight).sum().backward()
+            assert weight.grad.dtype == dtype and weight.grad.tolist() == [[8192] * 4]
+        pooled = F.adaptive_avg_pool3d(rows.new_ones(1, 32, 32, 32), 2)
+        assert pooled.dtype == dtype and (pooled == 1).all()
+
+
+@program()
 def test_resizing_keeps_values_views_and_accounts():
     x = torch.arange(4.0, device="cuda")
     view = x[1:]

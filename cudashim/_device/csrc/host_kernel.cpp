@@ -34,9 +34,14 @@ bool is_widened(const std::string& name, at::ScalarType dtype) {
       "aten::_upsample_bicubic2d_aa",  "aten::_upsample_bicubic2d_aa_backward",
       "aten::multi_margin_loss",       "aten::multi_margin_loss_backward",
       "aten::trace"};
+  // The CPU's kernels keep these sums in 16 bits, where they stop growing. CUDA's keep float32.
+  static const std::unordered_set<std::string> long_sums = {
+      "aten::native_layer_norm_backward", "aten::embedding_dense_backward",
+      "aten::_embedding_bag_backward", "aten::_adaptive_avg_pool3d"};
   const bool is_slow = is_product(name) || name == "aten::convolution" ||
                        name == "aten::_convolution" || name == "aten::convolution_backward";
-  return lacking.count(name) || (is_slow && !(dtype == at::kBFloat16 && has_fast_bfloat16));
+  return lacking.count(name) || long_sums.count(name) ||
+         (is_slow && !(dtype == at::kBFloat16 && has_fast_bfloat16));
 }
 
 bool is_written(const c10::Argument& argument) {
@@ -101,7 +106,7 @@ std::optional<at::ScalarType> widen(const Plan& plan, c10::IValue* values) {
     if (!values[i].isTensor() || !values[i].toTensor().defined()) continue;
     const at::Tensor& tensor = values[i].toTensor();
     const auto dtype = tensor.scalar_type();
-    if (dtype == at::kLong) continue;  // class indices
+    if (dtype == at::kLong || dtype == at::kInt) continue;  // indices
     if ((dtype != at::kHalf && dtype != at::kBFloat16) || dtype != narrow.value_or(dtype))
       return {};
     if (dtype == at::kBFloat16 && !plan.widens_bfloat16) return {};
