@@ -11,13 +11,15 @@ from typing import Any, TypeGuard
 import torch
 from torch import Tensor
 
-from ..._core import private
+from ..._core import private, storage_notes
 from ..._core.registry import emulated
 
 WIDE = (torch.float64, torch.complex128)
 ON_HOST = emulated("the device has no float64, so it is kept and computed on the host")
 _make_wrapper = private.TensorBase._make_wrapper_subclass
 _set_data = private.TensorBase.__dict__["data"].__set__
+_own_storage = private.TensorBase.untyped_storage
+_STANDS_FOR = "_cudashim_stands_for"
 before_first: list[Callable[[], None]] = []  # set-up that programs without float64 do not pay for
 
 
@@ -50,7 +52,16 @@ def hold(values: Tensor, device: torch.device) -> Held:
         private.set_neg(tensor, True)
         values = private.neg_view(values)
     tensor._host_values = values
+    with private.DisableTorchFunctionSubclass():
+        if values.layout is torch.strided:
+            storage_notes.attach(_own_storage(tensor), _STANDS_FOR, values)
     return tensor
+
+
+def memory_of(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    """The storage that has the bytes. C++ code sees a held tensor's own, which has none."""
+    values: Tensor | None = getattr(storage, _STANDS_FOR, None)
+    return storage if values is None else values.untyped_storage()
 
 
 def values_of(tensor: Held) -> Tensor:

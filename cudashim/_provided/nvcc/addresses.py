@@ -14,6 +14,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from cudashim._ops.float64 import held
+
 from ..host_kernels.mirrors import Mirror, plain_torch
 
 
@@ -22,7 +24,7 @@ class _Storage:
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self.reference, self.mirror = StorageWeakRef(storage), Mirror(storage.nbytes())
-        self.item_size = 4
+        self.item_size, self.is_on_device = 4, storage.device.type != "cpu"
         self.spans: set[range] = set()
         # No launch has had these as arguments, so their addresses may be in a table in memory.
         self.unclaimed: set[range] = set()
@@ -39,8 +41,11 @@ def _storage_from(implementation: int) -> torch.UntypedStorage | None:
 
 def mirror_of(implementation: int, start: int, stop: int, item_size: int) -> int:
     """The host address of a storage's first byte. Kernels may use those from `start` to `stop`."""
-    storage, known = _storage_from(implementation), _storages.get(implementation)
+    storage = _storage_from(implementation)
     assert storage is not None
+    storage = held.memory_of(storage)
+    implementation = storage._cdata
+    known = _storages.get(implementation)
     if known is None or known.mirror.size != storage.nbytes():
         _retired.extend([known] if known else [])
         known = _storages[implementation] = _Storage(storage)
@@ -53,7 +58,7 @@ def mirror_of(implementation: int, start: int, stop: int, item_size: int) -> int
 def storage_at(address: int) -> tuple[int, int]:
     """The storage that an address stands for, and the offset into it."""
     for implementation, known in _storages.items():
-        if known.mirror.holds(address) and not known.reference.expired():
+        if known.is_on_device and known.mirror.holds(address) and not known.reference.expired():
             return implementation, address - known.mirror.address
     raise RuntimeError(
         "cudashim: from_blob cannot make a device tensor over memory that is no tensor's, since "
