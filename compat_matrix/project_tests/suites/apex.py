@@ -20,7 +20,6 @@ SUITE = Suite(
     notes="Tests of over 30 million elements are not run: `multi_params`, batches of 65,536.",
     judge=Judge(
         [
-            Cause("Compiling outlasted the time limit", "compile", error="did not end"),
             Cause(
                 "It expects the CUDA kernel's refusal of tensors on two devices",
                 "different_devices_throws",

@@ -1,4 +1,4 @@
-from ..suite import Cause, Judge, Suite
+from ..suite import Suite
 
 SUITE = Suite(
     "PyTorch's tutorial extension",
@@ -9,13 +9,4 @@ SUITE = Suite(
     needs=["expecttest"],
     paths=["."],
     notes="Build it first, in the checkout: `cudashim run --provide nvcc setup.py build_ext -i`.",
-    judge=Judge(
-        [
-            Cause(
-                "Reading a fake host tensor's device raised. That is mended, and not yet run again",
-                "test_opcheck",
-                error="patches.tensors.reads",
-            )
-        ]
-    ),
 )

@@ -34,15 +34,6 @@ SUITE = Suite(
                 ".",
                 error="LlamaRotaryEmbedding",
             ),
-            Cause(
-                "It starts several ranks, and did not end within this run's `--timeout 15`",
-                "test_dtensor_",
-                error="did not end",
-            ),
-            Cause(
-                "The reference is torch's CPU layer norm, whose bfloat16 bias gradient is inexact",
-                "test_liger_layer_norm",
-            ),
         ]
     ),
 )

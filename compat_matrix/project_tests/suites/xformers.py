@@ -63,7 +63,6 @@ every mask here, so some combinations run that an NVIDIA machine would leave out
 SwiGLU, `unbind` and merging import internals that are not provided, and are not run.""",
     judge=Judge(
         [
-            Cause("Compiling outlasted the time limit", "compile", error="did not end"),
             Cause("It asks which CUDA kernel is chosen", "test_dispatch_decoding", internal=True),
             Cause(
                 "It expects a CUDA kernel's refusal of a call that is computed here",

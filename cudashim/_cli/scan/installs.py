@@ -62,7 +62,8 @@ def moved_pin(need: Need) -> Finding | None:
         except metadata.PackageNotFoundError:
             version = Version(f"0.{torch.minor + 15}") if need.name == "torchvision" else torch
         if not releases.allows(requirements.specifier_set(need.specifier), version):
-            what = f"{pin} will be moved to the release for the installed torch, {torch}"
+            to = "" if need.name == "torch" else "the release for "
+            what = f"{pin} will be moved to {to}the installed torch, {torch}"
             return Finding("difference", what, "", 0)
     elif need.name in _FIRST_WHEELS and (highest := _highest_allowed(need)):
         first = _FIRST_WHEELS[need.name].split()[min(sys.version_info.minor, 13) - 10]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from cudashim._build import cache
-from cudashim._build.compiler import Failed
 
 from .rewrite.tokens import Source
+
+if TYPE_CHECKING:
+    from cudashim._build.compiler import Failed
 
 _FEATURES = {
     "CUTLASS": r"cutlass|cute",
