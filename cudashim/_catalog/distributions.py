@@ -16,7 +16,7 @@ _NVIDIA_RUNTIME = r"""
 _CUDA_ONLY = r"""
     cupy(-cuda.+)?|pycuda|(cudf|cuml|cugraph|faiss-gpu|spconv|cumm|nvidia-dali)-cu(da)?\d+
     |cudf|cuml|faiss-gpu|(torch-)?tensorrt(-.+)?|nvidia-tensorrt|transformer-engine(-.+)?
-    |mamba-ssm|deep-gemm|flash-attn-4|flashinfer(-.+)?
+    |deep-gemm|flash-attn-4|flashinfer(-.+)?
     |diff-gaussian-rasterization|simple-knn|nvdiffrast|tinycudann|tiny-cuda-nn|numba-cuda
 """
 _TORCH_COMPANIONS = r"""
@@ -29,6 +29,8 @@ NEVER_DATED = GUARDS | {"setuptools", "wheel"}
 # These publish compiled wheels, yet their source installs in seconds, with or without a compiler.
 # It matters most for PyYAML, whose first wheels for today's Pythons refuse `yaml.load(file)`.
 OPTIONALLY_COMPILED = frozenset("pyyaml markupsafe simplejson sqlalchemy tornado wrapt".split())
+# Switches that leave out an extension that we stand in for, and the download of a built one.
+BUILD_SWITCHES = {"MAMBA_FORCE_BUILD": "TRUE", "MAMBA_SKIP_CUDA_BUILD": "TRUE"}
 # What programs use of these, where importing the package itself proves too little.
 TELLING_MODULES = {
     "matplotlib": "matplotlib.pyplot",

@@ -45,7 +45,7 @@ TABLE = (
     ),
     *_each(
         """apex amp_C causal_conv1d cuda.bindings cuda.core cudf cuml cupy cupyx deep_gemm
-        diff_gaussian_rasterization flash_attn_interface flashinfer GPUtil gpustat mamba_ssm
+        diff_gaussian_rasterization flash_attn_interface flashinfer GPUtil gpustat
         numba.cuda nvdiffrast nvidia nvidia_smi pycuda pynvml simple_knn tensorrt tinycudann
         torch_tensorrt transformer_engine dropout_layer_norm rotary_emb fused_dense_lib
         xentropy_cuda_lib flash_attn_2_cuda flash_attn_cuda selective_scan_cuda causal_conv1d_cuda

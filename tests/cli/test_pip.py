@@ -84,10 +84,10 @@ def test_cuda_only_requirements_are_named_and_the_rest_installed(env):
     wheel(env.wheels, "picky", "1.0")
     env.write("simple-knn/knn.cu", "")
     env.write("simple-knn/setup.py", "raise SystemExit('must not be built')")
-    done = env.install("picky", "model", "mamba_ssm==2", "./simple-knn", status=1)
+    done = env.install("picky", "model", "deep_gemm==2", "./simple-knn", status=1)
     assert env.installed() == {"model": "1.0", "picky": "1.0"}
     last = done.stderr.splitlines()[-1]
-    assert all(name in last for name in ("mamba_ssm==2", "simple-knn", "cupy-cuda12x"))
+    assert all(name in last for name in ("deep_gemm==2", "simple-knn", "cupy-cuda12x"))
     assert "tensorrt" not in done.stderr
 
 

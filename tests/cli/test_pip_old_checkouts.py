@@ -180,10 +180,20 @@ def test_installed_means_imports(env, index):
 
 
 def test_an_extension_is_imported_after_torch(env, index):
-    code = "import sys\nif 'torch' not in sys.modules:\n    raise ImportError('libc10.so: not found')"
+    code = (
+        "import sys\nif 'torch' not in sys.modules:\n    raise ImportError('libc10.so: not found')"
+    )
     index.add("ops", "1.0", code=code)
     assert "does not import" not in env.install("ops").stderr
     assert env.installed() == {**TORCH, "ops": "1.0"}
+
+
+def test_a_release_is_not_given_up_for_lack_of_a_stand_in(env, index):
+    index.add("monitor", "1.0", "2020-01-01", code="import pynvml")
+    index.add("monitor", "2.0", "2025-01-01")
+    done = env.install("monitor==1.0")
+    assert env.installed() == {**TORCH, "monitor": "1.0"}
+    assert "monitor imports pynvml, so run the program with --provide pynvml" in last_line(done)
 
 
 def test_a_release_too_new_for_a_pin_gets_the_pin_s_day(env, index):

@@ -227,9 +227,9 @@ def test_an_optional_extension_does_not_block(answer, scan):
 
 def test_a_repository_is_not_its_own_cuda_only_dependency(answer, scan):
     files = {
-        "mamba_ssm/__init__.py": "from mamba_ssm.ops import scan",
-        "mamba_ssm/ops/scan.py": "",
-        "benchmarks/speed.py": "import mamba_ssm",
+        "deep_gemm/__init__.py": "from deep_gemm.ops import product",
+        "deep_gemm/ops/product.py": "",
+        "benchmarks/speed.py": "import deep_gemm",
     }
     found = answer(files, "benchmarks/speed.py")
     assert found["commands"] == ["PYTHONPATH=. cudashim run --backend npu benchmarks/speed.py"]

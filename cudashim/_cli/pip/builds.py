@@ -12,7 +12,7 @@ from typing import Any
 
 from packaging.markers import Marker
 
-from ..._catalog import packages
+from ..._catalog import distributions, packages
 from ..._core import job
 from ..._lifecycle.startup import other_environments
 from ..._provided import _advice, _choice
@@ -154,6 +154,7 @@ class Builds:
 
         def attempt(**variables: str) -> Any:
             extra = {
+                **distributions.BUILD_SWITCHES,
                 **other_environments.variables(),
                 other_environments.BUILDING: self._imported_torch,
                 **variables,

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._catalog import distributions, packages
+from ..._core import state
 from . import importer
 
 _SECONDS = 600
@@ -27,11 +28,12 @@ class Failure(NamedTuple):
     provider: str | None = None  # the one that it was using, if another
 
 
-def _first_failure(names: list[str], folder: Path) -> Failure | None:
+def _first_failure(names: list[str], folder: Path, provide: Iterable[str]) -> Failure | None:
     results = folder / "imports.jsonl"
     results.write_text("")
     wanted = json.dumps({name: distributions.TELLING_MODULES.get(name) for name in names})
     environment = {**os.environ, "CUDASHIM_STRICT": "0", "MPLBACKEND": "Agg"}
+    environment["CUDASHIM_PROVIDE"] = ",".join((*state.settings.provide, *provide))
     try:
         done = subprocess.run(
             [sys.executable, "-c", _START, importer.__file__, str(results), wanted],
@@ -52,10 +54,16 @@ def _first_failure(names: list[str], folder: Path) -> Failure | None:
     return Failure(**{"error": ending, **last}) if last else None
 
 
-def failures(names: Iterable[str], folder: Path) -> list[Failure]:
+def failures(names: Iterable[str], folder: Path, stand_ins: dict[str, str]) -> list[Failure]:
+    """`stand_ins` gains each that an import needs, with the requirement that first needed it."""
     found = []
     pending = list(names)
-    while pending and (failure := _first_failure(pending, folder)):
-        found.append(failure)
-        pending = pending[pending.index(failure.name) + 1 :]
+    while pending and (failure := _first_failure(pending, folder, stand_ins)):
+        pending = pending[pending.index(failure.name) :]
+        stand_in = packages.stand_in_for_module(failure.missing or "")
+        if stand_in and stand_in.modules and stand_in.name not in stand_ins:
+            stand_ins[stand_in.name] = failure.name
+        else:
+            found.append(failure)
+            del pending[0]
     return found

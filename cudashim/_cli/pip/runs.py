@@ -41,6 +41,7 @@ class Install:
         self._arguments, self._folder = arguments, folder
         self._outcome = Outcome(as_of, installed.versions())
         self._stopped = False  # by a signal
+        self._stand_ins: dict[str, str] = {}  # each that an import needs, and for what
 
     def run(self) -> int:
         """Install, check, and say what was changed. Returns the exit status."""
@@ -58,6 +59,8 @@ class Install:
             if status > 0 and not self._stopped and outcome.failure:
                 _say(outcome.failure)
             return status
+        for stand_in, name in self._stand_ins.items():
+            _say(f"{name} imports {stand_in}, so run the program with --provide {stand_in}")
         for failure in failures:
             _say(mending.last_word_on(failure))
         if outcome.missing:
@@ -103,9 +106,12 @@ class Install:
             names += [TORCH_WITH_NUMPY] if installed.is_compiled("numpy") else []
         return names
 
+    def _failures(self, names: list[str]) -> list[Failure]:
+        return imports.failures(names, self._folder, self._stand_ins)
+
     def _import_and_mend(self) -> list[Failure]:
         """The requirements that do not import, even with other releases."""
-        failures = imports.failures(self._to_import(), self._folder)
+        failures = self._failures(self._to_import())
         tried: dict[str, set[str]] = defaultdict(set)  # the packages that moved, for each one
         for _ in range(_MOST_MENDS):
             lessons = copy.deepcopy(self._outcome.lessons)
@@ -120,17 +126,17 @@ class Install:
                 break
             failed = [failure.name for failure in failures]
             others = [name for name in self._to_import() if name not in failed]
-            failures = imports.failures(failed, self._folder)
-            failures = failures or imports.failures(others, self._folder)
+            failures = self._failures(failed)
+            failures = failures or self._failures(others)
         else:
-            failures = imports.failures(self._to_import(), self._folder)
+            failures = self._failures(self._to_import())
         still = {failure.name for failure in failures}
         helped = set().union(*(moved for name, moved in tried.items() if name not in still))
         if in_vain := set().union(*(tried[name] for name in still)) - helped:
             mending.take_back(self._outcome.lessons, in_vain)
             self._run_again()
         if failures and self._outcome.mending:  # the others have not been checked since
-            failures = imports.failures(self._to_import(), self._folder)
+            failures = self._failures(self._to_import())
         return failures
 
     def _run_again(self) -> bool:
