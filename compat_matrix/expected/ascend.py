@@ -12,12 +12,6 @@ LIMITS = [
         r"list\(loader\).* -> AssertionError",
     ),
     Limit(
-        "`device_count()` fixes the choice of devices",
-        "cpu sim",
-        "visible_devices_after_setup",
-        r"(is_initialized|device_count)\(\).* -> AssertionError",
-    ),
-    Limit(
         "torch 2.16 refuses the old, non-zip format under `weights_only`",
         "* cuda",
         "legacy_file_float64",

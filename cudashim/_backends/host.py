@@ -24,6 +24,7 @@ class HostBackend(Backend):
     device_type = "sim"
     uses_host_memory = True
     visibility = Visibility("SIM_VISIBLE_DEVICES")
+    driver_count = "_count_without_starting"
     collectives = "simccl"
     float64 = True
     pins_memory = True

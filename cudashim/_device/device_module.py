@@ -59,6 +59,10 @@ def device_count() -> int:
     return len(runtime.start())
 
 
+def _count_without_starting() -> int:
+    return len(runtime.would_start_with())
+
+
 def is_available() -> bool:
     return device_count() > 0
 

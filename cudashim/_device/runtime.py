@@ -21,10 +21,13 @@ visible: list[int] | None = None  # physical ids, fixed by the first query
 _read_visible: Callable[[int], list[int]]
 
 
+def would_start_with() -> list[int]:
+    return _read_visible(physical_count) if visible is None else visible
+
+
 def start() -> list[int]:
     global visible
-    if visible is None:
-        visible = _read_visible(physical_count)
+    visible = would_start_with()
     return visible
 
 
