@@ -86,12 +86,13 @@ def matrix_rank(
 ) -> Tensor:
     if isinstance(tol, bool):  # matrix_rank(input, symmetric)
         tol, symmetric = None, tol
-    # As tensors, since torch would make float64 ones of numbers, which some devices lack.
-    limits = {"atol": input.real.new_tensor(tol or 0.0)}
-    if tol is not None:
-        limits["rtol"] = input.real.new_zeros(())
-    matrix = input.mH if symmetric else input  # the old one read the upper triangle
-    return into(out, linalg.matrix_rank(matrix, hermitian=symmetric, **limits))
+    # Not linalg.matrix_rank, which makes its tolerances in float64 on the device.
+    values = linalg.eigvalsh(input, "U").abs() if symmetric else linalg.svdvals(input)
+    limit: Tensor | float | None = tol
+    if limit is None:
+        largest = values.amax(-1, keepdim=True) if values.shape[-1] else 0.0
+        limit = largest * max(input.shape[-2:]) * torch.finfo(values.dtype).eps
+    return into(out, (values > limit).sum(-1))
 
 
 def qr(input: Tensor, some: bool = True, *, out: Any = None) -> Any:
