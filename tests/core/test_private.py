@@ -27,10 +27,20 @@ def test_this_torch_has_every_name_and_each_is_used():
     assert [name for name in listed if not hasattr(private, name)] == []
 
 
+def nodes_that_run(node):
+    """Without what only mypy reads."""
+    yield node
+    is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    annotations = [getattr(node, field, None) for field in ("annotation", "returns")]
+    for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
+        if child not in annotations:
+            yield from nodes_that_run(child)
+
+
 def test_no_other_file_reaches_for_one():
     found = []
     for path in SOURCES:
-        for node in ast.walk(ast.parse(path.read_text())):
+        for node in nodes_that_run(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and not node.level:
                 found += [(path.name, f"{node.module}.{alias.name}") for alias in node.names]
             elif isinstance(node, ast.Attribute):

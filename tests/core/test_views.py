@@ -15,11 +15,14 @@ import cudashim
 
 @program()
 def test_the_view_follows_the_calling_module():
+    import runpy
+
     x = torch.ones(1, device="cuda")
     ask = "(x.device.type, x.is_cuda, x.type(), torch.cuda.is_available(), torch.version.cuda == '12.4')"
+    built_for = runpy.run_path(torch.version.__file__)["cuda"]
     legacy, truth = (
         ("cuda", True, "torch.cuda.FloatTensor", True, True),
-        ("sim", False, "torch.sim.FloatTensor", False, False),
+        ("sim", False, "torch.sim.FloatTensor", False, built_for == "12.4"),
     )
     for name in ("torchy", "torch_extras.models", "mine", None, 5):
         assert eval(ask, {"torch": torch, "x": x, "__name__": name}) == legacy, name
