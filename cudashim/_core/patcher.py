@@ -96,7 +96,7 @@ def _register(kernel: Kernel) -> None:
         _libraries[namespace, key] = torch.library.Library(namespace, "IMPL", key)
         ledger.on_undo(lambda: _libraries.pop((namespace, key))._destroy())
     function = functools.partial(kernel.function, op)
-    dispatch.set_kernel(_libraries[namespace, key], op.name(), key, function)
+    dispatch.set_kernel(_libraries[namespace, key], op.name(), key, function, kernel.with_keyset)
 
 
 def _lookup(owner: object, name: str) -> Any:

@@ -113,6 +113,7 @@ class Kernel(Record):
     operator: str  # "aten::name.overload"
     key: str | None  # a dispatch key; None is the backend's own
     function: Callable[..., Any]
+    with_keyset: bool = False  # then the call's dispatch keys come second
 
 
 def if_offered(name: str, otherwise: Support) -> SupportRule:

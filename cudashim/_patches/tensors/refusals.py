@@ -71,13 +71,12 @@ def _guard(operator: str, dtypes: Collection[torch.dtype]) -> Kernel:
 
     # Before torch 2.9 a kernel that is replaced cannot be called, so this one sits a step above.
     # Every device's tensors pass through it.
-    def above_it(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    def above_it(op: OpOverload, given: Any, *args: Any, **kwargs: Any) -> Any:
         if args[0].dtype in dtypes and devices.is_on_backend(args[0].device):
             return _serve(op, args, kwargs)
-        with private.ExcludeDispatchKeyGuard(dispatch.key_set("BackendSelect")):
-            return op(*args, **kwargs)
+        return op.redispatch(given - dispatch.key_set("BackendSelect"), *args, **kwargs)
 
-    return Kernel(operator, "BackendSelect", above_it)
+    return Kernel(operator, "BackendSelect", above_it, with_keyset=True)
 
 
 def _guard_the_vendors() -> None:

@@ -190,7 +190,7 @@ def test_compiled_code_breaks_the_graph_for_old_spellings_only():
         lambda x: (
             x * np.float(2) * isinstance([], collections.Iterable) + torch._six.int_classes(1)
         ),
-        filled,
+        *[filled] * (torch.__version__ >= "2.7"),  # 2.6 traces the mask, and raises in the graph
     ):
         torch.testing.assert_close(torch.compile(old, backend="aot_eager")(x), old(x))
 

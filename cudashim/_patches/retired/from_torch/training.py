@@ -149,12 +149,15 @@ RETIRED: list[Retired] = [
     given(f"{_HOME}:LRScheduler.verbose", "torch 2.7", False),
     given(f"{_HOME}:LRScheduler.print_lr", "torch 2.7", print_lr),
     given(f"{_HOME}:ReduceLROnPlateau.is_better", "torch 2.9", is_better),
-    Call(
-        "torch.optim:Adam.__init__",
-        "torch 2.6",
-        "with an integer in `betas`",
-        _with_any_numbers,
-        ("torch.optim",),
+    *(
+        Call(
+            f"torch.optim:{name}.__init__",
+            "torch 2.6",
+            "with an integer in `betas`",
+            _with_any_numbers,
+            ("torch.optim",),
+        )
+        for name in ("Adam", "AdamW")  # the second is no subclass of the first in torch 2.6
     ),
     Change(f"{_DATA}.sampler:Sampler", "torch 2.10", "with `data_source`", _serve_sampler),
     given(f"{_DATA}.dataloader:_BaseDataLoaderIter.next", "torch 1.13", next_batch),
