@@ -39,6 +39,7 @@ TABLE = (
     *_each("te tbe", native=True),
     # These load device kernels of their own, and must not look for CUDA ones.
     *_each("triton bitsandbytes flash_attn xformers", native=True, cuda_only=True),
+    Package("nvidia", native=True, cuda_only=True),  # Triton 3.2 loads its driver under this name
     *_each("torchao kernels", native=True),
     *_each(
         "torchvision.extension torchvision.ops torchaudio._extension", native=True, reserved=True
@@ -46,7 +47,7 @@ TABLE = (
     *_each(
         """apex amp_C causal_conv1d cuda.bindings cuda.core cudf cuml cupy cupyx deep_gemm
         diff_gaussian_rasterization flash_attn_interface flashinfer GPUtil gpustat
-        numba.cuda nvdiffrast nvidia nvidia_smi pycuda pynvml simple_knn tensorrt tinycudann
+        numba.cuda nvdiffrast nvidia_smi pycuda pynvml simple_knn tensorrt tinycudann
         torch_tensorrt transformer_engine dropout_layer_norm rotary_emb fused_dense_lib
         xentropy_cuda_lib flash_attn_2_cuda flash_attn_cuda selective_scan_cuda causal_conv1d_cuda
         sageattention cutlass quack tilelang spconv gsplat""",

@@ -84,6 +84,8 @@ def test_the_program_sees_what_python_shows_it(project, target):
 )
 @pytest.mark.parametrize("how", ["script", "-m", "-c"])
 def test_failures_look_the_same(tmp_path, source, how):
+    if sys.version_info < (3, 11) and (source, how) == ("def broken(:", "-m"):
+        pytest.xfail("Python 3.10 shows the frame in which `async=` is looked for")
     (tmp_path / "failing.py").write_text(source)
     arguments = {"script": ["failing.py"], "-m": ["-m", "failing"], "-c": ["-c", source]}[how]
     assert both(*arguments, cwd=tmp_path)[0] != 0

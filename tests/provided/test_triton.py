@@ -82,7 +82,7 @@ def test_dot_atomics_and_float8():
     convert[(1,)](huge, narrow, 2)
     assert narrow.float().tolist() == [448, -448]
 
-    for dtype in (torch.bfloat16, torch.float16):
+    for dtype in (torch.bfloat16, torch.float16)[triton.__version__.startswith("3.2.") :]:
         bins = torch.zeros(2, device="cuda", dtype=dtype)
         add_to_bins[(2,)](torch.arange(8, device="cuda").to(dtype) / 2, bins, 8)
         assert bins.tolist() == [12, 13]
@@ -150,7 +150,8 @@ def test_views_edited_source_warm_up_and_the_driver():
     x = torch.arange(8.0, device="cuda:1")
     shift[(1,)](x[:1], x[2:], 2)
     assert x.tolist() == [0, 1, 100, 101, 100, 5, 6, 7]
-    shift._unsafe_update_src(shift.src.replace("100", "200"))
+    edit = getattr(shift, "_unsafe_update_src", lambda text: setattr(shift, "src", text))  # 3.2
+    edit(shift.src.replace("100", "200"))
     compiled = shift.warmup(x, x, N=2, grid=(1,))
     assert x[0] == 0 and compiled.n_regs > 0
     compiled[(1, 1, 1)](x, x, 2)

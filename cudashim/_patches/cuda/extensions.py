@@ -64,7 +64,7 @@ def _triton_driver(
     try:
         return wrapped(*args, **kwargs)
     except RuntimeError as error:
-        if not str(error).startswith("0 active drivers"):
+        if isinstance(error, UnsupportedError) or not str(error).startswith("0 active drivers"):
             raise
         refusal = usage.refusal("a Triton kernel", _TRITON_KERNEL)
         raise UnsupportedError(f"{error} {refusal}") from None
@@ -78,7 +78,8 @@ PATCHES: list[Record] = [
         wrap_for_legacy(_cuda_extension),
         _CUDA_SOURCES,
     ),
-    Patch(
-        "triton.runtime.driver:_create_driver", wrap_unless_native(_triton_driver), optional=True
+    *(
+        Patch(f"triton.runtime.driver:{name}", wrap_unless_native(_triton_driver), optional=True)
+        for name in ("_create_driver", "LazyProxy._initialize_obj")  # older ones keep the first
     ),
 ]
