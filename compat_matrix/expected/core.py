@@ -1,7 +1,5 @@
 """The limits that the core and library cases meet."""
 
-from packaging.version import Version
-
 from . import Limit
 
 _NO_SECOND_GPU = r"device_count\(\)|invalid device ordinal|No CUDA GPUs"
@@ -49,12 +47,5 @@ LIMITS = [
         "xla",
         "host_stays_host",
         "numpy",
-    ),
-    Limit(
-        "torch 2.16 has no `torch.jit.script`",
-        "* cuda",
-        "script_device_literal script_factories",
-        r"torch\.jit\.script",
-        when=lambda backend, version: Version(version).release >= (2, 16),
     ),
 ]

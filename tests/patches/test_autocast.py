@@ -4,10 +4,6 @@ import pytest
 import torch
 from harness import program
 
-needs_torchscript = pytest.mark.skipif(
-    not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
-)
-
 
 @program()
 def test_attention_layers_leave_their_fast_path_when_compiled_too():
@@ -60,7 +56,6 @@ def test_checkpointing_enters_it_again_around_host_inputs():
     assert seen == [torch.float16] * 2
 
 
-@needs_torchscript
 @program("sim", "npu")
 def test_scripted_code_follows_its_own_regions_and_its_callers():
     @torch.jit.script

@@ -164,12 +164,6 @@ def test_export_and_fx_do_not_refer_to_the_shim():
     )
 
 
-needs_torchscript = pytest.mark.skipif(
-    not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
-)
-
-
-@needs_torchscript
 @program()
 def test_scripted_code_agrees_with_eager_code():
     def legacy(x, where: str, scale: float = 2.0):
@@ -190,7 +184,6 @@ def test_scripted_code_agrees_with_eager_code():
         scripted(x)
 
 
-@needs_torchscript
 @program()
 def test_torchscript_files_are_portable():
     class Net(torch.nn.Module):
@@ -223,7 +216,11 @@ def test_torchscript_files_are_portable():
     assert loaded.note == "sim:1"
     plain = {key: value for key, value in os.environ.items() if "CUDASHIM" not in key}
     subprocess.run(
-        [sys.executable, "-c", "import torch; torch.jit.load('traced.pt', 'cpu')"],
+        [
+            sys.executable,
+            "-c",
+            "from torch.jit._serialization import load; load('traced.pt', 'cpu')",
+        ],
         env=plain,
         check=True,
     )

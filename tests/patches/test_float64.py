@@ -253,9 +253,8 @@ def test_compiled_and_scripted_code_is_exact():
     times = torch.tensor([1.7e9, 1.7e9 + 5], dtype=torch.float64)
     x = torch.ones(1, device="cuda", requires_grad=True)
     functions = [torch.compile(gaps, backend="aot_eager", fullgraph=True)]
-    if torch.__version__ < "2.16":
-        source = "def f(t, x):\n    return t.diff() + x.to(torch.float64) * 2.0**-40, (t - 1.7e9).float() + 1\n"
-        functions.append(torch.jit.CompilationUnit(source).f)
+    source = "def f(t, x):\n    return t.diff() + x.to(torch.float64) * 2.0**-40, (t - 1.7e9).float() + 1\n"
+    functions.append(torch.jit.CompilationUnit(source).f)
     for function in functions * 3:
         wide, narrow = function(times.cuda(), x)
         assert (wide.tolist(), narrow.tolist()) == ([5 + 2.0**-40], [1, 6]) and wide.is_cuda

@@ -8,10 +8,6 @@ from harness import program
 
 import cudashim
 
-needs_torchscript = pytest.mark.skipif(
-    not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
-)
-
 
 @program("sim", "npu")
 def test_tracers_take_the_branch_that_eager_code_does():
@@ -46,7 +42,6 @@ def test_an_interpreted_symbolic_trace_reads_what_the_program_does():
     assert torch.fx.Interpreter(traced).run(torch.ones(1).cuda()) == (True, torch.device("cuda:0"))
 
 
-@needs_torchscript
 @program()
 def test_forks_are_lowered_and_freezing_refuses_to_change_a_branch():
     def double(x):
@@ -54,7 +49,7 @@ def test_forks_are_lowered_and_freezing_refuses_to_change_a_branch():
 
     class Forks(torch.nn.Linear):
         def forward(self, x):
-            return torch.jit.wait(torch.jit.fork(double, x)) * (1 if x.is_cpu else 0)
+            return torch.jit._wait(torch.jit._fork(double, x)) * (1 if x.is_cpu else 0)
 
     class AsksOfAWeight(torch.nn.Linear):
         def forward(self, x):
@@ -145,7 +140,6 @@ def test_a_compiled_checkpoint_replays_its_dropout_mask():
         assert torch.equal(x.grad, y) and 0 < y.count_nonzero() < 64
 
 
-@needs_torchscript
 @program("npu")
 def test_checking_a_trace_needs_no_float64():
     cudashim.install(strict=True)
@@ -155,7 +149,6 @@ def test_checking_a_trace_needs_no_float64():
         x.double().sum()
 
 
-@needs_torchscript
 @program()
 def test_a_script_runs_inside_a_trace():
     @torch.jit.script
@@ -206,7 +199,6 @@ def test_packages_hold_cuda_models():
     assert b"cudashim" not in pickled and (x.is_cpu or b"cuda:1" in pickled)
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 @program("sim", "npu")
 def test_a_traced_network_follows_its_input():
     layers = torch.nn

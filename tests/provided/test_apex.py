@@ -144,8 +144,7 @@ def test_norms():
         apex.FusedRMSNorm(8).cuda(),
         FastLayerNorm(8).cuda(),
     ):
-        if hasattr(torch.jit, "script"):
-            torch.testing.assert_close(torch.jit.script(layer)(x), layer(x))
+        torch.testing.assert_close(torch.jit.script(layer)(x), layer(x))
         torch.testing.assert_close(
             torch.compile(layer, fullgraph=True, backend="eager")(x), layer(x)
         )

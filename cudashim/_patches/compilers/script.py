@@ -213,12 +213,7 @@ PATCHES: list[Record] = [
     ),
     Patch("torch.jit._builtins:_find_builtin", wrap_always(_find_builtin)),
     Patch("torch.jit._trace:_check_trace", wrap_unless_native(_check_trace)),
-    Patch(
-        "torch.jit._freeze:freeze",
-        wrap_unless_native(_freeze),
-        aliases=("torch.jit",),
-        before="2.16",
-    ),
+    Patch("torch.jit._freeze:freeze", wrap_unless_native(_freeze), aliases=("torch.jit",)),
     Patch("torch.jit._serialization:load", wrap_unless_native(_load), aliases=("torch.jit",)),
     Patch("torch._C:ScriptFunction.__call__", wrap_unless_native(_call)),
     Patch("torch._C:ScriptMethod.__call__", wrap_unless_native(_call)),

@@ -23,7 +23,8 @@ _RECORDS = {
     "numpy": "from_numpy",
     "torch": """from_torch.fourier from_torch.linear_algebra from_torch.moved from_torch.training
         from_torch.layers from_torch.masks from_torch.indexing from_torch.layout
-        from_torch.in_place from_torch.operators from_torch.functions from_torch.replicas""",
+        from_torch.in_place from_torch.operators from_torch.functions from_torch.replicas
+        from_torch.torchscript""",
     "torchvision": "from_vision.transforms from_vision.models from_vision.operators",
 }
 _served: set[str] = set()
