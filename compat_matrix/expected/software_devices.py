@@ -13,6 +13,12 @@ LIMITS = [
     Limit(
         "the plugin has no sparse tensors", "vulkan xla", "sparse_coo_matmul", "from the 'Sparse"
     ),
+    Limit(
+        "the plugin's float64 `tanh` has only float32's precision",
+        "vulkan",
+        "float64_training",
+        "not close",
+    ),
     Limit("the plugin has no LSTM cell", "vulkan", "recurrent_layers", "_thnn_fused_lstm_cell"),
     Limit(
         "the plugin acts differently in a forked worker",
