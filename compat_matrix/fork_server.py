@@ -3,13 +3,13 @@
 The device has not been started, so each fork is a fresh user.
 """
 
-import atexit
 import gc
 import json
 import os
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 TIME_LIMIT = 400  # seconds for one script
@@ -21,17 +21,13 @@ class ForkServer:
         command = [*runner, __file__, *preload]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._process = subprocess.Popen(command, env=environment, text=True, **pipes)
-        atexit.register(self.close)
+        self.close = weakref.finalize(self, self._process.communicate)  # also when dropped
 
     def run(self, script, folder):
         print(json.dumps([str(script), str(folder)]), file=self._process.stdin, flush=True)
         status = int(self._process.stdout.readline())
         output = (Path(folder, name).read_text() for name in ("out", "err"))
         return subprocess.CompletedProcess(script, status, *output)
-
-    def close(self):
-        atexit.unregister(self.close)
-        self._process.communicate()
 
 
 def serve():

@@ -88,7 +88,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=6)  # an idle one holds 250 MB, and the suite starts over thirty
 def _fork_server(backend, flags, variables):
     runner = [
         sys.executable,
