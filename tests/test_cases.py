@@ -13,10 +13,16 @@ ORDER_OF_IMPORTS_MATTERS = (
     "compile_fullgraph",
     "default_tensor_type_constructor",
 )
+
+
+def marks(backend, suite):
+    """By default every case runs on `cpu` and on one profile, and those about devices on all."""
+    by_default = backend in ("cpu", "npu") or suite is SUITES["devices"]
+    return [pytest.mark.xdist_group(backend), *([] if by_default else [pytest.mark.long])]
+
+
 COLUMNS = [
-    pytest.param(
-        backend, suite, case, id=f"{backend}-{case.stem}", marks=pytest.mark.xdist_group(backend)
-    )
+    pytest.param(backend, suite, case, id=f"{backend}-{case.stem}", marks=marks(backend, suite))
     for backend in EVERY_COLUMN
     for suite in SUITES.values()
     if backend in suite.columns and not suite.is_slow

@@ -108,6 +108,7 @@ def test_a_fault_at_any_step_of_install_leaves_torch_untouched():
     """)
 
 
+@pytest.mark.long
 @program("cpu", fresh=True)
 def test_a_thousand_cycles_leave_nothing_behind():
     from cudashim._core import import_hook, ledger
