@@ -109,11 +109,16 @@ def test_long_sums_of_16_bit_numbers_are_kept_in_float32():
         for use in (
             lambda w, x=rows: F.layer_norm(x, (4,), w.detach()[0], w[0]),
             lambda w: F.embedding(ids, w),
+            lambda w: w[ids],
             lambda w: F.embedding_bag(ids, w, mode="sum"),
         ):
             weight = torch.ones(1, 4, device="cuda", dtype=dtype, requires_grad=True)
             use(weight).sum().backward()
             assert weight.grad.dtype == dtype and weight.grad.tolist() == [[8192] * 4]
+        table = rows.new_zeros(2, 2)
+        column = table[:, 1]
+        assert column.index_put_((ids[0],), rows.new_ones(()), accumulate=True) is column
+        assert table.is_cuda and table.tolist() == [[0, 8192], [0, 0]]
         pooled = F.adaptive_avg_pool3d(rows.new_ones(1, 32, 32, 32), 2)
         assert pooled.dtype == dtype and (pooled == 1).all()
 

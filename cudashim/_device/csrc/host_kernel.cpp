@@ -1,6 +1,7 @@
 // Check devices as CUDA does, then run the CPU kernel on host aliases.
 #include "host_kernel.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <atomic>
@@ -34,10 +35,10 @@ bool is_widened(const std::string& name, at::ScalarType dtype) {
       "aten::_upsample_bicubic2d_aa",  "aten::_upsample_bicubic2d_aa_backward",
       "aten::multi_margin_loss",       "aten::multi_margin_loss_backward",
       "aten::trace"};
-  // The CPU's kernels keep these sums in 16 bits, where they stop growing. CUDA's keep float32.
+  // The CPU's kernels keep these sums in 16 bits, where they stop growing.
   static const std::unordered_set<std::string> long_sums = {
       "aten::native_layer_norm_backward", "aten::embedding_dense_backward",
-      "aten::_embedding_bag_backward", "aten::_adaptive_avg_pool3d"};
+      "aten::_embedding_bag_backward", "aten::_adaptive_avg_pool3d", "aten::_index_put_impl_"};
   const bool is_slow = is_product(name) || name == "aten::convolution" ||
                        name == "aten::_convolution" || name == "aten::convolution_backward";
   return lacking.count(name) || long_sums.count(name) ||
@@ -55,7 +56,7 @@ struct Plan {
   };
   c10::SmallVector<Argument, 8> arguments;
   c10::SmallVector<bool, 4> results_stay_on_host;
-  bool is_view, is_copy, computes, is_builtin, multiplies, widens, widens_bfloat16;
+  bool is_view, is_copy, computes, is_builtin, multiplies, puts, widens, widens_bfloat16;
   bool is_random = false;
 
   explicit Plan(const c10::FunctionSchema& schema) {
@@ -67,6 +68,7 @@ struct Plan {
     is_view = !results.empty() && results[0].alias_info() && !is_written(results[0]);
     is_builtin = name.starts_with("aten::");
     multiplies = is_product(name);
+    puts = name == "aten::_index_put_impl_";
     widens = schema.overload_name().empty() && is_widened(name, at::kHalf);
     widens_bfloat16 = widens && is_widened(name, at::kBFloat16);
     is_copy = name == "aten::copy_" || name == "aten::copy_sparse_to_sparse_";
@@ -101,6 +103,12 @@ at::Generator host_generator(const c10::IValue& given, c10::DeviceIndex index) {
 // Most processors multiply 16-bit floats many times slower, and GPUs accumulate in float32 anyway.
 // Returns the dtype to give the results, if it widened the arguments.
 std::optional<at::ScalarType> widen(const Plan& plan, c10::IValue* values) {
+  if (plan.puts) {  // only a sum gains, and it has to be copied back into its target
+    const bool accumulates = values[3].toBool();
+    const at::Tensor& target = values[0].toTensor();
+    if (!accumulates || target.layout() != at::kStrided) return {};
+    if (at::has_internal_overlap(target) == at::MemOverlap::Yes) return {};
+  }
   std::optional<at::ScalarType> narrow;
   for (size_t i = 0; i < plan.arguments.size(); ++i) {
     if (!values[i].isTensor() || !values[i].toTensor().defined()) continue;
@@ -189,6 +197,7 @@ void run(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet ke
     KernelScope scope({index, narrow.has_value()});
     op.redispatchBoxed(on_host(keys), stack);
   }
+  if (narrow && plan.puts) stack->back() = written[0].second.copy_(stack->back().toTensor());
 
   for (const auto& [tensor, host] : written) aliases.write_back(tensor, host);
   c10::IValue* results = stack->data() + stack->size() - plan.results_stay_on_host.size();
