@@ -58,7 +58,7 @@ def _reduced(tensor: Tensor, group: dist.ProcessGroup, kind: int) -> Tensor:
     return _REDUCTIONS[kind](torch.stack([_from_bits(part, tensor.dtype) for part in everyones]), 0)
 
 
-def _kind_of_reduction(group: dist.ProcessGroup, given: dict[str, Any]) -> int | None:
+def _kind_of_reduction(group: dist.ProcessGroup, given: dict[str, Any]) -> int:
     """Older torch cannot say which a boxed `ReduceOp` is, so there it is tried on known numbers."""
     if hasattr(given["reduce_op"], "op"):
         return int(given["reduce_op"].op())
@@ -68,16 +68,16 @@ def _kind_of_reduction(group: dist.ProcessGroup, given: dict[str, Any]) -> int |
     boxed = given["process_group"], given["reduce_op"]
     _c10d.Work.unbox(torch.ops.c10d.allreduce_([trial], *boxed, None, timeout=-1)[1]).wait()
     result = move(trial, HOST)[0]
-    return next((kind for kind, f in _REDUCTIONS.items() if f(numbers, 0).isclose(result)), None)
+    fitting = (kind for kind, reduce in _REDUCTIONS.items() if reduce(numbers, 0).isclose(result))
+    return next(fitting, -1)  # none of ours
 
 
 def _reduce(name: str, given: dict[str, Any]) -> None:
     group = _c10d.ProcessGroup.unbox(given["process_group"])
     kind = _kind_of_reduction(group, given)
-    if kind is None or kind not in _REDUCTIONS:
+    if kind not in _REDUCTIONS:
         advice = "Use SUM, AVG, PRODUCT, MIN or MAX."
         usage.note(f"torch.ops.c10d.{name}", unsupported("float64 has no such reduction", advice))
-        return
     first, second = list(given.values())[:2]
     outputs = list(tensors_in(first))
     if "scatter" not in name:
