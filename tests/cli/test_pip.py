@@ -168,6 +168,13 @@ def test_a_build_with_a_path_for_no_cuda_takes_it(env):
     assert "can be provided" not in done.stderr
 
 
+def test_mambas_build_is_told_to_leave_out_its_extension_and_its_download(env):
+    switches = "os.getenv('MAMBA_FORCE_BUILD'), os.getenv('MAMBA_SKIP_CUDA_BUILD')"
+    project(env, "mamba_ssm", f"import os; assert ({switches}) == ('TRUE', 'TRUE')")
+    env.install("./mamba_ssm")
+    assert (env.site / "mamba_ssm.txt").exists()
+
+
 def test_a_build_that_needs_cuda_is_left_out(env):
     project(env, "kernels", "raise NotImplementedError('no toolkit')")
     env.write("kernels/src/k.cu", "")

@@ -82,7 +82,8 @@ def test_dot_atomics_and_float8():
     convert[(1,)](huge, narrow, 2)
     assert narrow.float().tolist() == [448, -448]
 
-    for dtype in (torch.bfloat16, torch.float16)[triton.__version__.startswith("3.2.") :]:
+    lacks_bfloat16_atomics = triton.__version__.startswith("3.2.")
+    for dtype in [torch.float16] if lacks_bfloat16_atomics else [torch.bfloat16, torch.float16]:
         bins = torch.zeros(2, device="cuda", dtype=dtype)
         add_to_bins[(2,)](torch.arange(8, device="cuda").to(dtype) / 2, bins, 8)
         assert bins.tolist() == [12, 13]
